@@ -1,0 +1,50 @@
+"""Calling a user's model for its answers, and leaving it as it was."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+Model = Callable[[Tensor], Tensor]
+
+
+@contextmanager
+def eval_mode(model: Model) -> Iterator[None]:
+    """Put a module in eval mode, then restore each submodule's own mode. A plain function is left alone."""
+    if not isinstance(model, nn.Module):
+        yield
+        return
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def check_repeatable(model: Model, points: Tensor) -> None:
+    """Refuse a plain function whose answer changes between two equal calls: it hides a module in train mode."""
+    if isinstance(model, nn.Module):
+        return
+    with torch.no_grad():
+        first, second = model(points), model(points)
+    # Not exact equality: atomic sums on a GPU change the last bits.
+    if isinstance(first, Tensor) and not torch.allclose(first, second, rtol=1e-4, atol=1e-5, equal_nan=True):
+        raise ValueError(
+            "the model gave two answers for the same points, as dropout does in train mode. "
+            "Pass the nn.Module itself, not a function around it, so that it can be put in eval mode."
+        )
+
+
+def check_logits(logits: object, batch: int) -> Tensor:
+    """Check that a model returned `(B, C)` logits."""
+    if not isinstance(logits, Tensor):
+        raise TypeError(
+            f"the model must return a (B, C) tensor of logits, got {type(logits).__name__}; "
+            "desenat_integrations.adapters wraps models that return something else"
+        )
+    if logits.dim() != 2 or logits.shape[0] != batch:
+        raise ValueError(f"the model must return (B, C) logits with B = {batch}, got {tuple(logits.shape)}")
+    return logits

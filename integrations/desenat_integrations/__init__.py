@@ -1,0 +1,49 @@
+"""Everything that touches files, models or people. Names load on first use, so each needs only its own extras."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from desenat_integrations._extras import train_extra
+
+if TYPE_CHECKING:
+    from desenat_integrations.corruptions import corrupt
+    from desenat_integrations.data import PointDataset, load_dataset
+    from desenat_integrations.evaluation import ModelNet40C, PointCloudC, Report, evaluate
+    from desenat_integrations.models import create_model
+    from desenat_integrations.runs import load_model
+    from desenat_integrations.scores import ScoredDataset, load_scores
+
+__all__ = [
+    "ModelNet40C",
+    "PointCloudC",
+    "PointDataset",
+    "Report",
+    "ScoredDataset",
+    "corrupt",
+    "create_model",
+    "evaluate",
+    "load_dataset",
+    "load_model",
+    "load_scores",
+]
+
+_HOMES = {
+    "ModelNet40C": "evaluation",
+    "PointCloudC": "evaluation",
+    "PointDataset": "data",
+    "Report": "evaluation",
+    "ScoredDataset": "scores",
+    "corrupt": "corruptions",
+    "create_model": "models",
+    "evaluate": "evaluation",
+    "load_dataset": "data",
+    "load_model": "runs",
+    "load_scores": "scores",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with train_extra():
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,41 @@
+"""Which implementation of an op runs."""
+
+import os
+from importlib.util import find_spec
+from typing import Literal
+
+from torch import Tensor
+
+from desenat_kernels.checks import check_choice
+
+Backend = Literal["auto", "torch", "triton"]
+
+_HAS_TRITON = find_spec("triton") is not None
+
+
+def check_backend(backend: str) -> None:
+    check_choice("backend", backend, ("auto", "torch", "triton"))
+
+
+def forces_torch(backend: Backend) -> bool:
+    """Whether the caller, or `DESENAT_BACKEND`, asks for plain torch."""
+    if backend != "auto":
+        check_backend(backend)
+        return backend == "torch"
+    setting = os.environ.get("DESENAT_BACKEND") or "auto"
+    check_choice("DESENAT_BACKEND", setting, ("auto", "torch"))
+    return setting == "torch"
+
+
+def use_triton(backend: Backend, tensor: Tensor) -> bool:
+    """Whether Triton handles `tensor`. `"triton"` raises where it cannot; it never falls back."""
+    if backend != "triton":
+        return not forces_torch(backend) and tensor.is_cuda and _HAS_TRITON
+    if not _HAS_TRITON:
+        raise ImportError('backend="triton" needs Triton: pip install "desenat-aug[triton]"')
+    if not tensor.is_cuda and os.environ.get("TRITON_INTERPRET") != "1":
+        raise ValueError(
+            f'backend="triton" needs CUDA tensors, got one on {tensor.device}. '
+            "To run on a CPU, set TRITON_INTERPRET=1 before Python starts."
+        )
+    return True
