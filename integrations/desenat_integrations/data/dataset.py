@@ -1,0 +1,68 @@
+"""Labelled clouds in memory."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from desenat_integrations.data.meshes import Mesh
+from desenat_kernels.checks import check_integer, check_points
+
+
+@dataclass(eq=False, repr=False)
+class PointDataset(Dataset[tuple[Tensor, Tensor]]):
+    """Labelled clouds of one size, and a torch `Dataset` of `(points, label)` pairs.
+
+    Attributes:
+        points: `(S, N, 3+F)` float32, xyz first.
+        labels: `(S,)` int64, indices into `classes`.
+        classes: The name of each class.
+        meshes: One mesh a shape where the source has them. `occlusion` and `lidar` need them.
+
+    Example:
+        >>> PointDataset(torch.zeros(2, 16, 3), torch.tensor([1, 0]), ["chair", "table"])
+        PointDataset(2 shapes, 16 points, 3 channels, 2 classes)
+    """
+
+    points: Tensor
+    labels: Tensor
+    classes: list[str]
+    meshes: Sequence[Mesh] | None = None
+
+    def __post_init__(self) -> None:
+        check_points(self.points)
+        check_integer("labels", self.labels)
+        shapes = len(self.points)
+        if self.labels.shape not in ((shapes,), (shapes, 1)):
+            raise ValueError(f"labels must be (S,) = ({shapes},), got {tuple(self.labels.shape)}")
+        if self.meshes is not None and len(self.meshes) != shapes:
+            raise ValueError(f"meshes must hold one mesh for each of {shapes} shapes, got {len(self.meshes)}")
+        self.points = self.points.float()
+        self.labels = self.labels.long().flatten()
+        self.classes = list(self.classes)
+        unnamed = self.labels[(self.labels < 0) | (self.labels >= len(self.classes))]
+        if len(unnamed):
+            raise ValueError(f"label {int(unnamed[0])} is outside the {len(self.classes)} classes")
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
+        return self.points[index], self.labels[index]
+
+    def __repr__(self) -> str:
+        shapes, count, channels = self.points.shape
+        return (
+            f"PointDataset({shapes} shapes, {count} points, {channels} channels, {len(self.classes)} classes)"
+        )
+
+
+def fingerprint(points: Tensor, labels: Tensor) -> str:
+    """A SHA-256 of clouds `(S, N, 3+F)` and labels `(S,)`, which any change of a value or of order alters."""
+    digest = hashlib.sha256(str(tuple(points.shape)).encode())
+    for values in (points.float(), labels.long()):
+        digest.update(values.detach().cpu().contiguous().numpy().reshape(-1).data)
+    return digest.hexdigest()
