@@ -1,0 +1,86 @@
+"""From the worth of coalitions to the Shapley values of points, for a few clouds."""
+
+from math import comb
+
+import torch
+from torch import Tensor
+
+from desenat_aug.attribution.games import Game
+from desenat_aug.attribution.regions import share_equally, split_regions
+
+MOST_EXACT_PLAYERS = 16
+
+
+def exact_values(game: Game, regions: Tensor, count: int, step: int) -> Tensor:
+    """Enumerate every coalition of `(B, N)` regions, `step` of them and their complements at a time."""
+    codes = torch.arange(2**count, device=regions.device)
+    worth = game.whole.new_empty(len(regions), len(codes))
+    worth[:, 0], worth[:, -1] = game.empty, game.whole
+    for start in range(1, len(codes) // 2, step):
+        some = codes[start : min(start + step, len(codes) // 2)]
+        sides = game.cuts((some[:, None] >> regions[:, None]) & 1, 2, 2)[..., 0]
+        worth[:, len(codes) - 1 - some], worth[:, some] = sides.unbind(2)
+    members = (codes >> torch.arange(count, device=codes.device)[:, None]) & 1
+    weights = worth.new_tensor([1 / (count * comb(count - 1, size)) for size in range(count)] + [0])
+    weights = weights[members.sum(0)]
+    values = [((worth[:, codes | 1 << player] - worth) * weights).sum(1) for player in range(count)]
+    return share_equally(torch.stack(values, dim=1), regions)
+
+
+def sampled_values(
+    game: Game,
+    clouds: Tensor,
+    regions: Tensor | None,
+    count: int,
+    permutations: int,
+    step: int,
+    generator: torch.Generator | None,
+) -> Tensor:
+    """Average over permutations, `step` pairs at a time. Without `regions`, each pair has its own."""
+    pairs, odd = divmod(permutations, 2)
+    orders, frames = (
+        draw.to(clouds.device) for draw in _draw_pairs(len(clouds), pairs + odd, count, generator)
+    )
+    passes = [(slice(start, min(start + step, pairs)), 2) for start in range(0, pairs, step)]
+    total = game.whole.new_zeros(clouds.shape[:2])
+    for some, sides in passes + [(slice(pairs, None), 1)] * odd:
+        if regions is None:
+            partitions = _turned_regions(clouds, frames[:, some], count)
+        else:
+            partitions = regions[:, None].expand(-1, orders[:, some].shape[1], -1)
+        total += _marginal_gains(game, partitions, orders[:, some], sides)
+    return total / permutations
+
+
+def _draw_pairs(
+    batch: int, pairs: int, count: int, generator: torch.Generator | None
+) -> tuple[Tensor, Tensor]:
+    """Draw, for each pair of permutations, the regions' ranks `(B, T, R)` and a frame `(B, T, 3, 3)`.
+
+    One draw, cloud after cloud and by default on the CPU, so neither batch size nor device changes a seed's
+    result. The first frame is the cloud's own.
+    """
+    device = "cpu" if generator is None else generator.device
+    draws = torch.rand(batch, pairs, count + 9, generator=generator, device=device, dtype=torch.float32).cpu()
+    frames = torch.linalg.qr(draws[..., count:].unflatten(2, (3, 3)) - 0.5).Q
+    frames[:, 0] = torch.eye(3)
+    return draws[..., :count].argsort(dim=2), frames
+
+
+def _turned_regions(clouds: Tensor, frames: Tensor, count: int) -> Tensor:
+    """Split each cloud along the axes of each of its frames, to `(B, T, N)`."""
+    # Not a matrix product, which autocast and TF32 would round.
+    turned = (clouds[:, None, :, :3, None] * frames[:, :, None]).sum(3)
+    return split_regions(turned.flatten(0, 1), count).unflatten(0, frames.shape[:2])
+
+
+def _marginal_gains(game: Game, regions: Tensor, order: Tensor, sides: int) -> Tensor:
+    """Add up the points' gains `(B, N)` over permutations `(B, T, R)` and, with two sides, their reverses."""
+    ranks = order.gather(2, regions)
+    worth = game.cuts(ranks, order.shape[2], sides)
+    whole = game.whole[:, None, None].expand(-1, order.shape[1], 1)
+    empty = torch.full_like(whole, game.empty)
+    gains = worth[:, :, 0].diff(prepend=empty, append=whole)
+    if sides == 2:
+        gains -= worth[:, :, 1].diff(prepend=whole, append=empty)
+    return share_equally(gains, ranks).sum(1)

@@ -1,0 +1,54 @@
+"""What a model's answer is worth."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from desenat_aug._inference import check_logits
+
+PayoffRule = Literal["probability", "logit"] | Callable[[Any, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Payoff:
+    rule: PayoffRule
+    empty: float | None
+    dtype: torch.dtype
+
+    def __call__(self, outputs: Any, labels: Tensor) -> Tensor:
+        if callable(self.rule):
+            worth = self.rule(outputs, labels)
+            if not isinstance(worth, Tensor) or worth.shape != labels.shape[:1]:
+                got = tuple(worth.shape) if isinstance(worth, Tensor) else type(worth).__name__
+                raise ValueError(f"payoff must return one number a cloud, ({len(labels)},), got {got}")
+            return worth.to(self.dtype)
+        logits = check_logits(outputs, len(labels)).to(self.dtype)
+        return of_class(logits.softmax(1) if self.rule == "probability" else logits, labels)
+
+    def of_nothing(self, outputs: Any) -> float:
+        if self.empty is not None:
+            return self.empty
+        return 1 / outputs.shape[1] if self.rule == "probability" else 0.0
+
+    def check_labels(self, outputs: Any, labels: Tensor) -> None:
+        if callable(self.rule):
+            return
+        classes = check_logits(outputs, len(labels)).shape[1]
+        if labels.is_floating_point():
+            if labels.shape != outputs.shape:
+                raise ValueError(
+                    f"labels must be integers, or (B, {classes}) probabilities, "
+                    f"got {labels.dtype} with shape (B, {labels.shape[1]})"
+                )
+        elif len(wrong := labels[(labels < 0) | (labels >= classes)]):
+            raise ValueError(f"labels must be from 0 to {classes - 1}, got {int(wrong[0])}")
+
+
+def of_class(values: Tensor, labels: Tensor) -> Tensor:
+    """Pick from `(B, C)` values by class index, or average them by class probabilities."""
+    if labels.is_floating_point():
+        return (values * labels).where(labels != 0, 0).sum(1).to(values.dtype)
+    return values.gather(1, labels[:, None])[:, 0]

@@ -1,0 +1,173 @@
+"""Shapley values of points: the arguments, and the loop over a few clouds at a time."""
+
+import sys
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from desenat_aug._inference import Model, check_repeatable, eval_mode
+from desenat_aug.attribution.estimators import MOST_EXACT_PLAYERS, exact_values, sampled_values
+from desenat_aug.attribution.games import Game, ModelGame, PooledGame, can_pool, pools_exactly
+from desenat_aug.attribution.payoffs import Payoff, PayoffRule
+from desenat_aug.attribution.regions import renumber_regions, split_regions
+from desenat_kernels.checks import (
+    check_choice,
+    check_count,
+    check_integer,
+    check_points,
+    check_same_device,
+    check_tensor,
+)
+
+
+@torch.no_grad()
+def shapley_values(
+    model: Model,
+    points: Tensor,
+    labels: Tensor,
+    *,
+    regions: int | Tensor | None = 32,
+    permutations: int | Literal["exact"] = 2,
+    payoff: PayoffRule = "probability",
+    removal: Literal["drop", "repeat"] = "drop",
+    turn: bool = True,
+    shortcut: Literal["auto", "always", "never"] = "auto",
+    empty_payoff: float | None = None,
+    point_labels: bool = False,
+    batch_size: int = 64,
+    channels_first: bool = False,
+    generator: torch.Generator | None = None,
+    progress: bool = False,
+) -> Tensor:
+    """Score each point by what it adds to the model's payoff for the true class.
+
+    Regions of a cloud are the players, and a region's value is shared equally among its points. A cloud's
+    values add up to the payoff of the whole cloud less that of no points.
+
+    Args:
+        model: maps points to `(B, C)` logits. A module is put in eval mode, and afterwards back.
+        points: `(B, N, 3+F)`, on the model's device.
+        labels: `(B,)` or `(B, 1)` class indices, or `(B, C)` probabilities.
+        regions: how many regions of equal size to cut, a `(B, N)` tensor of region numbers, or `None` to
+            make every point a player.
+        permutations: how many orders of the regions to sample, in pairs of an order and its reverse.
+            `"exact"` enumerates a game of up to 16 players.
+        payoff: the true class's `"probability"` or `"logit"`, or a function from the model's outputs and
+            the labels, both of any shape, to one number a cloud.
+        removal: `"drop"` takes absent points out. `"repeat"` fills up to N with the present ones.
+        turn: with a count of regions, cut along other axes for each further pair of permutations, which
+            gives finer scores than any one partition.
+        shortcut: run only the head on each coalition, for a model with `local_features` and
+            `classify_pooled`. `"auto"` does so where that is exact, `"always"` also where it approximates.
+        empty_payoff: what no points are worth. By default 1/C as a probability, and otherwise 0.
+        point_labels: the labels are `(B, N, ...)`, and a payoff function gets those of the points present.
+        batch_size: clouds in one call of the model. It bounds the memory used.
+        channels_first: `points` and the model's input are `(B, 3+F, N)`.
+        generator: the source of the permutations.
+        progress: count finished clouds on standard error.
+
+    Returns:
+        `(B, N)` values, float32 (float64 for such points), without gradients.
+
+    Example:
+        >>> largest_x = lambda points: points[..., :1].amax(1)
+        >>> points = torch.tensor([[[1.0, 0, 0], [2, 0, 0], [3, 0, 0]]])
+        >>> shapley_values(largest_x, points, torch.tensor([0]), permutations="exact", payoff="logit")
+        tensor([[0.3333, 0.8333, 1.8333]])
+    """
+    clouds = check_points(points, channels_first=channels_first)
+    labels = _check_labels(labels, clouds, payoff, point_labels)
+    check_choice("removal", removal, ("drop", "repeat"))
+    check_choice("shortcut", shortcut, ("auto", "always", "never"))
+    check_count("batch_size", batch_size)
+    if permutations != "exact":
+        check_count('permutations, unless "exact",', permutations)
+    if shortcut == "always" and (point_labels or not can_pool(model)):
+        raise ValueError(
+            'shortcut="always" needs one label a cloud, and a model with local_features and classify_pooled'
+        )
+    count = _count_players(regions, clouds, batch_size)
+    if permutations == "exact" and count > MOST_EXACT_PLAYERS:
+        raise ValueError(f'permutations="exact" takes at most {MOST_EXACT_PLAYERS} regions, got {count}')
+    values = clouds.new_empty(clouds.shape[:2], dtype=torch.promote_types(clouds.dtype, torch.float32))
+    if len(clouds) == 0:
+        return values
+    rule = Payoff(payoff, empty_payoff, values.dtype)
+
+    def laid_out(some: Tensor) -> Tensor:
+        return some.transpose(1, 2).contiguous() if channels_first else some
+
+    def run(some: Tensor) -> Any:
+        return model(laid_out(some))
+
+    with eval_mode(model):
+        check_repeatable(model, laid_out(clouds[:batch_size]).clone())
+        pooled = shortcut == "always" or (
+            shortcut == "auto" and not point_labels and pools_exactly(model, laid_out(clouds[:1, :16]))
+        )
+        for start in range(0, len(clouds), batch_size):
+            rows = slice(start, start + batch_size)
+            some = clouds[rows]
+            if not some[..., :3].isfinite().all():
+                raise ValueError("points must have finite coordinates, got NaN or infinity")
+            game: Game
+            if pooled:
+                game = PooledGame(model, some, laid_out(some), labels[rows], rule)
+            else:
+                game = ModelGame(run, some, labels[rows], rule, removal == "repeat", point_labels, batch_size)
+            if isinstance(regions, Tensor):
+                fixed = renumber_regions(regions[rows])
+            elif count == some.shape[1]:
+                fixed = torch.arange(count, device=some.device).expand(len(some), -1)
+            else:
+                fixed = None if turn and permutations != "exact" else split_regions(some, count)
+            step = batch_size // len(some)
+            if count == 1:
+                values[rows] = (game.whole[:, None] - game.empty) / some.shape[1]
+            elif permutations == "exact":
+                assert fixed is not None
+                values[rows] = exact_values(game, fixed, count, step)
+            else:
+                values[rows] = sampled_values(game, some, fixed, count, permutations, step, generator)
+            if progress:
+                done = start + len(some)
+                end = "\n" if done == len(clouds) else ""
+                print(
+                    f"\rShapley values: {done} of {len(clouds)} clouds", end=end, file=sys.stderr, flush=True
+                )
+    return values
+
+
+def _check_labels(labels: Tensor, clouds: Tensor, payoff: PayoffRule, point_labels: bool) -> Tensor:
+    check_tensor("labels", labels)
+    check_same_device("labels", labels, "points", clouds)
+    leading = clouds.shape[: 1 + point_labels]
+    if labels.shape[: len(leading)] != leading:
+        raise ValueError(f"labels must start with the points' {tuple(leading)}, got {tuple(labels.shape)}")
+    if callable(payoff):
+        return labels
+    check_choice("payoff, unless a function,", payoff, ("probability", "logit"))
+    if point_labels:
+        raise ValueError("point_labels=True needs a function as the payoff")
+    if labels.is_floating_point() and labels.dim() == 2:
+        return labels
+    check_integer("labels", labels)
+    if labels.shape[1:] not in ((), (1,)):
+        raise ValueError(f"labels must be (B,) or (B, 1) class indices, got {tuple(labels.shape)}")
+    return labels.flatten().long()
+
+
+def _count_players(regions: int | Tensor | None, clouds: Tensor, batch_size: int) -> int:
+    if regions is None:
+        return clouds.shape[1]
+    if not isinstance(regions, Tensor):
+        check_count("regions, unless a tensor or None,", regions)
+        return min(int(regions), clouds.shape[1])
+    check_integer("regions", regions)
+    check_same_device("regions", regions, "points", clouds)
+    if regions.shape != clouds.shape[:2]:
+        raise ValueError(f"regions must be (B, N) = {tuple(clouds.shape[:2])}, got {tuple(regions.shape)}")
+    # A cloud with fewer regions than another gets empty ones, which are null players.
+    parts = regions.split(batch_size) if len(regions) else ()
+    return 1 + max((int(renumber_regions(part).max()) for part in parts), default=0)
