@@ -1,0 +1,28 @@
+"""An order for a cloud's points that looks random and depends on nothing but their values."""
+
+import torch
+from torch import Tensor
+
+# Odd, with well-mixed bits: 2^64 over the golden ratio, as a signed integer.
+_MULTIPLIER = 0x9E3779B97F4A7C15 - 2**64
+
+
+# An op of its own, so that no compiler sees the integer overflow on which the hash relies.
+@torch.library.custom_op("desenat::canonical_order", mutates_args=())
+def canonical_order(points: Tensor) -> Tensor:
+    """Return the `(B, N)` indices that sort `(B, N, C)` points by a 64-bit hash of every channel."""
+    # Adding zero turns -0.0 into 0.0.
+    values = points + 0.0
+    bits = values.view(torch.int64) if values.dtype == torch.float64 else values.float().view(torch.int32)
+    key = torch.ones(points.shape[:2], dtype=torch.int64, device=points.device)
+    for channel in bits.unbind(-1):
+        key ^= channel
+        for _ in range(2):
+            key *= _MULTIPLIER
+            key ^= (key >> 32) & 0xFFFFFFFF
+    return key.argsort(dim=1, stable=True)
+
+
+@canonical_order.register_fake
+def _(points: Tensor) -> Tensor:
+    return points.new_empty(points.shape[:2], dtype=torch.int64)
