@@ -1,0 +1,78 @@
+"""From a name to a network."""
+
+import pkgutil
+import sys
+from collections.abc import Callable
+from inspect import Parameter, signature
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from desenat_integrations._names import check_name
+from desenat_integrations.models.pointnet2 import pointnet2_msg, pointnet2_ssg, pointnet2_tiny
+from desenat_kernels.checks import check_count
+
+MODELS: dict[str, Callable[..., nn.Module]] = {
+    "pointnet2_tiny": pointnet2_tiny,
+    "pointnet2_ssg": pointnet2_ssg,
+    "pointnet2_msg": pointnet2_msg,
+}
+
+
+def create_model(name: str, num_classes: int = 40, *, in_channels: int = 3, **options: Any) -> nn.Module:
+    """Build an untrained classifier that maps `(B, N, in_channels)` points to `(B, num_classes)` logits.
+
+    Args:
+        name: a key of `MODELS`, or `"package.module:factory"`, which is also looked for in the current
+            directory. The factory gets `num_classes`, `options` and, if it takes it, `in_channels`.
+        in_channels: 3 for xyz, plus any further channels.
+        options: every built-in backbone takes `order_independent=True`, which makes its logits the same for
+            any order of the points, and adds no weight. `pointnet` also takes `input_transform=True` and
+            `feature_transform=True`.
+
+    >>> import torch
+    >>> create_model("pointnet2_tiny", num_classes=10)(torch.rand(2, 256, 3)).shape
+    torch.Size([2, 10])
+    """
+    check_count("num_classes", num_classes)
+    check_count("in_channels", in_channels)
+    if in_channels < 3:
+        raise ValueError(f"in_channels counts xyz, so it must be at least 3, got {in_channels}")
+    if isinstance(name, str) and ":" in name:
+        factory = _import_factory(name)
+    else:
+        check_name("model", name, MODELS)
+        factory = MODELS[name]
+    arguments = {"num_classes": num_classes, **options}
+    accepted = signature(factory)
+    if "in_channels" in accepted.parameters:
+        arguments["in_channels"] = in_channels
+    try:
+        accepted.bind(**arguments)
+    except TypeError as error:
+        names = [
+            key for key, value in accepted.parameters.items() if value.kind is not Parameter.VAR_POSITIONAL
+        ]
+        raise ValueError(
+            f"cannot build model {name!r}: {error}. It takes: {', '.join(names) or 'nothing'}"
+        ) from error
+    model = factory(**arguments)
+    if not isinstance(model, nn.Module):
+        raise ValueError(f"{name} must return an nn.Module, got {type(model).__name__}")
+    return model
+
+
+def _import_factory(name: str) -> Callable[..., nn.Module]:
+    # A console script, unlike `python -m`, starts without the current directory on its path.
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    try:
+        factory = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ImportError(f"cannot import model {name!r} as package.module:factory: {error}") from error
+    if isinstance(factory, nn.Module) or not callable(factory):
+        raise ValueError(
+            f"{name} must be a class or function that builds a model, got {type(factory).__name__}"
+        )
+    return factory
