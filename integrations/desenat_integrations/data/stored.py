@@ -71,3 +71,10 @@ def read_hdf5(path: Path, max_bytes: int = MAX_BYTES) -> tuple[np.ndarray, np.nd
         points = np.asarray(file["data"])
         check_clouds(points)
         return points, as_labels(np.asarray(file["label"]), len(points))
+
+
+def read_npy(path: Path, max_bytes: int) -> np.ndarray:
+    check_size(path.stat().st_size, max_bytes)
+    # Unlike np.load, this never takes a damaged file for a pickle or an archive.
+    with path.open("rb") as file:
+        return np.lib.format.read_array(file, allow_pickle=False)

@@ -1,0 +1,281 @@
+"""The per-point loops of the corruptions, in numba.
+
+Clouds are contiguous `(B, N, 3+F)` arrays, and only xyz moves. The loops are serial and release the GIL, so a
+thread pool can share out the blocks. Those that do much work a point first copy xyz into rows, which vectorise.
+"""
+
+import numpy as np
+from numba import njit
+
+compiled = njit(nogil=True, cache=True, error_model="numpy")
+
+# Above the bits of every finite float32, which as integers sort as the floats do.
+_GONE = 0x7F800000
+
+
+@compiled
+def shuffled(uniform: np.ndarray, total: int) -> np.ndarray:
+    """The first steps of a Fisher–Yates shuffle of `range(total)`, one step for each number in a row."""
+    chosen = np.empty(uniform.shape, np.int64)
+    deck = np.empty(total, np.int64)
+    for row in range(uniform.shape[0]):
+        for i in range(total):
+            deck[i] = i
+        for i in range(uniform.shape[1]):
+            j = np.uint64(i + int(uniform[row, i] * (total - i)))
+            chosen[row, i] = deck[j]
+            deck[j] = deck[i]
+    return chosen
+
+
+@compiled
+def take(clouds: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """The points of each cloud at its row of `index` `(B, M)`, or at the only row."""
+    taken = np.empty((len(clouds), index.shape[1], clouds.shape[2]), clouds.dtype)
+    for b in range(len(clouds)):
+        cloud, out, row = clouds[b], taken[b], index[b % len(index)]
+        for i in range(len(row)):
+            j = np.uint64(row[i])
+            out[i, 0], out[i, 1], out[i, 2] = cloud[j, 0], cloud[j, 1], cloud[j, 2]
+        for channel in range(3, clouds.shape[2]):
+            for i in range(len(row)):
+                out[i, channel] = cloud[row[i], channel]
+    return taken
+
+
+@compiled
+def transform(clouds: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """Multiply each cloud's rows by its `(3, 3)` float32 matrix, in place."""
+    for b in range(len(clouds)):
+        cloud, m = clouds[b], matrices[b]
+        xx, xy, xz, yx, yy, yz = m[0, 0], m[0, 1], m[0, 2], m[1, 0], m[1, 1], m[1, 2]
+        zx, zy, zz = m[2, 0], m[2, 1], m[2, 2]
+        for i in range(len(cloud)):
+            x, y, z = cloud[i, 0], cloud[i, 1], cloud[i, 2]
+            cloud[i, 0] = x * xx + y * yx + z * zx
+            cloud[i, 1] = x * xy + y * yy + z * zy
+            cloud[i, 2] = x * xz + y * yz + z * zz
+    return clouds
+
+
+@compiled
+def squared_radius(cloud: np.ndarray, x: float, y: float, z: float) -> float:
+    """The largest squared distance of one cloud's points from (x, y, z); infinite if any is not finite."""
+    largest = 0.0
+    for i in range(len(cloud)):
+        squared = (cloud[i, 0] - x) ** 2 + (cloud[i, 1] - y) ** 2 + (cloud[i, 2] - z) ** 2
+        if not squared <= largest:
+            largest = squared if squared == squared else np.inf
+    return largest
+
+
+@compiled
+def radii(clouds: np.ndarray) -> np.ndarray:
+    found = np.empty(len(clouds))
+    for b in range(len(clouds)):
+        found[b] = np.sqrt(squared_radius(clouds[b], 0.0, 0.0, 0.0))
+    return found
+
+
+@compiled
+def _recentre(cloud: np.ndarray, x: float, y: float, z: float, size: float) -> None:
+    scale = 1 / size if size > 0 else 1.0
+    for i in range(len(cloud)):
+        cloud[i, 0] = (cloud[i, 0] - x) * scale
+        cloud[i, 1] = (cloud[i, 1] - y) * scale
+        cloud[i, 2] = (cloud[i, 2] - z) * scale
+
+
+@compiled
+def to_ball(clouds: np.ndarray) -> np.ndarray:
+    """Centre each cloud on its mean and scale it to radius 1, in place."""
+    for b in range(len(clouds)):
+        cloud = clouds[b]
+        x = y = z = 0.0
+        for i in range(len(cloud)):
+            x, y, z = x + cloud[i, 0], y + cloud[i, 1], z + cloud[i, 2]
+        x, y, z = x / len(cloud), y / len(cloud), z / len(cloud)
+        _recentre(cloud, x, y, z, np.sqrt(squared_radius(cloud, x, y, z)))
+    return clouds
+
+
+@compiled
+def to_cube(clouds: np.ndarray) -> np.ndarray:
+    """Centre each cloud's bounding box and scale its longest side to 2, in place."""
+    for b in range(len(clouds)):
+        cloud = clouds[b]
+        x0 = x1 = cloud[0, 0]
+        y0 = y1 = cloud[0, 1]
+        z0 = z1 = cloud[0, 2]
+        for i in range(len(cloud)):
+            x, y, z = cloud[i, 0], cloud[i, 1], cloud[i, 2]
+            x0, x1 = x if x < x0 else x0, x if x > x1 else x1
+            y0, y1 = y if y < y0 else y0, y if y > y1 else y1
+            z0, z1 = z if z < z0 else z0, z if z > z1 else z1
+        size = max(np.float64(x1) - x0, np.float64(y1) - y0, np.float64(z1) - z0) / 2
+        _recentre(
+            cloud, (np.float64(x0) + x1) / 2, (np.float64(y0) + y1) / 2, (np.float64(z0) + z1) / 2, size
+        )
+    return clouds
+
+
+@compiled
+def _copy_to_rows(cloud: np.ndarray, rows: np.ndarray) -> None:
+    for i in range(len(cloud)):
+        rows[0, i], rows[1, i], rows[2, i] = cloud[i, 0], cloud[i, 1], cloud[i, 2]
+
+
+@compiled
+def _threshold(keys: np.ndarray, count: int) -> tuple[int, int]:
+    """A limit, and how many keys equal to it make `count` with those below it.
+
+    Bisection reads the keys a dozen times, but in vector registers, and so beats a partition.
+    """
+    low, high, below_low = 0, _GONE, 0
+    while high - low > 1:
+        middle, below = np.int32((low + high) // 2), np.int32(0)
+        for i in range(len(keys)):
+            below = np.int32(below + (keys[i] < middle))
+        if below == count:
+            return int(middle), 0
+        if below < count:
+            low, below_low = int(middle), int(below)
+        else:
+            high = int(middle)
+    return low, count - below_low
+
+
+@compiled
+def carve(
+    clouds: np.ndarray, centres: np.ndarray, sizes: np.ndarray, spared: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Remove patches in turn, each the points nearest to a remaining point.
+
+    Args:
+        clouds: `(B, N, 3+F)`.
+        centres: `(B, P)`: the position of each patch's centre among the points that remain.
+        sizes: `(B, P)`: the points in each patch. A patch of 0 is passed over.
+        spared: `(B, P, S)`: positions within each patch of points that stay after all.
+
+    Returns:
+        `(B, N)` indices, first of the removed points patch by patch and then of the others in their order; and for
+        those others, an integer that grows with the distance from the last centre.
+    """
+    total = clouds.shape[1]
+    order = np.empty((len(clouds), total), np.int64)
+    remoteness = np.zeros((len(clouds), total), np.int64)
+    rows = np.empty((3, total), np.float32)
+    squared = np.empty(total, np.float32)
+    keys = squared.view(np.int32)
+    gone = np.empty(total, np.int32)
+    patch = np.empty(total + 1, np.int64)
+    for b in range(len(clouds)):
+        _copy_to_rows(clouds[b], rows)
+        for i in range(total):
+            gone[i] = 0
+        removed = 0
+        for p in range(sizes.shape[1]):
+            if sizes[b, p] == 0:
+                continue
+            centre, passed = -1, -1
+            while passed < centres[b, p]:
+                centre += 1
+                passed += gone[centre] == 0
+            x, y, z = rows[0, centre], rows[1, centre], rows[2, centre]
+            for i in range(total):
+                dx, dy, dz = rows[0, i] - x, rows[1, i] - y, rows[2, i] - z
+                squared[i] = dx * dx + dy * dy + dz * dz
+            for i in range(total):
+                keys[i] = max(keys[i], gone[i])
+            limit, ties = _threshold(keys, sizes[b, p])
+            size = 0
+            for i in range(total):
+                patch[np.uint64(size)] = i
+                size += keys[i] < limit
+                if ties and keys[i] == limit:
+                    size, ties = size + 1, ties - 1
+            for s in range(spared.shape[2]):
+                patch[spared[b, p, s]] = -1
+            for i in range(size):
+                if patch[i] >= 0:
+                    gone[patch[i]] = _GONE
+                    order[b, removed] = patch[i]
+                    removed += 1
+        i = 0
+        while removed < total:
+            order[b, removed], remoteness[b, removed] = i, keys[i]
+            removed += gone[i] == 0
+            i += 1
+    return order, remoteness
+
+
+@compiled
+def bend_by_lattice(clouds: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """Free-form deformation of the cube [−1, 1]³ by Bernstein polynomials of `(B, 5, 5, 5, 3)` shifts, in place."""
+    total = clouds.shape[1]
+    rows = np.empty((3, total), np.float32)
+    basis = np.empty((3, 5, total), np.float32)
+    moves = np.empty((3, total), np.float32)
+    half, four, six = np.float32(0.5), np.float32(4), np.float32(6)
+    for b in range(len(clouds)):
+        _copy_to_rows(clouds[b], rows)
+        for axis in range(3):
+            for n in range(total):
+                t, s = half + half * rows[axis, n], half - half * rows[axis, n]
+                basis[axis, 0, n] = s * s * s * s
+                basis[axis, 1, n] = four * t * s * s * s
+                basis[axis, 2, n] = six * t * t * s * s
+                basis[axis, 3, n] = four * t * t * t * s
+                basis[axis, 4, n] = t * t * t * t
+                moves[axis, n] = 0
+        z0, z1, z2, z3, z4 = basis[2, 0], basis[2, 1], basis[2, 2], basis[2, 3], basis[2, 4]
+        for i in range(5):
+            for j in range(5):
+                for axis in range(3):
+                    column, move, xi, yj = shifts[b, i, j], moves[axis], basis[0, i], basis[1, j]
+                    c0, c1, c2 = column[0, axis], column[1, axis], column[2, axis]
+                    c3, c4 = column[3, axis], column[4, axis]
+                    for n in range(total):
+                        move[n] += (
+                            xi[n] * yj[n] * (z0[n] * c0 + z1[n] * c1 + z2[n] * c2 + z3[n] * c3 + z4[n] * c4)
+                        )
+        for n in range(total):
+            if abs(rows[0, n]) <= 1 and abs(rows[1, n]) <= 1 and abs(rows[2, n]) <= 1:
+                for axis in range(3):
+                    clouds[b, n, axis] += moves[axis, n]
+    return clouds
+
+
+@compiled
+def bend_by_nodes(clouds: np.ndarray, nodes: np.ndarray, weights: np.ndarray, inverse: bool) -> np.ndarray:
+    """Add a multiquadric field, or its `inverse`, in place.
+
+    `weights` `(B, Q + 4, 3)` has a row for each of `nodes` `(Q, 3)`, then a constant and a linear map.
+    """
+    total, last = clouds.shape[1], len(nodes)
+    rows = np.empty((3, total), np.float32)
+    field = np.empty(total, np.float32)
+    moves = np.empty((3, total), np.float32)
+    for b in range(len(clouds)):
+        _copy_to_rows(clouds[b], rows)
+        w = weights[b]
+        for axis in range(3):
+            a, ax, ay, az = w[last, axis], w[last + 1, axis], w[last + 2, axis], w[last + 3, axis]
+            for n in range(total):
+                moves[axis, n] = a + ax * rows[0, n] + ay * rows[1, n] + az * rows[2, n]
+        for q in range(last):
+            x, y, z = nodes[q, 0], nodes[q, 1], nodes[q, 2]
+            for n in range(total):
+                dx, dy, dz = rows[0, n] - x, rows[1, n] - y, rows[2, n] - z
+                field[n] = np.sqrt(dx * dx + dy * dy + dz * dz + np.float32(0.25))
+            if inverse:
+                for n in range(total):
+                    field[n] = np.float32(1) / field[n]
+            for axis in range(3):
+                move, weight = moves[axis], w[q, axis]
+                for n in range(total):
+                    move[n] += weight * field[n]
+        for n in range(total):
+            for axis in range(3):
+                clouds[b, n, axis] += moves[axis, n]
+    return clouds

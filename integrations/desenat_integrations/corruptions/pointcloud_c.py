@@ -1,0 +1,77 @@
+"""The seven corruptions of PointCloud-C (Ren et al., ICML 2022).
+
+Each takes clouds `(B, N, 3+F)` that it may overwrite, a severity from 1 to 5 and a source of random numbers.
+"""
+
+import numpy as np
+
+from desenat_integrations.corruptions.draws import Draws
+from desenat_integrations.corruptions.loops import to_ball, transform
+from desenat_integrations.corruptions.steps import append, carve, rotations, scaled, take
+
+_MOST_CLUSTERS = 7
+
+
+def scale(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
+    largest = 1.5 + 0.1 * severity
+    factors = draws.uniform(1 / largest, largest, 3, 1)
+    return to_ball(transform(clouds, factors * np.eye(3, dtype=np.float32)))
+
+
+def jitter(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
+    clouds[..., :3] += 0.01 * severity * draws.normal(clouds.shape[1], 3)
+    return clouds
+
+
+def rotate(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
+    angles = draws.uniform(-6 * severity, 6 * severity, 3)
+    # Rz · Ry · Rx is the transpose of Rx · Ry · Rz at the opposite angles.
+    return transform(clouds, rotations(-angles).transpose(0, 2, 1).copy())
+
+
+def dropout_global(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
+    total = clouds.shape[1]
+    return take(clouds, draws.subset(total, scaled(896 - 128 * severity, total)))
+
+
+def dropout_local(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
+    count = scaled(100 * severity, clouds.shape[1])
+    order, remoteness = carve(clouds, _cluster_sizes(count, draws), draws)
+    # Farthest first. The index in the low bits settles ties alike on every machine.
+    keys = (-remoteness[:, count:] << 32) | order[:, count:]
+    keys.sort()
+    return take(clouds, keys & 0xFFFFFFFF)
+
+
+def add_global(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
+    count = scaled(10 * severity, clouds.shape[1])
+    directions = draws.normal(count, 3)
+    radii = np.cbrt(draws.uniform(0, 1, count))
+    return append(clouds, directions * (radii / np.sqrt(_squared_norms(directions)))[..., None])
+
+
+def add_local(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
+    shapes, total, _ = clouds.shape
+    count = scaled(100 * severity, total)
+    clouds = take(clouds, draws.subset(total, total))
+    sizes = _cluster_sizes(count, draws).ravel()
+    added = draws.normal(count, 3).reshape(-1, 3)
+    added *= draws.uniform(0.075, 0.125, _MOST_CLUSTERS).repeat(3 * sizes).reshape(-1, 3)
+    added += clouds[:, :_MOST_CLUSTERS, :3].reshape(-1, 3).repeat(sizes, axis=0)
+    squared = _squared_norms(added)
+    outside = np.flatnonzero(squared > 1)
+    # The benchmark divides by the squared norm, which puts a stray point inside the ball rather than on it.
+    added[outside] /= squared[outside, None]
+    return append(clouds, added.reshape(shapes, count, 3))
+
+
+def _cluster_sizes(count: int, draws: Draws) -> np.ndarray:
+    """Deal `count` points at random among 1 to 7 clusters. Returns `(B, 7)`, with zeros for unused clusters."""
+    clusters = 1 + draws.integers(_MOST_CLUSTERS, 1)
+    # Unused clusters come first, because multinomial gives any rounding error to the last.
+    chances = (np.arange(_MOST_CLUSTERS)[::-1] < clusters) / clusters
+    return draws.stream().multinomial(count, chances)[:, ::-1].copy()
+
+
+def _squared_norms(xyz: np.ndarray) -> np.ndarray:
+    return xyz[..., 0] ** 2 + xyz[..., 1] ** 2 + xyz[..., 2] ** 2
