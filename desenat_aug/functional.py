@@ -1,0 +1,166 @@
+"""The deterministic halves of the three modules: every random draw is an argument."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from desenat_aug import _checks
+from desenat_kernels import LossOptions, distill_loss, mask_points
+from desenat_kernels.backend import Backend
+from desenat_kernels.checks import check_choice, check_points
+from desenat_kernels.masking.reference import exact_dtype, warp
+
+__all__ = ["graph_self_distill_loss", "rotation_matrix", "shapley_filter", "spatial_perturb"]
+
+Graph = Literal["paper", "symmetric"]
+Mode = Literal["shrink", "repeat"]
+Reduction = Literal["mean", "sum", "none"]
+
+# 0.29 * 100 is just under 29 in floating point.
+_ROUNDING = 1e-9
+
+
+def shapley_filter(
+    points: Tensor,
+    scores: Tensor,
+    keep: float | Tensor,
+    *,
+    drop: Literal["highest", "lowest"] = "highest",
+    mode: Mode = "shrink",
+    lengths: Tensor | None = None,
+    matrix: Tensor | None = None,
+    noise: Tensor | None = None,
+    channels_first: bool = False,
+    backend: Backend = "auto",
+) -> tuple[Tensor, Tensor]:
+    """`ShapleyFilter` at the ratio `keep`: the surviving points, and the `(B, M)` indices that they had.
+
+    In `"repeat"` mode `keep` may be a 0-d tensor on the points' device. With `matrix` and `noise`, the
+    survivors are moved as by `spatial_perturb`, in the same launch.
+
+    >>> points = torch.arange(12.0).view(1, 4, 3)
+    >>> shapley_filter(points, torch.tensor([[0.3, 0.9, 0.1, 0.3]]), 0.5)[1]
+    tensor([[0, 2]])
+    """
+    clouds = check_points(points, channels_first=channels_first)
+    check_choice("drop", drop, ("highest", "lowest"))
+    check_choice("mode", mode, ("shrink", "repeat"))
+    scores = _checks.check_scores(scores, clouds)
+    _checks.check_keep(keep, mode, clouds)
+    batch, total, _ = clouds.shape
+    size = total if mode == "repeat" else kept_count(float(keep), total)
+    counts = None
+    if lengths is not None:
+        lengths = _checks.check_lengths(lengths, clouds)
+        counts = (lengths.double() * keep + _ROUNDING).long()
+    elif isinstance(keep, Tensor):
+        counts = (keep * total).long().expand(batch)
+    elif mode == "repeat":
+        counts = torch.full((batch,), kept_count(keep, total), device=clouds.device)
+    if matrix is not None or noise is not None:
+        _checks.check_warp(matrix, noise, clouds, size)
+    kept, indices = mask_points(
+        clouds,
+        scores,
+        size,
+        counts=counts,
+        lengths=lengths,
+        keep_highest=drop == "lowest",
+        matrix=matrix,
+        noise=noise,
+        backend=backend,
+    )
+    return (kept.transpose(1, 2).contiguous() if channels_first else kept), indices
+
+
+def kept_count(keep: float, total: int) -> int:
+    return max(1, math.floor(keep * total + _ROUNDING))
+
+
+def spatial_perturb(
+    points: Tensor,
+    matrix: Tensor,
+    noise: Tensor | None = None,
+    *,
+    normals: slice | None = None,
+    channels_first: bool = False,
+) -> Tensor:
+    """`xyz @ matrix + noise`, for a `(B, 3, 3)` matrix and `(B, N, 3)` noise in either layout.
+
+    >>> spatial_perturb(torch.ones(1, 1, 3), 2 * torch.eye(3)[None], torch.full((1, 1, 3), 0.5))
+    tensor([[[2.5000, 2.5000, 2.5000]]])
+    """
+    clouds = check_points(points, channels_first=channels_first)
+    _checks.check_warp(matrix, noise, clouds, clouds.shape[1])
+    moved = warp(clouds, matrix, noise)
+    if normals is not None:
+        start = _checks.check_normals(normals, clouds.shape[2])
+        turned = _turn_normals(clouds[..., start : start + 3], matrix)
+        moved = torch.cat([moved[..., :start], turned, moved[..., start + 3 :]], dim=2)
+    return moved.transpose(1, 2).contiguous() if channels_first else moved
+
+
+def _turn_normals(normals: Tensor, matrix: Tensor) -> Tensor:
+    # The cofactors are the inverse transpose times the determinant; inverting would wait for the GPU.
+    matrix = matrix.to(exact_dtype(normals))
+    cofactors = torch.linalg.cross(matrix.roll(-1, 1), matrix.roll(-2, 1))
+    sign = (matrix[:, :1] * cofactors[:, :1]).sum(2, keepdim=True).sign()
+    turned = warp(normals.to(matrix.dtype), cofactors * sign, None)
+    return torch.nn.functional.normalize(turned, dim=2).to(normals.dtype)
+
+
+def rotation_matrix(angles: Tensor) -> Tensor:
+    """`(B, 3, 3)` products Rx·Ry·Rz of right-handed rotations by `(B, 3)` angles, in radians."""
+    if angles.shape[-1:] != (3,):
+        raise ValueError(f"angles must be (B, 3), got {tuple(angles.shape)}")
+    (cx, cy, cz), (sx, sy, sz) = angles.cos().unbind(-1), angles.sin().unbind(-1)
+    rows = (
+        (cy * cz, -cy * sz, sy),
+        (cx * sz + sx * sy * cz, cx * cz - sx * sy * sz, -sx * cy),
+        (sx * sz - cx * sy * cz, sx * cz + cx * sy * sz, cx * cy),
+    )
+    return torch.stack([entry for row in rows for entry in row], dim=-1).unflatten(-1, (3, 3))
+
+
+def graph_self_distill_loss(
+    clean_logits: Tensor,
+    adv_logits: Tensor,
+    target: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    graph: Graph = "paper",
+    temperature: float = 1.0,
+    detach_clean: bool = False,
+    label_smoothing: float = 0.0,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+    backend: Backend = "auto",
+) -> Tensor:
+    """`GraphSelfDistillLoss` as a function."""
+    _checks.check_loss_settings(alpha, graph, temperature, label_smoothing, ignore_index, reduction)
+    _checks.check_logit_pair(clean_logits, adv_logits, weight)
+    if target is not None:
+        target = _checks.check_target(target, clean_logits)
+    options = LossOptions(
+        1.0 if target is None else alpha,
+        0.0 if target is None else 2 - alpha,
+        graph == "symmetric",
+        temperature,
+        bool(detach_clean),
+        label_smoothing,
+        ignore_index,
+        reduction,
+    )
+    if clean_logits.dim() == 2:
+        return distill_loss(clean_logits, adv_logits, target, weight, options, backend=backend)
+    if target is not None:
+        target = _as_rows(target) if target.is_floating_point() else target.flatten()
+    loss = distill_loss(_as_rows(clean_logits), _as_rows(adv_logits), target, weight, options, backend=backend)
+    return loss.view(clean_logits.shape[0], *clean_logits.shape[2:]) if reduction == "none" else loss
+
+
+def _as_rows(per_class: Tensor) -> Tensor:
+    return per_class.movedim(1, -1).flatten(0, -2)

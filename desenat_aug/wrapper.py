@@ -1,0 +1,139 @@
+"""A whole training step as one module."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from desenat_aug.filter import ShapleyFilter
+from desenat_aug.loss import GraphSelfDistillLoss
+from desenat_aug.perturb import SpatialPerturb
+from desenat_kernels.checks import check_points, check_tensor
+
+Scorer = Callable[[nn.Module, Tensor, Tensor], Tensor]
+
+
+@dataclass
+class DesenATOutput:
+    """`logits` are the clean view's; with `distill=False`, the one view's. Eval mode has no `adv_` fields."""
+
+    loss: Tensor
+    logits: Tensor
+    adv_logits: Tensor | None = None
+    adv_points: Tensor | None = None
+
+
+class DesenAT(nn.Module):
+    """Make the adversarial view, run the model on both views, and compute the loss.
+
+    Both passes run inside one `forward`, so this is the module to hand to DDP or `torch.compile`. In eval mode
+    it makes the clean pass alone, and the loss is that view's cross-entropy.
+
+    Args:
+        model: maps points to `(B, C)` logits, or to `(B, C, N)` for segmentation. Per-point logits and labels
+            are gathered at the surviving points.
+        filter, perturb, loss: the three parts; None gives a part's default. If one part is channels-first, so
+            is the other's default.
+        distill: False trains on the adversarial view alone, with one cross-entropy.
+        scorer: a function of `(model, points, labels)` that gives the scores when the call has none.
+
+    >>> class Net(nn.Linear):
+    ...     def forward(self, points):
+    ...         return super().forward(points).amax(1)
+    >>> step = DesenAT(Net(3, 40), filter=ShapleyFilter(keep=0.75))
+    >>> out = step(torch.randn(2, 64, 3), torch.tensor([3, 5]), scores=torch.rand(2, 64))
+    >>> out.loss.backward()
+    >>> out.adv_points.shape
+    torch.Size([2, 48, 3])
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        *,
+        filter: nn.Module | None = None,
+        perturb: nn.Module | None = None,
+        loss: nn.Module | None = None,
+        distill: bool = True,
+        scorer: Scorer | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(model, nn.Module):
+            raise TypeError(f"model must be an nn.Module, got {type(model).__name__}")
+        if scorer is not None and not callable(scorer):
+            raise ValueError(f"scorer must be a function of (model, points, labels), got {scorer!r}")
+        layouts = {getattr(part, "channels_first", None) for part in (filter, perturb)} - {None}
+        if len(layouts) > 1:
+            raise ValueError("filter and perturb must agree on channels_first")
+        self.channels_first = any(layouts)
+        self.model = model
+        self.filter = ShapleyFilter(channels_first=self.channels_first) if filter is None else filter
+        self.perturb = SpatialPerturb(channels_first=self.channels_first) if perturb is None else perturb
+        self.loss = GraphSelfDistillLoss() if loss is None else loss
+        self.distill = distill
+        self.scorer = scorer
+
+    def forward(
+        self, points: Tensor, labels: Tensor, scores: Tensor | None = None, *, generator: torch.Generator | None = None
+    ) -> DesenATOutput:
+        check_points(points, channels_first=self.channels_first)
+        check_tensor("labels", labels)
+        if self.training != self.model.training:
+            ours, theirs = ("train", "eval") if self.training else ("eval", "train")
+            raise RuntimeError(
+                f"DesenAT is in {ours} mode and its model in {theirs} mode: "
+                "call train() and eval() on the DesenAT module, which sets both"
+            )
+        if not self.training:
+            logits = self.model(points)
+            return DesenATOutput(self._one_view_loss(logits, labels), logits)
+
+        if scores is None and getattr(self.filter, "drop", "random") != "random":
+            if self.scorer is None:
+                raise ValueError("DesenAT needs scores: pass them in the call, or give it a scorer")
+            scores = self.scorer(self.model, points, labels).detach()
+        adv_points, indices = self._adversarial_view(points, scores, generator)
+        logits = self.model(points) if self.distill else None
+        adv_logits = self.model(adv_points)
+        if not isinstance(adv_logits, Tensor):
+            raise TypeError(
+                f"the model must return a tensor of logits, got {type(adv_logits).__name__}; "
+                "desenat_integrations.adapters wraps models that return something else"
+            )
+        per_point = adv_logits.dim() == 3
+        if per_point:
+            total = points.shape[2 if self.channels_first else 1]
+            labels = _at_survivors("labels", labels, indices, total)
+        if logits is None:
+            return DesenATOutput(self._one_view_loss(adv_logits, labels), adv_logits, adv_logits, adv_points)
+        clean_logits = _at_survivors("logits", logits, indices, total) if per_point else logits
+        return DesenATOutput(self.loss(clean_logits, adv_logits, labels), logits, adv_logits, adv_points)
+
+    def _adversarial_view(
+        self, points: Tensor, scores: Tensor | None, generator: torch.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        drop, perturb = self.filter, self.perturb
+        # A subclass may have its own forward, which fusing would skip.
+        ours = type(drop) is ShapleyFilter and type(perturb) is SpatialPerturb
+        if ours and drop.training and perturb.training and perturb.normals is None:
+            return drop._filter(points, scores, None, perturb, generator)
+        seeded = {} if generator is None else {"generator": generator}
+        kept, indices = drop(points, scores, return_indices=True, **seeded)
+        return perturb(kept, **seeded), indices
+
+    def _one_view_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        if isinstance(self.loss, GraphSelfDistillLoss):
+            return self.loss._one_view(logits, labels)
+        return GraphSelfDistillLoss()._one_view(logits, labels) if self.distill else self.loss(logits, labels)
+
+
+def _at_survivors(name: str, per_point: Tensor, indices: Tensor, total: int) -> Tensor:
+    if per_point.dim() not in (2, 3) or (per_point.shape[0], per_point.shape[-1]) != (indices.shape[0], total):
+        raise ValueError(
+            f"for a model that returns per-point logits, {name} must have B = {indices.shape[0]} first "
+            f"and N = {total} last, got {tuple(per_point.shape)}"
+        )
+    if per_point.dim() == 3:
+        indices = indices.unsqueeze(1).expand(-1, per_point.shape[1], -1)
+    return per_point.gather(-1, indices)
