@@ -2,15 +2,23 @@
 
 from torch import Tensor, nn
 
-from desenat_integrations.models.layers import take
+from desenat_integrations.models.coordinates import precise_dtype
+from desenat_integrations.models.grouping import take
+from desenat_integrations.models.layers import SharedMLP
 from desenat_kernels.checks import check_choice, check_points
 from desenat_kernels.geometry.order import canonical_order
 
 
 class Backbone(nn.Module):
-    """Maps `(B, N, in_channels)` points to `(B, num_classes)` logits. Subclasses give `encode` and `head`."""
+    """Maps `(B, N, in_channels)` points to `(B, num_classes)` logits.
 
-    head: nn.Module
+    A subclass gives `describe`, the `whole` MLP that precedes the global pooling, and the `head`.
+    """
+
+    whole: SharedMLP
+    head: nn.Sequential
+    pointwise = False
+    """Whether row i of `local_features` depends on point i alone in eval mode."""
 
     def __init__(self, in_channels: int, order_independent: bool) -> None:
         super().__init__()
@@ -19,19 +27,40 @@ class Backbone(nn.Module):
         self.order_independent = order_independent
 
     def forward(self, points: Tensor) -> Tensor:
-        self._check(points)
-        if self.order_independent:
-            points = take(points, canonical_order(points.detach()))
-        return self.head(self.encode(points))
+        return self.head(self.encode(self._prepare(points)))
+
+    def local_features(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The `(B, M, D)` rows that the global pooling sees, and the `(B, M, 3)` point that each is centred on.
+
+        Unless the model is `pointwise`, the rows need not be in the points' order, even where M is N.
+        """
+        rows, positions = self.describe(self._prepare(points))
+        return self.whole.each(rows), positions
 
     def encode(self, points: Tensor) -> Tensor:
         """One `(B, D)` descriptor of each cloud."""
+        return self.whole.pooled(self.describe(points)[0])
+
+    def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The input of `whole`, and the xyz of each of its rows."""
         raise NotImplementedError
 
-    def _check(self, points: Tensor) -> None:
+    def _prepare(self, points: Tensor) -> Tensor:
         check_points(points)
         if points.shape[2] != self.in_channels:
             raise ValueError(
                 f"points must be (B, N, {self.in_channels}), as the model has in_channels={self.in_channels}, "
                 f"got {tuple(points.shape)}"
             )
+        points = points.to(precise_dtype(next(self.head.parameters()).dtype))
+        if self.order_independent and not self.pointwise:
+            return take(points, canonical_order(points.detach()))
+        return points
+
+
+class MaxPoolBackbone(Backbone):
+    """A backbone whose logits are `classify_pooled(local_features(points)[0].amax(1))`."""
+
+    def classify_pooled(self, pooled: Tensor) -> Tensor:
+        """`(K, D)` maxima to `(K, num_classes)` logits."""
+        return self.head(pooled)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
@@ -11,22 +11,7 @@ from torch import Tensor, nn
 from desenat_integrations.models import cpu
 
 # Up to this many input channels, their covariance costs less than a pass over the layer's output.
-_NARROW = 8
-
-
-def take(values: Tensor, indices: Tensor) -> Tensor:
-    """Pick rows of each cloud: `(B, N, C)` and `(B, ...)` to `(B, ..., C)`."""
-    batch, size, channels = values.shape
-    starts = torch.arange(batch, device=indices.device)[:, None] * size
-    rows = values.flatten(0, 1).index_select(0, (indices.flatten(1) + starts).flatten())
-    return rows.view(*indices.shape, channels)
-
-
-def at_most(count: int, size: int) -> int:
-    """`min`, as a branch: a compiled graph then keeps a fixed `count` while the cloud's `size` varies."""
-    if size >= count:
-        return count
-    return size
+NARROW = 8
 
 
 def max_pool(x: Tensor) -> Tensor:
@@ -77,9 +62,9 @@ class Layer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """`(..., in)` to `(..., out)`."""
         if not self.norm.training:
-            weight, bias = self.fold()
-        elif x.shape[-1] <= _NARROW and not x.requires_grad and self._takes_moments(x):
-            weight, bias = self.fold(cpu.moments(x.flatten(0, -2)), x)
+            weight, bias = self._fold()
+        elif x.shape[-1] <= NARROW and not x.requires_grad and self._takes_moments(x):
+            weight, bias = self._fold(cpu.moments(x.flatten(0, -2)), x)
         else:
             return self.activate(normalise(self.norm, self.linear(x)))
         y = cpu.linear(x, weight, bias, relu=self.slope == 0)
@@ -89,8 +74,7 @@ class Layer(nn.Module):
         """The maximum of this layer over K: `(..., K, in)` to `(..., out)`."""
         training = self.norm.training
         if not (self._takes_moments(x) if training else cpu.has_shortcuts(x)):
-            y = normalise(self.norm, self.linear(x)) if training else F.linear(x, *self.fold())
-            return self.activate(max_pool(y))
+            return self.activate(max_pool(self.finish_linear(F.linear(x, *self.linear_part()))))
         # Where BatchNorm's scale is negative, the smallest value wins.
         sign = torch.ones_like(self.norm.weight).copysign(self.norm.weight.detach())
         maxima, *moments = cpu.PooledLinear.apply(
@@ -99,12 +83,24 @@ class Layer(nn.Module):
         scale, shift = self._affine(moments if training else None, x)
         return self.activate(torch.addcmul(shift, maxima, scale * sign)).view(*x.shape[:-2], -1)
 
+    def linear_part(self) -> tuple[Tensor, Tensor | None]:
+        """A weight and bias, for a caller that applies them in its own way and then calls `finish_linear`."""
+        return (self.linear.weight, None) if self.norm.training else self._fold()
+
+    def finish_linear(self, y: Tensor) -> Tensor:
+        """All that remains before the activation: the working dtype, and BatchNorm unless it was folded."""
+        half = torch.is_autocast_enabled(y.device.type) and y.dtype != torch.float64
+        y = y.to(torch.get_autocast_dtype(y.device.type) if half else self.linear.weight.dtype)
+        return normalise(self.norm, y) if self.norm.training else y
+
     def activate(self, y: Tensor) -> Tensor:
         if self.slope == 1:
             return y
         return F.leaky_relu(y, self.slope) if self.slope else y.relu()
 
-    def fold(self, moments: Sequence[Tensor] | None = None, x: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def _fold(
+        self, moments: Sequence[Tensor] | None = None, x: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The weight and bias of the linear part and BatchNorm together."""
         scale, shift = self._affine(moments, x)
         return self.linear.weight * scale[:, None], shift
@@ -129,18 +125,25 @@ class Layer(nn.Module):
         return scale, norm.bias - mean * scale
 
 
-class SharedMLP(nn.Sequential):
+class SharedMLP(nn.ModuleList):
     """Layers through `widths`, the first of which is the input's."""
 
     def __init__(self, widths: Sequence[int], slope: float = 0.0) -> None:
-        super().__init__(*(Layer(before, after, slope) for before, after in pairwise(widths)))
+        super().__init__(Layer(before, after, slope) for before, after in pairwise(widths))
+
+    if TYPE_CHECKING:
+
+        def __getitem__(self, index: int) -> Layer: ...  # type: ignore[override]
+
+    def each(self, x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
+        """Run the layers from `start` to `stop` on each row: `(..., C)` to `(..., out)`."""
+        for layer in list(self)[start:stop]:
+            x = layer(x)
+        return x
 
     def pooled(self, x: Tensor, start: int = 0) -> Tensor:
-        """Run the layers from `start` on, and take the maximum over K: `(..., K, C)` to `(..., out)`."""
-        *hidden, last = list(self)[start:]
-        for layer in hidden:
-            x = layer(x)
-        return last.pooled(x)
+        """The maximum of `each` over K: `(..., K, C)` to `(..., out)`."""
+        return self[-1].pooled(self.each(x, start, -1))
 
 
 def classifier(widths: Sequence[int], num_classes: int, dropout: float, slope: float = 0.0) -> nn.Sequential:

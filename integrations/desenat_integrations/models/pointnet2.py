@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from desenat_integrations.models.backbone import Backbone
-from desenat_integrations.models.grouping import BallMLP, precise, sample_centres
-from desenat_integrations.models.layers import SharedMLP, classifier, take
+from desenat_integrations.models.backbone import MaxPoolBackbone
+from desenat_integrations.models.grouping import BallMLP, sample_centres, take
+from desenat_integrations.models.layers import SharedMLP, classifier
 
 
 class SetAbstraction(nn.Module):
@@ -24,7 +24,7 @@ class SetAbstraction(nn.Module):
         return centres, torch.cat(described, dim=2) if len(described) > 1 else described[0]
 
 
-class PointNet2(Backbone):
+class PointNet2(MaxPoolBackbone):
     def __init__(
         self,
         stages: Sequence[SetAbstraction],
@@ -38,11 +38,11 @@ class PointNet2(Backbone):
         self.whole = SharedMLP(widths)
         self.head = head
 
-    def encode(self, points: Tensor) -> Tensor:
-        xyz, features = precise(points[..., :3]), points[..., 3:]
+    def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        xyz, features = points[..., :3], points[..., 3:]
         for stage in self.stages:
             xyz, features = stage(xyz, features)
-        return self.whole.pooled(torch.cat([xyz.to(features.dtype), features], dim=2))
+        return torch.cat([xyz.to(features.dtype), features], dim=2), xyz
 
 
 def pointnet2_tiny(num_classes: int, in_channels: int, *, order_independent: bool = False) -> PointNet2:

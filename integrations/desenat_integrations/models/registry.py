@@ -10,6 +10,10 @@ from typing import Any
 from torch import nn
 
 from desenat_integrations._names import check_name
+from desenat_integrations.models.apes import apes_global, apes_local
+from desenat_integrations.models.dgcnn import DGCNN
+from desenat_integrations.models.pointmeta import PointMetaS
+from desenat_integrations.models.pointnet import PointNet
 from desenat_integrations.models.pointnet2 import pointnet2_msg, pointnet2_ssg, pointnet2_tiny
 from desenat_kernels.checks import check_count
 
@@ -17,6 +21,11 @@ MODELS: dict[str, Callable[..., nn.Module]] = {
     "pointnet2_tiny": pointnet2_tiny,
     "pointnet2_ssg": pointnet2_ssg,
     "pointnet2_msg": pointnet2_msg,
+    "pointnet": PointNet,
+    "pointmeta_s": PointMetaS,
+    "dgcnn": DGCNN,
+    "apes_global": apes_global,
+    "apes_local": apes_local,
 }
 
 
