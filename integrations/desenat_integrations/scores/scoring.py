@@ -1,0 +1,150 @@
+"""Scoring a whole dataset into a file, a batch at a time, so that a kill loses one batch."""
+
+import inspect
+import time
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from shutil import rmtree
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from filelock import FileLock
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from desenat_aug import shapley_values
+from desenat_integrations._files import PathLike
+from desenat_integrations._names import check_name
+from desenat_integrations._progress import with_progress
+from desenat_integrations.data import PointDataset, fingerprint
+from desenat_integrations.scores.store import (
+    read_tensors,
+    scoring_seconds,
+    weights_fingerprint,
+    write_tensors,
+)
+from desenat_kernels.checks import check_count
+
+_DEFAULTS = {
+    name: inspect.signature(shapley_values).parameters[name].default
+    for name in ("regions", "permutations", "payoff", "removal", "turn", "shortcut", "empty_payoff")
+}
+_CPU_BATCH, _GPU_BATCH = 32, 256
+
+
+def attribute(
+    model: nn.Module,
+    dataset: PointDataset,
+    path: PathLike,
+    *,
+    seed: int = 0,
+    batch_size: int | None = None,
+    progress: bool = False,
+    distributed: bool = False,
+    **options: Any,
+) -> Tensor:
+    """Store the Shapley values of a dataset at `path`, on the model's device, and return them as `(S, N)`.
+
+    A finished file is read back, and an unfinished one is continued. One made from other data, weights,
+    seed or options is refused. A second process that wants the same file waits for the first.
+
+    Args:
+        seed: with the batch size, it fixes the permutations.
+        batch_size: clouds in one call of the model; by default 32 on a CPU and 256 on a GPU.
+        distributed: share the clouds among the ranks of `torch.distributed`, which must all see `path`.
+        options: `regions`, `permutations`, `payoff`, `removal`, `turn`, `shortcut` and `empty_payoff` of
+            `shapley_values`. The file records them, so none may be a tensor or a function.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(
+            f"model must be an nn.Module, whose weights the file records, got {type(model).__name__}"
+        )
+    if batch_size is not None:
+        check_count("batch_size", batch_size)
+    # DDP's forward is a collective, and ranks may have unequal numbers of batches.
+    model = model.module if isinstance(model, DistributedDataParallel) else model
+    path, options = Path(path), _with_defaults(options)
+    data = fingerprint(dataset.points, dataset.labels)
+    origin = {"data": data, "model": weights_fingerprint(model), "seed": seed, **options}
+    shared = distributed and dist.is_available() and dist.is_initialized()
+    rank, ranks = (dist.get_rank(), dist.get_world_size()) if shared else (0, 1)
+    meet = dist.barrier if shared else lambda: None
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    folder = path.with_name(f"{path.name}.parts")
+    with FileLock(path.with_name(f".{path.name}.lock")) if rank == 0 and not path.exists() else nullcontext():
+        meet()
+        if path.exists():
+            return read_tensors(path, origin)["scores"]
+        missing = torch.ones(len(dataset), dtype=torch.bool)
+        for part in _parts(folder):
+            missing[read_tensors(part, origin)["rows"]] = False
+        meet()
+
+        weight = next(model.parameters(), dataset.points)
+        batch_size = batch_size or (_CPU_BATCH if weight.is_cpu else _GPU_BATCH)
+        batches = [rows for rows in missing.nonzero()[:, 0].split(batch_size) if len(rows)][rank::ranks]
+        for rows in with_progress(batches, "Scoring", show=progress and rank == 0):
+            started, first = time.perf_counter(), int(rows[0])
+            stream = np.random.SeedSequence([seed % 2**64, first]).generate_state(1)
+            scores = shapley_values(
+                model,
+                dataset.points[rows].to(weight),
+                dataset.labels[rows].to(weight.device),
+                batch_size=batch_size,
+                generator=torch.Generator().manual_seed(int(stream[0])),
+                **options,
+            )
+            if not scores.isfinite().all():
+                raise ValueError(f"the model gave NaN or infinity on part of a cloud from number {first} on")
+            tensors = {"rows": rows.clone(), "scores": scores.float().cpu()}
+            write_tensors(
+                folder / f"{first}.safetensors", tensors, origin, (time.perf_counter() - started) / ranks
+            )
+        meet()
+        if rank == 0:
+            _join(folder, path, origin, dataset.points.shape[:2])
+        meet()
+    return read_tensors(path, origin)["scores"]
+
+
+def scores_path(run: PathLike, split: str, *, seed: int = 0, **options: Any) -> Path:
+    """Where a run keeps its model's scores for a split: the name holds whatever differs from the defaults.
+
+    >>> scores_path("run", "train", seed=1, regions=32, permutations=8).name
+    'train-seed=1-permutations=8.safetensors'
+    """
+    options.pop("batch_size", None)
+    chosen, usual = {"seed": seed, **_with_defaults(options)}, {"seed": 0, **_DEFAULTS}
+    unusual = "".join(f"-{name}={value}" for name, value in chosen.items() if value != usual[name])
+    return Path(run) / "scores" / f"{split}{unusual}.safetensors"
+
+
+def _with_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
+    for name, value in options.items():
+        check_name("option", name, _DEFAULTS)
+        if not isinstance(value, int | float | str | None):
+            raise TypeError(
+                f"a score file cannot record {name} as a {type(value).__name__}: call shapley_values"
+            )
+    return {**_DEFAULTS, **options}
+
+
+def _parts(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[0-9]*.safetensors"))
+
+
+def _join(folder: Path, path: Path, origin: Mapping[str, Any], shape: torch.Size) -> None:
+    scores, parts, found = torch.empty(shape), _parts(folder), 0
+    for part in parts:
+        tensors = read_tensors(part, origin)
+        scores[tensors["rows"]] = tensors["scores"]
+        found += len(tensors["rows"])
+    if found != len(scores):
+        raise ValueError(f"{folder} holds {found} of {len(scores)} clouds: every rank must see this folder")
+    write_tensors(path, {"scores": scores}, origin, sum(map(scoring_seconds, parts)))
+    if parts:
+        rmtree(folder)
