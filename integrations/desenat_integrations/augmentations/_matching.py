@@ -1,0 +1,91 @@
+"""One-to-one matchings of two clouds at least total distance: exact on the CPU, or nearly so on any device."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from desenat_integrations._clouds import coordinates, take
+from desenat_integrations._extras import train_extra
+from desenat_kernels.checks import check_choice
+
+Matching = Literal["exact", "approximate"]
+
+_BLOCK = 32
+_ROUNDS_PER_DOUBLING = 2
+
+
+def check_matching(matching: str) -> None:
+    check_choice("matching", matching, ("exact", "approximate"))
+
+
+def align(clouds: Tensor, others: Tensor, chosen: Tensor, matching: Matching) -> Tensor:
+    """Reorder `others` so that row i is the match of row i of `clouds`, at least where `chosen` (B, 1) holds."""
+    xyz, other_xyz = coordinates(clouds.detach()), coordinates(others.detach())
+    if matching == "exact":
+        return take(others, exact_matching(xyz, other_xyz, chosen))
+    return take(others, approximate_matching(xyz, other_xyz))
+
+
+def exact_matching(xyz: Tensor, others: Tensor, chosen: Tensor) -> Tensor:
+    """`(B, N)` indices into `others`, from SciPy. A pair that is not chosen costs nothing and keeps its order."""
+    with train_extra():
+        from scipy.optimize import linear_sum_assignment
+        from scipy.spatial.distance import cdist
+
+    first, second = xyz.cpu().numpy(), others.cpu().numpy()
+    if not (np.isfinite(first).all() and np.isfinite(second).all()):
+        raise ValueError("points must be finite to be matched, got NaN or infinity")
+    matches = np.tile(np.arange(xyz.shape[1], dtype=np.int64), (len(xyz), 1))
+
+    def solve(pair: int) -> None:
+        matches[pair] = linear_sum_assignment(cdist(first[pair], second[pair]))[1]
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list(pool.map(solve, np.flatnonzero(chosen.cpu().numpy())))
+    return torch.from_numpy(matches).to(xyz.device)
+
+
+def approximate_matching(xyz: Tensor, others: Tensor) -> Tensor:
+    """`(B, N)` indices into `others`, by rounds of exchanges between matched pairs.
+
+    An exchange pays where two pairs' segments come close. So each round sorts the pairs by their midpoints
+    along a new direction, and looks for exchanges only within runs of `_BLOCK` pairs.
+    """
+    batch, count, _ = xyz.shape
+    blocks = math.ceil(count / _BLOCK)
+    size = count // blocks
+    slots = torch.arange(size, device=xyz.device)
+    matches = torch.arange(count, device=xyz.device).repeat(batch, 1)
+    for direction in _directions(_ROUNDS_PER_DOUBLING * (count.bit_length() + 1), xyz):
+        matched = take(others, matches)
+        # The last few pairs of an uneven count sit this round out.
+        order = ((xyz + matched) * direction).sum(-1).argsort(dim=1)[:, : blocks * size]
+        exchange = _best_exchanges(
+            take(xyz, order).view(batch, blocks, size, 3),
+            take(matched, order).view(batch, blocks, size, 3),
+            slots,
+        )
+        exchanged = matches.gather(1, order).view(batch, blocks, size).gather(2, exchange)
+        matches.scatter_(1, order, exchanged.flatten(1))
+    return matches
+
+
+def _best_exchanges(xyz: Tensor, matched: Tensor, slots: Tensor) -> Tensor:
+    """A permutation of each block that swaps two pairs' matches where each is the other's best offer."""
+    # Not cdist: on CUDA it is either slow or a matrix product, which may run in reduced precision.
+    distances = (xyz[..., :, None, :] - matched[..., None, :, :]).norm(dim=-1)
+    extra = distances - distances.diagonal(dim1=-2, dim2=-1)[..., None]
+    best = (extra + extra.mT).argmin(dim=-1)
+    return torch.where(best.gather(-1, best) == slots, best, slots)
+
+
+def _directions(count: int, like: Tensor) -> Tensor:
+    """Unit vectors over a hemisphere, each far from the one before (the plastic number's sequence)."""
+    steps = torch.arange(count, device=like.device, dtype=like.dtype)
+    height, turn = (steps * 0.7548777).frac(), steps * (0.5698403 * math.tau)
+    radius = (1 - height.square()).sqrt()
+    return torch.stack([radius * turn.cos(), radius * turn.sin(), height], dim=1)

@@ -1,0 +1,56 @@
+"""PointCutMix (Zhang et al., Neurocomputing 2022)."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from desenat_integrations._clouds import coordinates, distances_from, ranks
+from desenat_integrations.augmentations._matching import Matching, align, check_matching
+from desenat_integrations.augmentations._mix import Mix
+from desenat_integrations.augmentations._random import Draws
+from desenat_kernels.checks import check_choice
+
+
+class PointCutMix(Mix):
+    """Replace ⌊λN⌋ points with their matches in another cloud of the batch.
+
+    Called with `(B, N, 3+F)` points and `(B, C)` probabilities, and returns both. A new point takes the row
+    of the one it replaces.
+
+    Args:
+        mode: replace points at `"random"`, or the nearest neighbours (`"knn"`) of one random point.
+        alpha: λ is drawn from Beta(alpha, alpha).
+        probability: the chance that a cloud is mixed.
+        matching: `"exact"` (SciPy, on the CPU) or `"approximate"` (torch, on the points' device).
+        channels_first: take and return `(B, 3+F, N)`.
+    """
+
+    def __init__(
+        self,
+        mode: Literal["random", "knn"] = "random",
+        *,
+        alpha: float = 1.0,
+        probability: float = 0.5,
+        matching: Matching = "exact",
+        channels_first: bool = False,
+    ) -> None:
+        super().__init__(alpha, probability, channels_first)
+        check_choice("mode", mode, ("random", "knn"))
+        check_matching(matching)
+        self.mode = mode
+        self.matching = matching
+
+    def _mix(self, clouds: Tensor, others: Tensor, chosen: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+        batch, count, _ = clouds.shape
+        taken = (draws.beta(self.alpha, batch, 1) * count).long() * chosen
+        if self.mode == "random":
+            keys = draws.uniform(batch, count)
+        else:
+            keys = distances_from(coordinates(clouds), draws.integers(0, count, batch, 1))
+        replaced = ranks(keys) < taken
+        matched = align(clouds, others, chosen, self.matching)
+        return torch.where(replaced[..., None], matched, clouds), taken / count
+
+    def extra_repr(self) -> str:
+        return f"mode={self.mode!r}, {super().extra_repr()}, matching={self.matching!r}"

@@ -1,0 +1,135 @@
+"""PointWOLF (Kim et al., ICCV 2021), and WOLFMix (Ren et al., ICML 2022), which follows it with RSMix."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from desenat_aug._checks import check_number
+from desenat_aug.functional import rotation_matrix
+from desenat_integrations._clouds import coordinates, take, with_coordinates
+from desenat_integrations.augmentations._random import Draws
+from desenat_integrations.augmentations.rsmix import RSMix
+from desenat_kernels import farthest_point_sample
+from desenat_kernels.checks import check_count, check_points
+
+
+class _Warp(NamedTuple):
+    anchors: Tensor  # (B, A, 3)
+    angles: Tensor  # (B, A, 3), radians
+    scales: Tensor  # (B, A, 3)
+    shifts: Tensor  # (B, A, 3)
+    axes: Tensor  # (B, 1, 3): true for the axes along which distance to an anchor counts
+
+
+class PointWOLF(nn.Module):
+    """Bend each cloud smoothly, by blending a random rotation, scaling and shift around each of a few anchors.
+
+    Called with `(B, N, 3+F)` points, and returns them in their order, centred and scaled to the unit ball.
+    Other channels, normals too, are carried along unchanged.
+
+    Args:
+        anchors: how many, by farthest point sampling from a random point.
+        sigma: the width of the Gaussian weight of the distance to an anchor.
+        rotate: the largest turn about each axis, in degrees.
+        scale: the largest stretch of an axis; the smallest is 1.
+        shift: the largest move along an axis.
+        channels_first: take and return `(B, 3+F, N)`.
+
+    Example:
+        >>> bent = PointWOLF()(torch.rand(2, 64, 3))
+        >>> bent.norm(dim=-1).amax(1)
+        tensor([1.0000, 1.0000])
+    """
+
+    def __init__(
+        self,
+        *,
+        anchors: int = 4,
+        sigma: float = 0.5,
+        rotate: float = 10.0,
+        scale: float = 3.0,
+        shift: float = 0.25,
+        channels_first: bool = False,
+    ) -> None:
+        super().__init__()
+        check_count("anchors", anchors)
+        check_number("sigma", sigma, 0, above=True)
+        check_number("rotate", rotate, 0)
+        check_number("scale", scale, 1)
+        check_number("shift", shift, 0)
+        self.anchors = anchors
+        self.sigma = sigma
+        self.rotate = rotate
+        self.scale = scale
+        self.shift = shift
+        self.channels_first = channels_first
+
+    def forward(self, points: Tensor, *, generator: torch.Generator | None = None) -> Tensor:
+        clouds = check_points(points, channels_first=self.channels_first)
+        if not self.training:
+            return points
+        xyz = coordinates(clouds)
+        warp = self._draw(xyz, Draws(xyz.device, generator))
+        bent = with_coordinates(clouds, _to_unit_ball(_bend(xyz, warp, self.sigma)))
+        return bent.transpose(1, 2).contiguous() if self.channels_first else bent
+
+    def _draw(self, xyz: Tensor, draws: Draws) -> _Warp:
+        batch, count, _ = xyz.shape
+        # Sampling starts at index 0, so a random point goes in front.
+        candidates = torch.cat([take(xyz, draws.integers(0, count, batch, 1)), xyz], dim=1)
+        anchors = take(candidates, farthest_point_sample(candidates.detach(), self.anchors))
+        turns, stretches, moves = draws.uniform(3, batch, self.anchors, 1) < 0.5
+        angle, stretch, move = draws.uniform(3, batch, self.anchors, 3).to(xyz.dtype)
+        axes = _draw_axes(draws, batch, self.anchors)
+        return _Warp(
+            anchors,
+            angles=(2 * angle - 1) * math.radians(self.rotate) * turns,
+            scales=1 + stretch * (self.scale - 1) * (stretches & axes),
+            shifts=(2 * move - 1) * self.shift * (moves & axes),
+            axes=_draw_axes(draws, batch, 1),
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"anchors={self.anchors}, sigma={self.sigma}, "
+            f"rotate={self.rotate}, scale={self.scale}, shift={self.shift}"
+        )
+
+
+class WOLFMix(nn.Module):
+    """`PointWOLF`, then `RSMix`. Called with `(B, N, 3+F)` points and `(B, C)` probabilities; returns both.
+
+    Both have their default settings. For others, call the two modules in turn.
+    """
+
+    def __init__(self, *, channels_first: bool = False) -> None:
+        super().__init__()
+        self.wolf = PointWOLF(channels_first=channels_first)
+        self.mix = RSMix(channels_first=channels_first)
+
+    def forward(
+        self, points: Tensor, targets: Tensor, *, generator: torch.Generator | None = None
+    ) -> tuple[Tensor, Tensor]:
+        return self.mix(self.wolf(points, generator=generator), targets, generator=generator)
+
+
+def _draw_axes(draws: Draws, *shape: int) -> Tensor:
+    """One of the seven non-empty subsets of the axes, as a `(*shape, 3)` mask."""
+    subsets = draws.integers(1, 8, *shape, 1)
+    return ((subsets >> torch.arange(3, device=subsets.device)) & 1).bool()
+
+
+def _bend(xyz: Tensor, warp: _Warp, sigma: float) -> Tensor:
+    offsets = xyz[:, None] - warp.anchors[:, :, None]
+    weights = ((offsets * warp.axes[:, None]).square().sum(-1) / (-2 * sigma**2)).softmax(dim=1)
+    rotations = rotation_matrix(warp.angles)
+    with torch.autocast(xyz.device.type, enabled=False):
+        moved = offsets @ (rotations * warp.scales[:, :, None]) + (warp.anchors + warp.shifts)[:, :, None]
+    return (weights[..., None] * moved).sum(1)
+
+
+def _to_unit_ball(xyz: Tensor) -> Tensor:
+    centred = xyz - xyz.mean(1, keepdim=True)
+    return centred / centred.norm(dim=-1, keepdim=True).amax(1, keepdim=True).clamp(min=1e-6)
