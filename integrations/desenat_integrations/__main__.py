@@ -1,0 +1,20 @@
+"""The `desenat` program, also as `python -m desenat_integrations` for `torchrun -m`."""
+
+import sys
+
+from desenat_integrations._extras import train_extra
+
+
+def main() -> None:
+    """Run a command. A fault in its input ends it with one message and exit code 1."""
+    try:
+        with train_extra():
+            from desenat_integrations.cli import app
+
+            app(prog_name="desenat")
+    except (ValueError, OSError, ImportError, FloatingPointError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

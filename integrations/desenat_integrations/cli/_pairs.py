@@ -1,0 +1,28 @@
+"""Flags of the form KEY=VALUE."""
+
+import tomllib
+from typing import Any
+
+
+def split_pairs(flag: str, pairs: list[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for pair in pairs or ():
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not (key and equals and value):
+            raise ValueError(f"{flag} takes KEY=VALUE, got {pair!r}")
+        if key in found:
+            raise ValueError(f"{flag} gives {key!r} twice")
+        found[key] = value
+    return found
+
+
+def parse_pairs(flag: str, pairs: list[str] | None) -> dict[str, Any]:
+    """Read each value as TOML (`0.5`, `true`, `[0.5, 1]`), or as the word that it is (`repeat`)."""
+    return {key: _parse(value) for key, value in split_pairs(flag, pairs).items()}
+
+
+def _parse(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text

@@ -1,0 +1,91 @@
+"""`desenat train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from desenat_integrations.cli._pairs import parse_pairs
+
+
+def train(
+    out: Annotated[Path, Option(help="The run's folder. The same command continues it.")],
+    data: Annotated[str | None, Option(help="The dataset.", metavar="PATH")] = None,
+    model: Annotated[
+        str | None, Option(help="A backbone, or package.module:factory. [default: pointnet2_tiny]")
+    ] = None,
+    method: Annotated[
+        str | None, Option(help="standard, desenat_sd, wolfmix, ... [default: desenat_sd]")
+    ] = None,
+    epochs: Annotated[int | None, Option(help="[default: 10]")] = None,
+    seed: Annotated[int | None, Option(help="[default: 0]")] = None,
+    config: Annotated[Path | None, Option(help="A TOML file of settings. Flags override it.")] = None,
+    preset: Annotated[str | None, Option(help="A recipe: quick (the default), paper or paper_apes.")] = None,
+    option: Annotated[
+        list[str] | None,
+        Option("--option", "-o", metavar="KEY=VALUE", help="One of the method's options, such as alpha=0.5."),
+    ] = None,
+    model_option: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="A keyword argument for the model's factory.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, Option(help="A finished run on the same shapes, to take Shapley scores from.")
+    ] = None,
+    split: Annotated[str | None, Option(help="train, or fit to leave out the validation split.")] = None,
+    subset: Annotated[int | None, Option(help="Train on this many shapes, taken evenly by class.")] = None,
+    num_points: Annotated[int | None, Option(help="Points a cloud. [default: 1024]")] = None,
+    normalize: Annotated[bool | None, Option(help="Centre and scale clouds to the unit ball.")] = None,
+    z_up: Annotated[bool | None, Option(help="The files are z up: turn them to y up.")] = None,
+    xyz_only: Annotated[bool | None, Option(help="Drop the channels after xyz.")] = None,
+    batch_size: Annotated[int | None, Option(help="Clouds a step, over all processes.")] = None,
+    lr: Annotated[float | None, Option(help="The peak learning rate.")] = None,
+    weight_decay: float | None = None,
+    schedule: Annotated[str | None, Option(help="one_cycle or cosine.")] = None,
+    clip: Annotated[float | None, Option(help="The largest gradient norm; 0 clips nothing.")] = None,
+    label_smoothing: float | None = None,
+    precision: Annotated[str | None, Option(help="fp32, or mixed: bf16 or fp16.")] = None,
+    tf32: Annotated[bool | None, Option(help="Allow TF32 products on CUDA. [default: tf32]")] = None,
+    compile: Annotated[bool | None, Option(help="Run each step under torch.compile.")] = None,
+    cuda_graph: Annotated[bool | None, Option(help="Replay each step from a CUDA graph.")] = None,
+    cpu: Annotated[bool, Option("--cpu", help="Use the CPU even where there is a GPU.")] = False,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Also log to RUN/tensorboard.")] = False,
+) -> None:
+    """Train a classifier: every stage that the method needs, skipping those that are finished."""
+    from desenat_integrations import training
+    from desenat_integrations.runs.ranks import launch
+    from desenat_integrations.training.recipes import read_toml, settle
+
+    flags = {
+        "data": data,
+        "model": model,
+        "method": method,
+        "epochs": epochs,
+        "seed": seed,
+        "preset": preset,
+        "options": parse_pairs("--option", option),
+        "model_options": parse_pairs("--model-option", model_option),
+        "split": split,
+        "subset": subset,
+        "num_points": num_points,
+        "normalize": normalize,
+        "z_up": z_up,
+        "xyz_only": xyz_only,
+        "batch_size": batch_size,
+        "lr": lr,
+        "weight_decay": weight_decay,
+        "schedule": schedule,
+        "clip": clip,
+        "label_smoothing": label_smoothing,
+        "precision": precision,
+        "tf32": tf32,
+        "compile": compile,
+        "cuda_graph": cuda_graph,
+    }
+    settings = settle(
+        read_toml(config) if config else {}, {key: value for key, value in flags.items() if value is not None}
+    )
+    with launch(cpu=cpu) as ranks:
+        training.train(settings, out, baseline=baseline, cpu=cpu, tensorboard=tensorboard, progress=True)
+        if ranks.is_main_process:
+            typer.echo(f"{out} is trained; `desenat evaluate` measures it.")

@@ -1,0 +1,167 @@
+"""The run folder."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+from torch import nn
+
+from desenat_integrations._files import PathLike, check_format, read_json, write_json, write_text
+from desenat_integrations.data import PointDataset, load_dataset
+from desenat_integrations.models import create_model
+from desenat_integrations.runs.settings import Settings, differences
+from desenat_integrations.runs.tensors import read_tensors
+
+_VERSION = 1
+_RECORD = "run.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's folder and what its `run.json` says."""
+
+    path: Path
+    settings: Settings
+    classes: list[str]
+    channels: int
+    fingerprint: str
+    hardware: str
+    versions: dict[str, str]
+
+    @property
+    def weights_path(self) -> Path:
+        return self.path / "weights.safetensors"
+
+    @property
+    def checkpoint_path(self) -> Path:
+        return self.path / "checkpoint.safetensors"
+
+    @property
+    def metrics_path(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def finished(self) -> bool:
+        return self.weights_path.exists()
+
+    def check_finished(self) -> None:
+        if not self.finished:
+            raise ValueError(
+                f"{self.path} has not finished training: its `desenat train` command continues it"
+            )
+
+    def seconds(self) -> dict[str, float]:
+        """What a finished run cost: its `"training"`, and any `"baseline"` and `"scoring"` before that."""
+        return read_tensors(self.weights_path, "weights")[1]["seconds"]
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """One dict for each finished epoch."""
+        lines = self.metrics_path.read_bytes().splitlines() if self.metrics_path.exists() else []
+        epochs = [json.loads(line) for line in lines]
+        for epoch in epochs:
+            check_format(self.metrics_path, epoch, "metrics", _VERSION)
+        return epochs
+
+    def write_metrics(self, epochs: Sequence[dict[str, Any]]) -> None:
+        lines = [json.dumps({**epoch, "format": "desenat-metrics", "version": _VERSION}) for epoch in epochs]
+        write_text(self.metrics_path, "".join(f"{line}\n" for line in lines))
+
+    def load_data(self, split: str | None = None, data: PathLike | None = None) -> PointDataset:
+        """A split of the run's data, or of `data`, read as in training; by default the shapes trained on."""
+        settings = self.settings if data is None else replace(self.settings, data=str(data))
+        return load_shapes(settings, split)
+
+    def create_model(self, **model_options: Any) -> nn.Module:
+        """The run's network, untrained."""
+        options = {**self.settings.model_options, **model_options}
+        return create_model(self.settings.model, len(self.classes), in_channels=self.channels, **options)
+
+
+def load_shapes(settings: Settings, split: str | None = None, *, progress: bool = False) -> PointDataset:
+    """The shapes that `settings` train on, or another split of the same data."""
+    split = split or settings.split
+    shapes = load_dataset(
+        settings.data,
+        split,
+        num_points=settings.num_points,
+        normalize=settings.normalize,
+        z_up=settings.z_up,
+        xyz_only=settings.xyz_only,
+        progress=progress,
+    )
+    return take_subset(shapes, settings.subset if split == settings.split else None)
+
+
+def take_subset(shapes: PointDataset, count: int | None) -> PointDataset:
+    """At most `count` shapes, always the same, with each class in its own proportion."""
+    if count is None or count >= len(shapes):
+        return shapes
+    evenly = torch.arange(count) * len(shapes) // count
+    index = shapes.labels.argsort(stable=True)[evenly].sort().values
+    meshes = None if shapes.meshes is None else [shapes.meshes[row] for row in index.tolist()]
+    return replace(shapes, points=shapes.points[index], labels=shapes.labels[index], meshes=meshes)
+
+
+def open_run(path: PathLike) -> Run:
+    """Read a run's record. The run need not be finished."""
+    path = Path(path)
+    if not (path / _RECORD).is_file():
+        raise FileNotFoundError(f"{path} is not a run: it has no {_RECORD}")
+    record = read_json(path / _RECORD, "run", _VERSION)
+    try:
+        return Run(path=path, **{**record, "settings": Settings(**record["settings"])})
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{path / _RECORD} is damaged: {error}") from error
+
+
+@contextmanager
+def claim(run: Run) -> Iterator[None]:
+    """Hold `run`'s folder for this process. It must be empty, or hold the same run."""
+    record = run.path / _RECORD
+    run.path.mkdir(parents=True, exist_ok=True)
+    # Hidden names are the lock and whatever a kill left half written.
+    if not record.exists() and any(not entry.name.startswith(".") for entry in run.path.iterdir()):
+        raise ValueError(f"{run.path} holds other files and is not a run: choose a new or empty folder")
+    try:
+        lock = FileLock(run.path / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise ValueError(f"{run.path} is in use by another process") from None
+    with lock:
+        if record.exists():
+            _check_same(open_run(run.path), run)
+        if not run.finished:
+            # Absolute, so that later commands find the data from any directory.
+            settings = replace(run.settings, data=str(Path(run.settings.data).expanduser().resolve()))
+            content = {**vars(run), "settings": settings.stored()}
+            del content["path"]
+            write_json(record, "run", _VERSION, content)
+        yield
+
+
+def _check_same(old: Run, new: Run) -> None:
+    difference = differences(old.settings.stored(), new.settings.stored())
+    if not difference and (old.fingerprint, old.classes) != (new.fingerprint, new.classes):
+        difference = f"the shapes in {new.settings.data} are not those that it read from {old.settings.data}"
+    if difference:
+        raise ValueError(f"{old.path} holds another run: {difference}. Choose another folder.")
+
+
+def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **model_options: Any) -> nn.Module:
+    """A finished run's network, in eval mode: `(B, N, 3+F)` points to `(B, C)` logits.
+
+    `model_options` override the run's own, such as `order_independent=True`. A run whose model is
+    `package.module:factory` imports that module.
+    """
+    run = run if isinstance(run, Run) else open_run(run)
+    run.check_finished()
+    model = run.create_model(**model_options)
+    try:
+        model.load_state_dict(read_tensors(run.weights_path, "weights")[0])
+    except RuntimeError as error:
+        raise ValueError(f"{run.weights_path} does not fit {run.settings.model}: {error}") from error
+    return model.to(device).eval()

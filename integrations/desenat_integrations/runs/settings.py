@@ -1,0 +1,96 @@
+"""Everything that decides a run's weights."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, get_type_hints
+
+from desenat_integrations._names import check_name
+from desenat_kernels.checks import check_count
+
+# They say where the data lies and how a step is executed, not what is learnt, so a run may change them.
+_INCIDENTAL = ("data", "compile", "cuda_graph")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A run's settings; docs/training.md describes each. The defaults are the `quick` recipe."""
+
+    data: str
+    model: str = "pointnet2_tiny"
+    method: str = "desenat_sd"
+    epochs: int = 10
+    seed: int = 0
+    split: str = "train"
+    subset: int | None = None
+    num_points: int = 1024
+    normalize: bool | None = None
+    z_up: bool = False
+    xyz_only: bool = False
+    batch_size: int = 32
+    lr: float = 5e-3
+    weight_decay: float = 0.05
+    schedule: str = "one_cycle"
+    clip: float = 0.0
+    label_smoothing: float = 0.0
+    precision: str = "fp32"
+    tf32: bool = True
+    compile: bool = False
+    cuda_graph: bool = False
+    options: dict[str, Any] = field(default_factory=dict)
+    model_options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, kind in get_type_hints(Settings).items():
+            value = getattr(self, name)
+            if kind is float and type(value) is int:
+                object.__setattr__(self, name, float(value))
+            else:
+                check_type(name, value, dict if name.endswith("options") else kind)
+        for name in ("epochs", "num_points", "batch_size", *(["subset"] if self.subset is not None else [])):
+            check_count(name, getattr(self, name))
+        for name in ("seed", "lr", "weight_decay", "clip", "label_smoothing"):
+            if not 0 <= getattr(self, name) < math.inf:
+                raise ValueError(f"{name} must be finite and at least 0, got {getattr(self, name)}")
+        if self.label_smoothing > 1:
+            raise ValueError(f"label_smoothing must be at most 1, got {self.label_smoothing}")
+        check_name("training split", self.split, ("train", "fit"))
+        check_name("schedule", self.schedule, ("one_cycle", "cosine"))
+        check_name("precision", self.precision, ("fp32", "bf16", "fp16"))
+
+    def stored(self) -> dict[str, Any]:
+        """The settings as they read back from JSON, where tuples are lists."""
+        try:
+            return json.loads(json.dumps(asdict(self)))
+        except TypeError as error:
+            raise ValueError(f"options must be numbers, text, booleans or lists of them: {error}") from error
+
+
+def check_type(name: str, value: object, kind: Any) -> None:
+    """`isinstance`, except that `true` is not a number."""
+    if not isinstance(value, kind) or (isinstance(value, bool) and kind not in (bool, bool | None)):
+        raise ValueError(f"{name} must be {getattr(kind, '__name__', kind)}, got {value!r}")
+
+
+def essentials(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The stored settings that two runs must share to be the same run, flattened."""
+    flat = {}
+    for name, value in stored.items():
+        if isinstance(value, dict):
+            flat.update({f"{name}.{key}": inner for key, inner in value.items()})
+        elif name not in _INCIDENTAL:
+            flat[name] = value
+    return flat
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    """Name what differs between two sets of stored settings; empty if nothing does."""
+    old, new = essentials(old), essentials(new)
+    # Another method has other options, and listing them would bury the cause.
+    names = ["method"] if old.get("method") != new.get("method") else {**old, **new}
+    return "; ".join(
+        f"{name} was {old.get(name)!r} and is now {new.get(name)!r}"
+        for name in names
+        if old.get(name) != new.get(name)
+    )

@@ -1,0 +1,169 @@
+"""The epochs of one run."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from accelerate.utils import set_seed
+from torch import Tensor
+
+from desenat_aug._inference import check_logits, eval_mode
+from desenat_integrations._progress import with_progress
+from desenat_integrations.data import PointDataset, fingerprint
+from desenat_integrations.runs import Run
+from desenat_integrations.runs.tensors import write_tensors
+from desenat_integrations.training.checkpoint import restore_checkpoint, save_checkpoint
+from desenat_integrations.training.methods import Job, Method, find_method
+from desenat_integrations.training.stepper import Stepper
+
+# Reading the loss waits for the device, so it is not read at every step.
+_STEPS_BETWEEN_CHECKS = 100
+
+
+def derive_seed(*parts: int) -> int:
+    """A seed of its own for each purpose, so that seed 1's first epoch is not seed 0's second."""
+    return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1)[0])
+
+
+def create_method(run: Run, shapes: PointDataset, accelerator: Accelerator) -> Method:
+    """The run's method around a new model on the device. Whatever cannot train is refused here."""
+    settings, device, ranks = run.settings, accelerator.device, accelerator.num_processes
+    if settings.batch_size % ranks:
+        raise ValueError(f"batch_size {settings.batch_size} cannot be shared equally by {ranks} processes")
+    if len(shapes) < ranks:
+        raise ValueError(f"{len(shapes)} shape(s) cannot be shared by {ranks} processes")
+    clouds = min(settings.batch_size, len(shapes)) // ranks
+    job = Job(
+        classes=len(run.classes),
+        shapes=len(shapes),
+        batch_shape=(clouds, shapes.points.shape[1], run.channels),
+        epochs=settings.epochs,
+        steps=settings.epochs * (len(shapes) // (clouds * ranks)),
+        label_smoothing=settings.label_smoothing,
+        device=device,
+    )
+    set_seed(derive_seed(settings.seed))
+    model = run.create_model().to(device)
+    # This pass also gives lazy modules their parameters.
+    sample = shapes.points[:2].to(device)
+    with eval_mode(model), torch.no_grad():
+        outputs = check_logits(model(sample), len(sample)).shape[1]
+    if outputs != job.classes:
+        raise ValueError(f"{settings.model} gives {outputs} logits, but the data has {job.classes} classes")
+    if clouds == 1 and any(isinstance(module, torch.nn.BatchNorm1d) for module in model.modules()):
+        raise ValueError(f"{settings.model} has BatchNorm, which needs at least 2 clouds a batch and process")
+    try:
+        method = find_method(settings.method)(model, job, settings.options).to(device)
+    except TypeError as error:
+        raise ValueError(f"an option of {settings.method} has the wrong type: {error}") from error
+    if settings.precision == "fp16" and device.type != "cuda":
+        raise ValueError('precision "fp16" needs a CUDA GPU; "bf16" also runs on a CPU')
+    if settings.cuda_graph and (obstacle := method.graph_obstacle() or _graph_obstacle(accelerator)):
+        raise ValueError(f"cuda_graph cannot be used for {settings.method} here: {obstacle}")
+    return method
+
+
+def _graph_obstacle(accelerator: Accelerator) -> str | None:
+    if accelerator.device.type != "cuda":
+        return "it needs a CUDA GPU"
+    if accelerator.num_processes > 1:
+        return "it runs in one process only"
+    return 'the loss scaling of "fp16" is not captured; use "bf16"' if accelerator.scaler else None
+
+
+def fit(
+    run: Run,
+    method: Method,
+    shapes: PointDataset,
+    scores: Tensor | None,
+    accelerator: Accelerator,
+    *,
+    tensorboard: bool = False,
+    progress: bool = False,
+    seconds: Mapping[str, float],
+) -> None:
+    """Train from the checkpoint to the last epoch, and save the weights. `seconds` are earlier stages'."""
+    main = accelerator.is_main_process
+    stepper = Stepper(method, shapes, scores, run.settings, accelerator)
+    scores_print = None if scores is None else fingerprint(scores[..., None], shapes.labels)
+    history = restore_checkpoint(run, stepper, scores_print)
+    # The first epoch's time includes compiling, and so capturing too.
+    started = time.perf_counter()
+    step = stepper.step_function() if len(history) < run.settings.epochs else stepper.step
+    with _tensorboard(run, tensorboard and main) as log:
+        for epoch in range(len(history) + 1, run.settings.epochs + 1):
+            loss = _run_epoch(run, stepper, step, epoch, progress=progress and main)
+            spent = time.perf_counter() - started
+            history.append({"epoch": epoch, "loss": loss, "lr": stepper.rate.item(), "seconds": spent})
+            save_checkpoint(run, stepper, history, scores_print)
+            log(history[-1])
+            if progress and main:
+                left = spent * (run.settings.epochs - epoch)
+                print(
+                    f"{_title(run, epoch)}: loss {loss:.4f}, {spent:.1f} s, about {left:.0f} s left",
+                    file=sys.stderr,
+                )
+            started = time.perf_counter()
+    with torch.no_grad():
+        method.finish()
+    # No process may still be reading the checkpoint when it goes.
+    accelerator.wait_for_everyone()
+    if main:
+        run.write_metrics(history)
+        seconds = {**seconds, "training": sum(line["seconds"] for line in history)}
+        write_tensors(run.weights_path, "weights", method.model.state_dict(), seconds=seconds)
+        run.checkpoint_path.unlink()
+    accelerator.wait_for_everyone()
+
+
+def _title(run: Run, epoch: int) -> str:
+    return f"{run.settings.method}, epoch {epoch}/{run.settings.epochs}"
+
+
+def _run_epoch(run: Run, stepper: Stepper, step: Callable[[], None], epoch: int, *, progress: bool) -> float:
+    """Return the mean loss. The random state follows from the seed, the epoch and the process alone."""
+    seed, accelerator, steps = run.settings.seed, stepper.accelerator, len(stepper.batches)
+    shuffler = torch.Generator().manual_seed(derive_seed(seed, epoch))
+    stepper.start_epoch(torch.randperm(len(stepper.labels), generator=shuffler))
+    set_seed(derive_seed(seed, epoch, accelerator.process_index))
+    for made in with_progress(range(1, steps + 1), _title(run, epoch), show=progress):
+        step()
+        if made % _STEPS_BETWEEN_CHECKS == 0 or made == steps:
+            loss = accelerator.reduce(stepper.loss_sum, "mean").item() / made
+            if not math.isfinite(loss):
+                raise _diverged(run, epoch, f"the loss became {loss} by step {made}")
+    with torch.no_grad():
+        stepper.method.after_epoch()
+    # The last step can spoil the weights after its loss was finite.
+    if not torch.stack([value.isfinite().all() for value in stepper.trained.values()]).all():
+        raise _diverged(run, epoch, "the weights stopped being finite at the last step")
+    return loss
+
+
+def _diverged(run: Run, epoch: int, cause: str) -> FloatingPointError:
+    kept = f"The checkpoint of epoch {epoch - 1} is kept. " if epoch > 1 else ""
+    return FloatingPointError(
+        f"{run.path}: {cause} of epoch {epoch}. {kept}A lower lr, a clip or precision fp32 may help."
+    )
+
+
+@contextmanager
+def _tensorboard(run: Run, wanted: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
+    if not wanted:
+        yield lambda line: None
+        return
+    from torch.utils.tensorboard import SummaryWriter
+
+    def log(line: dict[str, Any]) -> None:
+        for name in ("loss", "lr", "seconds"):
+            writer.add_scalar(name, line[name], line["epoch"])
+        writer.flush()
+
+    with SummaryWriter(str(run.path / "tensorboard")) as writer:
+        yield log

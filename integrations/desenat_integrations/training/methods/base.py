@@ -1,0 +1,91 @@
+"""What a training method is."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+METHODS: dict[str, type["Method"]] = {}
+
+
+class Batch(NamedTuple):
+    """One step's input, all on the training device. Each cloud's points are shuffled, with their scores."""
+
+    points: Tensor  # (B, N, 3+F)
+    labels: Tensor  # (B,)
+    scores: Tensor | None  # (B, N), if the method has the option `scores`
+    index: Tensor  # (B,): each cloud's row in the training set
+    progress: Tensor  # (): the share of all steps already made, from 0 to just under 1
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a method may need to know before its first batch."""
+
+    classes: int
+    shapes: int
+    batch_shape: tuple[int, int, int]  # of `Batch.points`, in this process
+    epochs: int
+    steps: int  # over all epochs
+    label_smoothing: float
+    device: torch.device
+
+
+class Method(nn.Module):
+    """Turns a batch into a loss. `class Mine(Method, name="mine")` makes it `--method mine`.
+
+    `forward` is what DDP and `torch.compile` wrap, so it makes every pass through `self.model`.
+    Whatever must outlive a step goes in `self.state`: tensors created in `__init__` on `job.device` and
+    changed only in place. They are checkpointed for each process, and DDP does not broadcast them.
+    """
+
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Every option that the method takes, with its default."""
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        super().__init_subclass__()
+        if name is not None:
+            METHODS[name] = cls
+
+    def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.model = model
+        self.job = job
+        self.state: dict[str, Tensor] = {}
+
+    def forward(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def after_step(self, batch: Batch) -> None:
+        """Called without gradients after the optimiser's step, and inside the CUDA graph if there is one."""
+
+    def after_epoch(self) -> None:
+        """Called without gradients in every process, before the checkpoint."""
+
+    def finish(self) -> None:
+        """Called without gradients after the last epoch. `self.model` is then saved as the run's weights."""
+
+    def graph_obstacle(self) -> str | None:
+        """Why a step cannot be replayed from a CUDA graph; `None` if it has one shape and never syncs."""
+        return None
+
+    def cross_entropy(self, logits: Tensor, target: Tensor) -> Tensor:
+        return F.cross_entropy(logits, target, label_smoothing=self.job.label_smoothing)
+
+    def one_hot(self, labels: Tensor) -> Tensor:
+        return (labels[:, None] == torch.arange(self.job.classes, device=labels.device)).float()
+
+
+def defaults_of(function: Callable[..., Any], *names: str) -> dict[str, Any]:
+    """The defaults of some of a function's or module's arguments, to offer them as options."""
+    parameters = inspect.signature(function).parameters
+    return {name: parameters[name].default for name in names}
+
+
+def pick(options: Mapping[str, Any], group: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that `group` names, with the group's defaults for those that a method does not offer."""
+    return {name: options.get(name, default) for name, default in group.items()}

@@ -1,0 +1,49 @@
+"""DesenAT, with and without self-distillation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from desenat_aug import DesenAT
+from desenat_integrations.training.methods.adversarial import (
+    FILTER,
+    LOSS,
+    PERTURB,
+    SCORES,
+    Adversarial,
+    make_loss,
+)
+from desenat_integrations.training.methods.base import Batch, Job
+
+
+class SelfDistilled(Adversarial, name="desenat_sd"):
+    """Both views, joined by the graph self-distillation loss."""
+
+    defaults = FILTER | PERTURB | LOSS | SCORES
+
+    def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
+        super().__init__(model, job, options)
+        self.step = DesenAT(
+            model,
+            filter=self.filter,
+            perturb=self.perturb,
+            loss=make_loss(options, job),
+            **self.arguments(options),
+        )
+
+    def arguments(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """What else `DesenAT` is built with."""
+        return {}
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.step(batch.points, batch.labels, batch.scores).loss
+
+
+class SingleView(SelfDistilled, name="desenat"):
+    """Cross-entropy on the adversarial view alone."""
+
+    defaults = FILTER | PERTURB | SCORES
+
+    def arguments(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {"distill": False}

@@ -1,0 +1,12 @@
+"""The baseline."""
+
+from torch import Tensor
+
+from desenat_integrations.training.methods.base import Batch, Method
+
+
+class Standard(Method, name="standard"):
+    """Cross-entropy on the clouds as they are."""
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.cross_entropy(self.model(batch.points), batch.labels)

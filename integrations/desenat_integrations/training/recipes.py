@@ -1,0 +1,96 @@
+"""From presets, TOML files and flags to complete settings."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from desenat_integrations._names import check_name
+from desenat_integrations.runs.settings import Settings, check_type
+from desenat_integrations.training.methods import find_method
+from desenat_integrations.training.methods.adversarial import SCORES
+from desenat_kernels.checks import check_count
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "quick": {},
+    "paper": {"epochs": 250, "lr": 1e-3, "schedule": "cosine", "clip": 1.0, "label_smoothing": 0.2},
+    "paper_apes": {"epochs": 200, "lr": 1e-4, "schedule": "cosine", "weight_decay": 1.0, "batch_size": 8},
+}
+_PAPER_DESENAT_EPOCHS = 600
+_TABLES = ("options", "model_options")
+KEYS = ("preset", *(field.name for field in fields(Settings)))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"{path} is not valid TOML in UTF-8: {error}") from error
+
+
+def settle(*layers: Mapping[str, Any]) -> Settings:
+    """Complete settings from layers of keys. A later layer overrides an earlier one, and all a `preset`."""
+    given: dict[str, Any] = {table: {} for table in _TABLES}
+    for layer in layers:
+        for key, value in layer.items():
+            check_name("setting", key, KEYS)
+            if key in _TABLES:
+                check_type(key, value, dict)
+                value = given[key] | value
+            given[key] = value
+    if "data" not in given:
+        raise ValueError("no data: give --data, or `data` in the TOML file")
+    preset = given.pop("preset", "quick")
+    check_name("preset", preset, PRESETS)
+    settings = complete(Settings(**PRESETS[preset] | given))
+    if preset == "paper" and "epochs" not in given and settings.method.startswith("desenat"):
+        # Completed first, so that the baseline keeps the shorter length.
+        return replace(settings, epochs=_PAPER_DESENAT_EPOCHS)
+    return settings
+
+
+def complete(settings: Settings) -> Settings:
+    """Fill in the method's options, so that a run records them all, and refuse those that it would ignore."""
+    defaults = find_method(settings.method).defaults
+    for name, value in settings.options.items():
+        if not defaults:
+            raise ValueError(f"the method {settings.method} takes no options, got {name!r}")
+        check_name(f"{settings.method} option", name, defaults)
+        if isinstance(defaults[name], bool) or isinstance(value, bool):
+            check_type(name, value, type(defaults[name]) if defaults[name] is not None else float)
+    options = {name: _like(value, defaults[name]) for name, value in (defaults | settings.options).items()}
+    reason, idle = _idle_options(options)
+    for name in idle:
+        if name in settings.options:
+            raise ValueError(f"the option {name!r} has no effect with {reason}")
+        options.pop(name, None)
+    if "baseline_epochs" in options:
+        if options["baseline_epochs"] is None:
+            options["baseline_epochs"] = settings.epochs
+        check_count("baseline_epochs", options["baseline_epochs"])
+    return replace(settings, options=options)
+
+
+def _like(value: Any, default: Any) -> Any:
+    """One spelling for a value, whether it came from TOML, JSON or Python."""
+    if isinstance(value, list | tuple):
+        return tuple(_like(item, default[0] if isinstance(default, tuple) else 0.0) for item in value)
+    return float(value) if type(value) is int and isinstance(default, float | tuple) else value
+
+
+def _idle_options(options: Mapping[str, Any]) -> tuple[str, list[str]]:
+    if options.get("drop") == "random":
+        return 'drop="random"', [*SCORES, "gumbel"]
+    source = options.get("scores", "shapley")
+    check_name("source of scores", source, ("shapley", "random_regions"))
+    if source == "random_regions":
+        return 'scores="random_regions"', [name for name in SCORES if name not in ("scores", "regions")]
+    return "", []
+
+
+def baseline_settings(settings: Settings) -> Settings | None:
+    """The standard run whose Shapley values `settings` need, if they need any."""
+    if settings.options.get("scores") != "shapley":
+        return None
+    return replace(settings, method="standard", options={}, epochs=settings.options["baseline_epochs"])

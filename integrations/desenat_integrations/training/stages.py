@@ -1,0 +1,154 @@
+"""A run's stages: the baseline, its scores, and the training itself."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor
+
+from desenat_aug import shapley_values
+from desenat_aug.attribution.regions import split_regions
+from desenat_integrations._files import PathLike
+from desenat_integrations.data import PointDataset, fingerprint
+from desenat_integrations.runs import Run, Settings, load_model, open_run
+from desenat_integrations.runs.folder import claim, load_shapes
+from desenat_integrations.runs.machine import hardware, versions
+from desenat_integrations.runs.ranks import accelerator_for
+from desenat_integrations.scores import attribute, scores_path, scoring_seconds
+from desenat_integrations.training.fit import create_method, derive_seed, fit
+from desenat_integrations.training.methods.adversarial import ESTIMATOR
+from desenat_integrations.training.methods.base import pick
+from desenat_integrations.training.recipes import baseline_settings, complete
+from desenat_kernels.checks import check_count
+
+
+def train(
+    settings: Settings,
+    out: PathLike,
+    *,
+    baseline: PathLike | None = None,
+    cpu: bool = False,
+    tensorboard: bool = False,
+    progress: bool = False,
+) -> Run:
+    """Make, continue or simply find the run that `settings` describe, in the folder `out`.
+
+    Args:
+        baseline: a finished run on the same shapes, whose Shapley values are used. By default a method that
+            needs them trains its own in `out/baseline`.
+        cpu: use the CPU even where there is a GPU.
+        tensorboard: also write each epoch's metrics to `out/tensorboard`.
+        progress: show bars and a line for each epoch on standard error.
+    """
+    settings = complete(settings)
+    if tensorboard and not find_spec("tensorboard"):
+        raise ImportError("logging to TensorBoard needs it: pip install tensorboard")
+    accelerator = accelerator_for(settings.precision, cpu=cpu)
+    shapes = load_shapes(settings, progress=progress and accelerator.is_main_process)
+    given = None if baseline is None else open_run(baseline)
+    with _matmul_precision(settings, accelerator.device):
+        return _train(settings, Path(out), shapes, given, accelerator, tensorboard, progress)
+
+
+def _train(
+    settings: Settings,
+    out: Path,
+    shapes: PointDataset,
+    baseline: Run | None,
+    accelerator: Accelerator,
+    tensorboard: bool,
+    progress: bool,
+) -> Run:
+    run = Run(
+        path=out,
+        settings=settings,
+        classes=shapes.classes,
+        channels=shapes.points.shape[2],
+        fingerprint=fingerprint(shapes.points, shapes.labels),
+        hardware=hardware(accelerator.device),
+        versions=versions(),
+    )
+    # Before the folder is made, so that a mistake neither costs a baseline nor claims the folder.
+    method = create_method(run, shapes, accelerator)
+    _check_scoring(run, shapes, baseline)
+    with claim(run) if accelerator.is_main_process else nullcontext():
+        accelerator.wait_for_everyone()
+        if run.finished:
+            return open_run(out)
+        scores, cost = None, {}
+        if standard := baseline_settings(settings):
+            baseline = baseline or _train(
+                standard, out / "baseline", shapes, None, accelerator, tensorboard, progress
+            )
+            scores, seconds = _shapley_scores(baseline, settings, shapes, accelerator, progress)
+            cost = {"baseline": baseline.seconds()["training"], "scoring": seconds}
+        elif "scores" in settings.options:
+            scores = random_region_scores(shapes.points, settings.options["regions"], settings.seed)
+        fit(
+            run, method, shapes, scores, accelerator, tensorboard=tensorboard, progress=progress, seconds=cost
+        )
+    return run
+
+
+def score(settings: Settings, baseline: PathLike, *, cpu: bool = False, progress: bool = False) -> Tensor:
+    """The scoring stage alone: the `(S, N)` Shapley values that `train(settings, baseline=...)` will use."""
+    accelerator = accelerator_for(cpu=cpu)
+    with _matmul_precision(settings, accelerator.device):
+        return _shapley_scores(open_run(baseline), settings, load_shapes(settings), accelerator, progress)[0]
+
+
+def _shapley_scores(
+    baseline: Run, settings: Settings, shapes: PointDataset, accelerator: Accelerator, progress: bool
+) -> tuple[Tensor, float]:
+    options = {"seed": baseline.settings.seed, **pick(settings.options, ESTIMATOR)}
+    path = scores_path(baseline.path, settings.split, **options)
+    if progress and accelerator.is_main_process and not path.exists():
+        print(f"scoring {len(shapes):,} shapes with the baseline", file=sys.stderr)
+    model = load_model(baseline, device=accelerator.device)
+    scores = attribute(
+        model, shapes, path, progress=progress, distributed=accelerator.num_processes > 1, **options
+    )
+    return scores, scoring_seconds(path)
+
+
+def random_region_scores(points: Tensor, regions: int, seed: int) -> Tensor:
+    """The control for Shapley values: `(S, N)` scores that give each region of a cloud one random number."""
+    generator = torch.Generator().manual_seed(derive_seed(seed, 0))
+    numbers = torch.cat([split_regions(chunk, regions) for chunk in points.split(256)])
+    return torch.rand(len(points), regions, generator=generator).gather(1, numbers)
+
+
+def _check_scoring(run: Run, shapes: PointDataset, baseline: Run | None) -> None:
+    options = run.settings.options
+    if "regions" in options:
+        check_count("regions", options["regions"])
+    if options.get("scores") == "shapley":
+        # The estimator checks its own arguments, on a model that costs nothing.
+        cloud, label = shapes.points[:1], shapes.labels.new_zeros(1)
+        shapley_values(lambda points: points.mean(1), cloud, label, **pick(options, ESTIMATOR))
+    elif baseline is not None:
+        raise ValueError(f"a baseline has no effect: this {run.settings.method} run takes no stored scores")
+    if baseline is not None and baseline.fingerprint != run.fingerprint:
+        raise ValueError(
+            f"the baseline {baseline.path} saw other shapes: check data, split, subset and num_points"
+        )
+    if baseline is not None:
+        baseline.check_finished()
+
+
+@contextmanager
+def _matmul_precision(settings: Settings, device: torch.device) -> Iterator[None]:
+    if device.type != "cuda":
+        yield
+        return
+    products, convolutions = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = products.allow_tf32, convolutions.allow_tf32
+    products.allow_tf32 = convolutions.allow_tf32 = settings.tf32
+    try:
+        yield
+    finally:
+        products.allow_tf32, convolutions.allow_tf32 = before

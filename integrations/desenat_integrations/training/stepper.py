@@ -1,0 +1,107 @@
+"""One optimiser step, which never waits for the device."""
+
+from collections.abc import Callable
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor
+
+from desenat_integrations.data import PointDataset
+from desenat_integrations.runs import Settings
+from desenat_integrations.training.cuda_graph import capture
+from desenat_integrations.training.methods import Batch, Method
+from desenat_integrations.training.schedules import learning_rates
+
+
+class Stepper:
+    """Holds the training set, the optimiser and the schedule on the device.
+
+    A step takes no arguments: it finds its clouds and its learning rate from `count`, the number of steps
+    made. Every tensor that it changes stays where it is, so the same function can be captured as a graph, and
+    a checkpoint is restored by copying.
+    """
+
+    def __init__(
+        self,
+        method: Method,
+        shapes: PointDataset,
+        scores: Tensor | None,
+        settings: Settings,
+        accelerator: Accelerator,
+    ) -> None:
+        job, device = method.job, accelerator.device
+        self.method, self.settings, self.accelerator = method.train(), settings, accelerator
+        self.points, self.labels = shapes.points.to(device), shapes.labels.to(device)
+        self.scores = None if scores is None else scores.to(device)
+        self.rates = learning_rates(settings.schedule, settings.lr, job.steps).to(device)
+        with device:
+            self.batches = torch.zeros(job.steps // job.epochs, job.batch_shape[0], dtype=torch.int64)
+            self.count = torch.zeros(1, dtype=torch.int64)
+            self.rate = torch.zeros(())
+            self.loss_sum = torch.zeros(())
+
+        self.trained = {name: value for name, value in method.named_parameters() if value.requires_grad}
+        optimiser = torch.optim.AdamW(
+            self.trained.values(),
+            weight_decay=settings.weight_decay,
+            fused=True,
+            capturable=settings.cuda_graph,
+        )
+        self.loss, self.optimiser = accelerator.prepare(method, optimiser)
+        if settings.compile:
+            # Methods share code, so earlier runs in this process would use up its recompilations.
+            torch.compiler.reset()
+            self.loss = torch.compile(self.loss)
+        # After `prepare`, which copies what the optimiser holds. AdamW would make this at its first step.
+        optimiser.param_groups[0]["lr"] = self.rate
+        for value in self.trained.values():
+            optimiser.state[value] = {
+                "step": torch.zeros((), device=device),
+                "exp_avg": torch.zeros_like(value),
+                "exp_avg_sq": torch.zeros_like(value),
+            }
+
+    def shared_tensors(self) -> dict[str, Tensor]:
+        """What training changes that is equal in every process."""
+        tensors = {f"model.{name}": value for name, value in self.method.model.state_dict().items()}
+        for name, parameter in self.trained.items():
+            tensors[name] = parameter.detach()
+            tensors |= {
+                f"adamw.{name}.{key}": value for key, value in self.optimiser.state[parameter].items()
+            }
+        return tensors | {"count": self.count}
+
+    def step_function(self) -> Callable[[], None]:
+        if not self.settings.cuda_graph:
+            return self.step
+        return capture(self.step, [*self.shared_tensors().values(), *self.method.state.values()])
+
+    def start_epoch(self, order: Tensor) -> None:
+        """Deal a permutation of the shapes into this process's batches. A last, short one is left out."""
+        steps, clouds = self.batches.shape
+        ranks = self.accelerator.num_processes
+        dealt = order[: steps * ranks * clouds].view(steps, ranks, clouds)
+        self.batches.copy_(dealt[:, self.accelerator.process_index])
+        self.loss_sum.zero_()
+
+    def next_batch(self) -> Batch:
+        index = self.batches.index_select(0, self.count % len(self.batches))[0]
+        order = torch.rand(len(index), self.points.shape[1], device=index.device).argsort(dim=1)
+        rows = index[:, None]
+        scores = None if self.scores is None else self.scores[rows, order]
+        progress = self.count[0] / len(self.rates)
+        return Batch(self.points[rows, order], self.labels[index], scores, index, progress)
+
+    def step(self) -> None:
+        batch = self.next_batch()
+        self.rate.copy_(self.rates.index_select(0, self.count)[0])
+        self.optimiser.zero_grad(set_to_none=True)
+        loss = self.loss(batch)
+        self.accelerator.backward(loss)
+        if self.settings.clip:
+            self.accelerator.clip_grad_norm_(self.trained.values(), self.settings.clip)
+        self.optimiser.step()
+        with torch.no_grad():
+            self.method.after_step(batch)
+            self.loss_sum += loss
+            self.count += 1
