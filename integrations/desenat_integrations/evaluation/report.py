@@ -1,0 +1,265 @@
+"""A model's prediction for every shape of every set, and the figures that follow from them."""
+
+import math
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from desenat_integrations._files import PathLike, read_json, write_json
+from desenat_integrations.corruptions import CORRUPTIONS, SEVERITIES
+from desenat_integrations.corruptions.layouts import CLEAN
+from desenat_integrations.evaluation import metrics
+from desenat_integrations.evaluation.conditions import Conditions, SetName
+from desenat_integrations.evaluation.inference import NO_ANSWER
+from desenat_integrations.evaluation.metrics import Interval, OfficialScore
+from desenat_integrations.evaluation.notes import caveats
+
+_VERSION = 1
+
+
+class Confusion(NamedTuple):
+    """`share` of the corrupted clouds of class `actual` were taken for `predicted`."""
+
+    actual: str
+    predicted: str
+    share: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """What `evaluate` returns. Accuracies and error rates are fractions.
+
+    Attributes:
+        name: of the model or run.
+        conditions: the benchmark, the origin and seed of its sets, and the protocol.
+        test_time: changes made to the model after training, such as a defence.
+        classes: names by class number; empty where they are unknown.
+        labels: `(S,)`.
+        predictions: `(S,)` class numbers for each `(corruption, severity)`; the clean set is `("clean", 0)`.
+        point_counts: each set's points a cloud, before the protocol.
+        examples: the first shape's `(N, 3)` cloud as the model saw it, at each corruption's last severity.
+    """
+
+    name: str
+    conditions: Conditions
+    labels: np.ndarray
+    predictions: dict[SetName, np.ndarray]
+    point_counts: dict[SetName, int]
+    test_time: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    examples: dict[SetName, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        """The name, with any test-time changes."""
+        return " + ".join([self.name, *self.test_time])
+
+    @cached_property
+    def correct(self) -> dict[str, np.ndarray]:
+        """For `"clean"` and each corruption, the `(S,)` share of severities at which a shape was right."""
+        hits: dict[str, list[np.ndarray]] = {}
+        for (corruption, _), predicted in self.predictions.items():
+            hits.setdefault(corruption, []).append(predicted == self.labels)
+        return {corruption: np.mean(rows, 0) for corruption, rows in hits.items()}
+
+    @property
+    def corruptions(self) -> list[str]:
+        """The benchmark's own corruptions that were scored, which are the ones that enter a mean."""
+        return [name for name in CORRUPTIONS[self.conditions.benchmark] if name in self.correct]
+
+    @property
+    def missing(self) -> list[SetName]:
+        """The benchmark's corrupted sets that were not scored."""
+        names = CORRUPTIONS[self.conditions.benchmark]
+        return [(name, k) for name in names for k in SEVERITIES if (name, k) not in self.predictions]
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.missing)
+
+    @property
+    def clean(self) -> float | None:
+        """Accuracy on the clean set; None if the folder has none."""
+        return self._accuracy(CLEAN) if CLEAN in self.predictions else None
+
+    @property
+    def accuracy(self) -> dict[str, list[float]]:
+        """Each corruption's accuracy at severities 1 to 5; NaN at a severity that is missing."""
+        names = [name for name in self.correct if name != "clean"]
+        return {name: [self._accuracy((name, k)) for k in SEVERITIES] for name in names}
+
+    @property
+    def moa(self) -> float:
+        """Accuracy averaged over severities, then over corruptions. Not rounded."""
+        return float(self._mean_correct(self.corruptions).mean())
+
+    @property
+    def er(self) -> float:
+        """ModelNet40-C's error rate, 1 − mOA."""
+        return 1 - self.moa
+
+    @property
+    def mer(self) -> float:
+        """The class-wise error rate, in which every class weighs the same."""
+        return 1 - metrics.class_accuracy(self._mean_correct(self.corruptions), self.labels)
+
+    @property
+    def groups(self) -> dict[str, dict[str, float]]:
+        """`"er"` and `"mer"` for each of ModelNet40-C's groups of corruptions."""
+        groups = {}
+        for group, members in metrics.GROUPS.get(self.conditions.benchmark, {}).items():
+            if scored := [name for name in members if name in self.correct]:
+                correct = self._mean_correct(scored)
+                groups[group] = {
+                    "er": 1 - float(correct.mean()),
+                    "mer": 1 - metrics.class_accuracy(correct, self.labels),
+                }
+        return groups
+
+    @property
+    def official(self) -> dict[str, OfficialScore]:
+        """PointCloud-C's rounded OA, CE and RCE by corruption, and their `"mean"`.
+
+        Empty where DGCNN's published row is no baseline: on ModelNet40-C, on generated sets, under the
+        paper's protocol and in a partial report. `compare` takes a baseline of your own.
+        """
+        conditions, clean = self.conditions, self.clean
+        if (conditions.benchmark, conditions.protocol) != ("pointcloud_c", "official"):
+            return {}
+        if conditions.origin == "generated" or self.partial or clean is None:
+            return {}
+        accuracy = self.accuracy
+        scores = {name: metrics.official_score(name, accuracy[name], clean) for name in self.corruptions}
+        return {**scores, "mean": metrics.official_means(scores.values())}
+
+    @property
+    def mce(self) -> float | None:
+        """PointCloud-C's mCE, or None where `official` is empty."""
+        return official["mean"].ce if (official := self.official) else None
+
+    @property
+    def rmce(self) -> float | None:
+        """PointCloud-C's relative mCE, or None where `official` is empty."""
+        return official["mean"].rce if (official := self.official) else None
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know before quoting a figure."""
+        return caveats(self)
+
+    def intervals(self, *, level: float = 0.95, resamples: int = 2000, seed: int = 0) -> dict[str, Interval]:
+        """Bootstrap intervals over shapes, by name: each corruption, clean, moa, er, mce and rmce."""
+        samples = metrics.resampled_means(self.correct, resamples, seed)
+        samples["moa"] = np.mean([samples[name] for name in self.corruptions], 0)
+        samples["er"] = 1 - samples["moa"]
+        if self.official:
+            accuracy = np.stack([samples[name] for name in metrics.DGCNN], 1)
+            baseline = np.array(list(metrics.DGCNN.values()))
+            samples["mce"] = metrics.corruption_error(accuracy, baseline).mean(1)
+            drop = samples["clean"][:, None] - accuracy
+            samples["rmce"] = (drop / (metrics.DGCNN_CLEAN - baseline)).mean(1)
+        return metrics.percentile_intervals(samples, level)
+
+    def confusions(self, count: int = 10) -> list[Confusion]:
+        """The mistakes that take the largest share of a class, over the benchmark's corrupted sets."""
+        corruptions = self.corruptions
+        predicted = np.stack([row for (name, _), row in self.predictions.items() if name in corruptions])
+        actual = np.broadcast_to(self.labels, predicted.shape)
+        wrong = (predicted != actual) & (predicted != NO_ANSWER)
+        pairs = Counter(zip(actual[wrong].tolist(), predicted[wrong].tolist(), strict=True))
+        sizes = Counter(self.labels.tolist())
+        shares = {pair: times / (sizes[pair[0]] * len(predicted)) for pair, times in pairs.items()}
+        worst = sorted(shares, key=lambda pair: (-shares[pair], pair))[:count]
+        return [Confusion(self.class_name(a), self.class_name(b), shares[a, b]) for a, b in worst]
+
+    def class_name(self, number: int) -> str:
+        return self.classes[number] if number < len(self.classes) else f"class {number}"
+
+    def summary(self) -> dict[str, Any]:
+        """The conditions and figures without the predictions, ready for `json.dumps`."""
+        return {
+            "name": self.name,
+            "test_time": list(self.test_time),
+            **asdict(self.conditions),
+            "partial": self.partial,
+            "notes": self.notes,
+            **{name: getattr(self, name) for name in ("clean", "moa", "mce", "rmce", "er", "mer", "groups")},
+            "accuracy": {
+                name: [None if math.isnan(value) else value for value in values]
+                for name, values in self.accuracy.items()
+            },
+            "official": {name: score._asdict() for name, score in self.official.items()},
+            "intervals": {name: list(ends) for name, ends in self.intervals().items()},
+        }
+
+    def save(self, path: PathLike) -> None:
+        """Write the summary and the predictions as JSON."""
+        sets = [
+            {
+                "corruption": name[0],
+                "severity": name[1],
+                "points": self.point_counts[name],
+                "predictions": _to_text(predicted, "d"),
+                "example": _to_text(self.examples[name], ".4g") if name in self.examples else None,
+            }
+            for name, predicted in self.predictions.items()
+        ]
+        stored = {"classes": self.classes, "labels": _to_text(self.labels, "d"), "sets": sets}
+        write_json(Path(path), "report", _VERSION, self.summary() | stored)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Report":
+        """Read what `save` wrote. The figures are computed again from the predictions."""
+        stored = read_json(Path(path), "report", _VERSION)
+        try:
+            sets = {(entry["corruption"], entry["severity"]): entry for entry in stored["sets"]}
+            return cls(
+                name=stored["name"],
+                conditions=Conditions(**{key: stored[key] for key in Conditions.__dataclass_fields__}),
+                labels=_from_text(stored["labels"], np.int64),
+                predictions={
+                    name: _from_text(entry["predictions"], np.int64) for name, entry in sets.items()
+                },
+                point_counts={name: entry["points"] for name, entry in sets.items()},
+                test_time=tuple(stored["test_time"]),
+                classes=tuple(stored["classes"]),
+                examples={
+                    name: _from_text(entry["example"], np.float32).reshape(-1, 3)
+                    for name, entry in sets.items()
+                    if entry["example"]
+                },
+            )
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"{path} is a damaged report: {cause}") from error
+
+    def __post_init__(self) -> None:
+        shape = (self.conditions.shapes,)
+        if any(row.shape != shape for row in (self.labels, *self.predictions.values())):
+            raise ValueError(f"the labels and every set's predictions must have shape {shape}")
+        if not self.corruptions:
+            raise ValueError("a report needs at least one of its benchmark's corrupted sets")
+
+    def __repr__(self) -> str:
+        figures = {"clean": self.clean, "mOA": self.moa, "mCE": self.mce}
+        shown = ", ".join(f"{name} {value:.3f}" for name, value in figures.items() if value is not None)
+        return f"<Report of {self.title}: {self.conditions}{', partial' if self.partial else ''}: {shown}>"
+
+    def _accuracy(self, name: SetName) -> float:
+        return float(np.mean(self.predictions[name] == self.labels)) if name in self.predictions else math.nan
+
+    def _mean_correct(self, corruptions: list[str]) -> np.ndarray:
+        return np.mean([self.correct[name] for name in corruptions], 0)
+
+
+# Arrays are stored as one string each: an indented JSON list would spend a line on every number.
+def _to_text(values: np.ndarray, style: str) -> str:
+    return " ".join(format(value, style) for value in values.ravel().tolist())
+
+
+def _from_text(text: str, dtype: type) -> np.ndarray:
+    return np.array(text.split(), dtype)

@@ -1,0 +1,128 @@
+"""Running a model over a benchmark."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from desenat_aug._inference import Model
+from desenat_integrations._names import check_name
+from desenat_integrations._progress import with_progress
+from desenat_integrations.corruptions.layouts import CLEAN
+from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
+from desenat_integrations.data import fingerprint
+from desenat_integrations.evaluation.benchmarks import Benchmark
+from desenat_integrations.evaluation.conditions import PROTOCOLS, TITLES, Conditions, describe_set
+from desenat_integrations.evaluation.inference import NO_ANSWER, Device, as_stored, classifier
+from desenat_integrations.evaluation.report import Report
+
+# Enough for a picture, and for every point of an official cloud.
+_EXAMPLE_POINTS = 2048
+
+
+def evaluate(
+    model: Model,
+    benchmark: Benchmark,
+    *,
+    protocol: str = "official",
+    batch_size: int | None = None,
+    device: Device = None,
+    progress: bool = False,
+    distributed: bool = False,
+    name: str | None = None,
+    test_time: Sequence[str] = (),
+) -> Report:
+    """Score a model on every set of a benchmark, with one set in memory at a time.
+
+    Args:
+        model: maps `(B, N, 3+F)` points to `(B, C)` logits, for any N. A module runs in eval mode and is
+            left as it was.
+        benchmark: a `PointCloudC` or `ModelNet40C`.
+        protocol: `"official"` feeds every point as stored. `"paper"` does as the DesenAT release does: it
+            fits each cloud to the unit ball and keeps the first 1,024 points, which drops all added points.
+        batch_size: clouds a model call, halved while the GPU runs out of memory. Default: 32 on a CPU,
+            256 elsewhere.
+        device: where to run. Default: where the model is.
+        progress: show a bar on a terminal.
+        distributed: share the shapes among the ranks of `torch.distributed`. Every rank must call this with
+            the same weights, buffers and data, and gets the whole report.
+        name: of the model in the report. Default: its class's or function's.
+        test_time: names of changes made to the model after training, such as a defence.
+
+    Example:
+        >>> from desenat_integrations import PointCloudC
+        >>> from desenat_integrations.data.synthetic import synthetic_shapes
+        >>> shapes = synthetic_shapes(20, num_points=64)
+        >>> guess = lambda points: torch.zeros(len(points), len(shapes.classes))
+        >>> report = evaluate(guess, PointCloudC.generate(shapes, seed=0))
+        >>> len(report.accuracy["jitter"]), report.mce
+        (5, None)
+    """
+    check_name("protocol", protocol, PROTOCOLS)
+    if not isinstance(benchmark, Benchmark):
+        raise TypeError(
+            "benchmark must be a PointCloudC or a ModelNet40C, such as PointCloudC(folder) or "
+            f"PointCloudC.generate(dataset), got {type(benchmark).__name__}"
+        )
+    prepare = _as_in_paper if protocol == "paper" else as_stored
+    pictured = {corruption: (corruption, severity) for corruption, severity in benchmark.sets}.values()
+    predictions, point_counts, examples = {}, {}, {}
+    with classifier(model, batch_size=batch_size, device=device, distributed=distributed) as classify:
+        for key in with_progress(benchmark.sets, TITLES[benchmark.name], show=progress):
+            points = benchmark.load(*key)
+            predicted = classify(points, prepare)
+            if not predictions:
+                _check_answers(predicted, classify.classes, benchmark.labels, describe_set(key))
+                digest = fingerprint(points, benchmark.labels)
+            predictions[key], point_counts[key] = predicted.numpy(), points.shape[1]
+            if key in pictured:
+                examples[key] = _example(prepare(points[:1])[0])
+            # Or the next set would be loaded beside this one.
+            del points
+    conditions = Conditions(
+        benchmark=benchmark.name,
+        origin=benchmark.origin,
+        seed=benchmark.seed,
+        protocol=protocol,
+        shapes=len(benchmark.labels),
+        num_points=point_counts.get(CLEAN),
+        fingerprint=digest,
+    )
+    return Report(
+        name=_name(model) if name is None else name,
+        conditions=conditions,
+        labels=benchmark.labels.numpy().copy(),
+        predictions=predictions,
+        point_counts=point_counts,
+        test_time=(test_time,) if isinstance(test_time, str) else tuple(test_time),
+        classes=benchmark.classes,
+        examples=examples,
+    )
+
+
+def _as_in_paper(points: Tensor) -> Tensor:
+    """Centre and scale by all the points, outliers included, and only then cut."""
+    xyz = points[..., :3] - points[..., :3].mean(1, keepdim=True)
+    radius = xyz.norm(dim=2, keepdim=True).amax(1, keepdim=True)
+    xyz = xyz[:, :OFFICIAL_POINTS] / radius.masked_fill(radius == 0, 1)
+    return torch.cat([xyz, points[:, :OFFICIAL_POINTS, 3:]], 2)
+
+
+def _example(cloud: Tensor) -> np.ndarray:
+    stride = math.ceil(len(cloud) / _EXAMPLE_POINTS)
+    return cloud[::stride, :3].cpu().numpy().copy()
+
+
+def _check_answers(predicted: Tensor, classes: int, labels: Tensor, set_name: str) -> None:
+    if labels.max() >= classes:
+        raise ValueError(
+            f"the model tells {classes} classes apart, but the labels go up to {int(labels.max())}"
+        )
+    if (predicted == NO_ANSWER).all():
+        raise ValueError(f"the model's logits hold NaN for every cloud of the first set ({set_name})")
+
+
+def _name(model: Model) -> str:
+    return getattr(model, "__name__", type(model).__name__)

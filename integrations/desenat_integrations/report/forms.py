@@ -1,0 +1,76 @@
+"""Reports on the terminal and in files."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from desenat_integrations._files import PathLike, write_json, write_text
+from desenat_integrations.evaluation import Report
+from desenat_integrations.evaluation.comparison import check_same_test
+from desenat_integrations.report.page import Section, render_page
+from desenat_integrations.report.table import Table
+from desenat_integrations.report.tables import Lineup, line_up, lineup_tables, tidy_table
+
+Reports = Report | Sequence[Report]
+
+_SUFFIXES = (".html", ".md", ".tex", ".csv", ".json")
+
+
+def print_reports(reports: Reports, *, baseline: Reports = ()) -> None:
+    """Print one report's table, or several side by side. The arguments are those of `write_reports`."""
+    for table in _tables(_line_up(reports, baseline)):
+        table.print()
+
+
+def write_reports(
+    path: PathLike, reports: Reports, *, baseline: Reports = (), sections: Sequence[Section] = ()
+) -> None:
+    """Write reports in the form that the suffix of `path` names: .html, .md, .tex, .csv or .json.
+
+    Args:
+        reports: one or several. Those that took different tests get separate tables.
+        baseline: a report to measure the others against, or one for each test.
+        sections: more figures and tables for the end of the HTML page.
+    """
+    path = Path(path)
+    check_suffix(path)
+    lineups = _line_up(reports, baseline)
+    match path.suffix.lower():
+        case ".html":
+            write_text(path, render_page(lineups, sections))
+        case ".md":
+            write_text(path, "\n".join(table.to_markdown() for table in _tables(lineups)))
+        case ".tex":
+            write_text(path, "\n".join(table.to_latex() for table in _tables(lineups)))
+        case ".csv":
+            write_text(path, tidy_table(lineups).to_csv())
+        case ".json":
+            write_json(path, "summaries", 1, {"reports": [row for one in lineups for row in _summaries(one)]})
+
+
+def check_suffix(path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise ValueError(f"the suffix of {path} must name its form, one of {', '.join(_SUFFIXES)}")
+
+
+def _line_up(reports: Reports, baseline: Reports) -> list[Lineup]:
+    reports, baselines = ([given] if isinstance(given, Report) else given for given in (reports, baseline))
+    if not reports:
+        raise ValueError("there are no reports to show")
+    lineups = line_up(reports, baselines)
+    others = [report for report in reports if report not in baselines]
+    if baselines and others and not any(lineup.baseline for lineup in lineups):
+        check_same_test(others[0], baselines[0])
+    return lineups
+
+
+def _tables(lineups: Sequence[Lineup]) -> list[Table]:
+    return [table for lineup in lineups for table in lineup_tables(lineup)]
+
+
+def _summaries(lineup: Lineup) -> list[dict[str, object]]:
+    summaries = [report.summary() for report in lineup.reports]
+    for summary, report in zip(summaries, lineup.reports, strict=True):
+        if lineup.baseline is not None and report in lineup.comparisons:
+            summary["comparison"] = {"baseline": lineup.baseline.title, **asdict(lineup.comparisons[report])}
+    return summaries

@@ -1,0 +1,121 @@
+"""A table of text, for a terminal, Markdown, LaTeX or CSV. Whatever a cell holds stays text in each."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import rich.box
+import rich.table
+from rich.console import Console
+from rich.text import Text
+
+_MARKDOWN = {mark: "\\" + mark for mark in "\\`*[]|#"} | {mark: f"&#{ord(mark)};" for mark in "&<>~$"}
+_LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "−": "$-$",
+    # At the start of a row these two would be arguments of the line break before it.
+    "[": "{[}",
+    "*": "{*}",
+}
+# A spreadsheet runs a cell that starts with one of these, unless it is just a number.
+_FORMULA = re.compile(r"\s*[=+\-@](?![\d.]+(e-?\d+)?$)")
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first column names the rows, and the others hold figures. `totals` are rows set apart below."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    totals: Sequence[Sequence[str]] = ()
+    notes: Sequence[str] = ()
+
+    def to_markdown(self) -> str:
+        def line(cells: Iterable[str]) -> str:
+            return f"| {' | '.join(cells)} |"
+
+        lines = [f"**{_markdown(self.title)}**", "", line(map(_markdown, self.header))]
+        lines.append(line(["---"] + ["---:"] * (len(self.header) - 1)))
+        lines += [line(map(_markdown, row)) for row in (*self.rows, *self.totals)]
+        if self.notes:
+            lines += ["", *(f"- {_markdown(note)}" for note in self.notes)]
+        return "\n".join(lines) + "\n"
+
+    def to_latex(self) -> str:
+        """A `table` float; it needs the `booktabs` package."""
+
+        def lines(rows: Iterable[Sequence[str]]) -> list[str]:
+            return [" & ".join(map(_latex, row)) + r" \\" for row in rows]
+
+        caption = _latex(" ".join([self.title + ".", *self.notes]))
+        return "\n".join(
+            [
+                r"\begin{table}",
+                r"\centering",
+                rf"\caption{{{caption}}}",
+                rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
+                r"\toprule",
+                *lines([self.header]),
+                r"\midrule",
+                *lines(self.rows),
+                *([r"\midrule", *lines(self.totals)] if self.totals else []),
+                r"\bottomrule",
+                r"\end{tabular}",
+                r"\end{table}",
+                "",
+            ]
+        )
+
+    def to_csv(self) -> str:
+        """The header and rows alone, so whatever a reader must know belongs in a column."""
+        text = io.StringIO()
+        rows = (self.header, *self.rows, *self.totals)
+        csv.writer(text).writerows([_csv(cell) for cell in row] for row in rows)
+        return text.getvalue()
+
+    def print(self) -> None:
+        """Show the table on standard output."""
+        console = Console(highlight=False)
+        grid = rich.table.Table(
+            box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
+        )
+        for index, name in enumerate(self.header):
+            grid.add_column(Text(printable(name)), justify="right" if index else "left", overflow="fold")
+        for rows, style in ((self.rows, None), (self.totals, "bold")):
+            for row in rows:
+                grid.add_row(*(Text(printable(cell)) for cell in row), style=style)
+        if not console.is_terminal:
+            # A log has no width, and a folded figure cannot be searched for.
+            console.width = 1000
+        console.print(Text(printable(self.title), "bold"), grid, sep="\n")
+        for note in self.notes:
+            console.print(Text(printable(note), "italic"))
+        console.print()
+
+
+def printable(text: str) -> str:
+    """Spell out line breaks, terminal escapes and other control characters."""
+    return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in text)
+
+
+def _markdown(text: str) -> str:
+    escaped = printable(text).translate(str.maketrans(_MARKDOWN))
+    # An underscore inside a word is never emphasis, and names are easier to read with it bare.
+    return re.sub(r"(?<![^\W_])_|_(?![^\W_])", r"\\_", escaped)
+
+
+def _latex(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", printable(text).translate(str.maketrans(_LATEX)))
+
+
+def _csv(text: str) -> str:
+    return "'" + printable(text) if _FORMULA.match(text) else printable(text)
