@@ -57,7 +57,9 @@ class Benchmark:
 
     def __init__(self, folder: PathLike, *, partial: bool = False) -> None:
         folder = Path(folder).absolute()
-        self.check_exists(folder)
+        self.check_exists(
+            folder, f"generate the sets from your own data with {type(self).__name__}.generate (--data)"
+        )
         manifest = read_manifest(folder)
         self.sets, missing, self.labels = layouts.check_folder(folder, self.name)
         if not partial and (missing := [file for file in missing if file not in self._optional_files()]):
@@ -107,11 +109,11 @@ class Benchmark:
         return self._read(corruption, severity)
 
     @classmethod
-    def check_exists(cls, folder: Path) -> None:
+    def check_exists(cls, folder: Path, otherwise: str) -> None:
         if not folder.is_dir():
             raise FileNotFoundError(
-                f"{folder} is not a folder. Download {TITLES[cls.name]} from {cls.download} and unpack it, "
-                f"or generate its corruptions from your own data with {cls.__name__}.generate (--data)."
+                f"{folder} is not a folder. Download {TITLES[cls.name]} from {cls.download} and unpack it "
+                f"there, or {otherwise}."
             )
 
     def __repr__(self) -> str:

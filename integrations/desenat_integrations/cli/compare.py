@@ -1,0 +1,24 @@
+"""`desenat compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from desenat_integrations.cli._reports import FORMS, Baseline, Benchmark, Runs, gather
+
+
+def compare(
+    runs: Runs,
+    baseline: Baseline = None,
+    benchmark: Benchmark = None,
+    out: Annotated[list[Path] | None, typer.Option(help=f"Also write a file. {FORMS}")] = None,
+) -> None:
+    """Set evaluated runs side by side, with one table for each test that they took."""
+    from desenat_integrations.report import print_reports, write_reports
+
+    reports, baselines = gather(runs, baseline, benchmark)
+    print_reports(reports, baseline=baselines)
+    for path in out or ():
+        write_reports(path, reports, baseline=baselines)
+        typer.echo(f"Wrote {path}")

@@ -1,0 +1,95 @@
+"""`desenat evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def evaluate(
+    run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
+    benchmark: Annotated[str, typer.Option(help="pointcloud_c or modelnet40_c.")] = "pointcloud_c",
+    data: Annotated[
+        Path | None, typer.Option(help="Generate the sets from this dataset's test split.")
+    ] = None,
+    files: Annotated[
+        Path | None, typer.Option(help="Read the sets here: the official files, or `desenat corrupt`'s.")
+    ] = None,
+    json: Annotated[Path | None, typer.Option(help="Also save the report here.")] = None,
+    protocol: Annotated[
+        str, typer.Option(help="official: every point, as stored. paper: normalised, first 1,024 points.")
+    ] = "official",
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="Of the sets that --data generates. [default: 0]")
+    ] = None,
+    viewpoint: Annotated[
+        bool,
+        typer.Option("--viewpoint", help="With --data, also score a one-sided scan, outside every mean."),
+    ] = False,
+    partial: Annotated[
+        bool, typer.Option("--partial", help="With --files, score what is there if files are missing.")
+    ] = False,
+    defence: Annotated[str | None, typer.Option(help="Wrap the model in this test-time defence.")] = None,
+    order_independent: Annotated[
+        bool, typer.Option("--order-independent", help="Group points without regard to their order.")
+    ] = False,
+    device: Annotated[
+        str | None, typer.Option(help="Such as cpu or cuda:1. [default: a GPU, if any]")
+    ] = None,
+    batch_size: Annotated[
+        int | None, typer.Option(min=1, help="[default: 32 on a CPU, 256 on a GPU]")
+    ] = None,
+) -> None:
+    """Score a run on a corruption benchmark, and keep the report in RUN/reports."""
+    if (data is None) == (files is None):
+        raise ValueError("give either --data, to generate the sets, or --files, to read them")
+    if files is not None and (seed is not None or viewpoint):
+        raise ValueError("--seed and --viewpoint go with --data: the sets in --files are already made")
+    if data is not None and partial:
+        raise ValueError("--partial goes with --files")
+
+    from desenat_integrations import evaluation
+    from desenat_integrations._names import check_name
+    from desenat_integrations.evaluation import for_run
+    from desenat_integrations.evaluation.conditions import PROTOCOLS
+    from desenat_integrations.evaluation.run_reports import report_path
+    from desenat_integrations.report import print_reports
+    from desenat_integrations.runs import load_model, open_run
+    from desenat_integrations.runs.ranks import launch
+
+    check_name("benchmark", benchmark, evaluation.BENCHMARKS)
+    check_name("protocol", protocol, PROTOCOLS)
+    opened = open_run(run)
+    model = load_model(opened, **({"order_independent": True} if order_independent else {}))
+    test_time = ["order_independent"] * order_independent
+    if defence is not None:
+        from desenat_integrations.defences import DEFENCES
+
+        check_name("defence", defence, DEFENCES)
+        model = DEFENCES[defence](model)
+        test_time.append(defence)
+    chosen = None if device is None else for_run.usable_device(device)
+
+    with launch(cpu=chosen is not None and chosen.type == "cpu") as ranks:
+        if ranks.num_processes > 1 and chosen is not None and chosen.index is not None:
+            raise ValueError(f"--device {device} would put every rank on one GPU: leave it out")
+        if data is not None:
+            sets = for_run.generated_sets(opened, benchmark, data, seed=seed or 0, viewpoint=viewpoint)
+        elif files is not None:
+            sets = for_run.stored_sets(opened, benchmark, files, partial=partial)
+        report = evaluation.evaluate(
+            model,
+            sets,
+            protocol=protocol,
+            batch_size=batch_size,
+            device=chosen or ranks.device,
+            progress=ranks.is_main_process,
+            distributed=True,
+            name=run.resolve().name,
+            test_time=test_time,
+        )
+        if ranks.is_main_process:
+            print_reports(report)
+            for path in filter(None, [report_path(run, report), json]):
+                report.save(path)
+                typer.echo(f"Saved {path}")
