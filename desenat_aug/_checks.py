@@ -7,12 +7,20 @@ from numbers import Integral, Real
 import torch
 from torch import Tensor
 
-from desenat_kernels.checks import check_choice, check_floating, check_integer, check_same_device, check_tensor
+from desenat_kernels.checks import (
+    check_choice,
+    check_floating,
+    check_integer,
+    check_same_device,
+    check_tensor,
+)
 
 Range = tuple[float, float]
 
 
-def check_number(name: str, value: object, low: float, high: float = math.inf, *, above: bool = False) -> None:
+def check_number(
+    name: str, value: object, low: float, high: float = math.inf, *, above: bool = False
+) -> None:
     """`value` must be finite and in [low, high], or in (low, high] with `above`."""
     if not (
         isinstance(value, (float, int, Real))
@@ -24,7 +32,9 @@ def check_number(name: str, value: object, low: float, high: float = math.inf, *
         raise ValueError(f"{name} must be a number in {interval}, got {value!r}")
 
 
-def check_range(name: str, value: float | Range, high: float = math.inf, *, above_zero: bool = False) -> Range:
+def check_range(
+    name: str, value: float | Range, high: float = math.inf, *, above_zero: bool = False
+) -> Range:
     """A `(low, high)` pair of numbers from 0 to `high`. One number stands for both ends."""
     ends = tuple(value) if isinstance(value, Sequence) and not isinstance(value, str) else (value, value)
     for end in ends:
@@ -38,7 +48,9 @@ def check_keep(keep: float | Tensor, mode: str, clouds: Tensor) -> None:
     if not isinstance(keep, Tensor):
         check_number("keep", keep, 0, 1, above=True)
     elif mode == "shrink" or keep.dim() != 0:
-        raise ValueError(f'keep must be a number, or in "repeat" mode a 0-d tensor, got {keep!r} in {mode!r} mode')
+        raise ValueError(
+            f'keep must be a number, or in "repeat" mode a 0-d tensor, got {keep!r} in {mode!r} mode'
+        )
     else:
         check_same_device("keep", keep, "points", clouds)
 
@@ -86,9 +98,13 @@ def check_normals(normals: slice, channels: int | None = None) -> int:
         and normals.stop == normals.start + 3
         and normals.step in (None, 1)
     ):
-        raise ValueError(f"normals must be a slice of three channels after xyz, such as slice(3, 6), got {normals}")
+        raise ValueError(
+            f"normals must be a slice of three channels after xyz, such as slice(3, 6), got {normals}"
+        )
     if channels is not None and normals.stop > channels:
-        raise ValueError(f"normals are channels {normals.start} to {normals.stop - 1}, but points have {channels}")
+        raise ValueError(
+            f"normals are channels {normals.start} to {normals.stop - 1}, but points have {channels}"
+        )
     return normals.start
 
 

@@ -75,7 +75,9 @@ class ShapleyFilter(nn.Module):
             points, indices = self._filter(points, scores, lengths, None, generator)
             return (points, indices) if return_indices else points
         batch, total, _ = check_points(points, channels_first=self.channels_first).shape
-        return (points, torch.arange(total, device=points.device).repeat(batch, 1)) if return_indices else points
+        return (
+            (points, torch.arange(total, device=points.device).repeat(batch, 1)) if return_indices else points
+        )
 
     def _filter(
         self,
@@ -99,7 +101,9 @@ class ShapleyFilter(nn.Module):
         else:
             keep = low if low == high else _random.uniform((), low, high, points.device, generator)
             size = total
-        matrix, noise = (None, None) if perturb is None else perturb._draw(batch, size, points.device, generator)
+        matrix, noise = (
+            (None, None) if perturb is None else perturb._draw(batch, size, points.device, generator)
+        )
         return shapley_filter(
             points,
             scores,
@@ -114,7 +118,9 @@ class ShapleyFilter(nn.Module):
         )
 
     @torch._disable_dynamo  # unlike torch.compiler.disable, this does not load the compiler on import
-    def _filter_uncompiled(self, *inputs: Tensor | SpatialPerturb | torch.Generator | None) -> tuple[Tensor, Tensor]:
+    def _filter_uncompiled(
+        self, *inputs: Tensor | SpatialPerturb | torch.Generator | None
+    ) -> tuple[Tensor, Tensor]:
         """A drawn size cannot be traced. What follows is compiled once, for every size."""
         kept, indices = self._filter(*inputs)  # type: ignore[arg-type]
         torch._dynamo.maybe_mark_dynamic(kept, 2 if self.channels_first else 1)
@@ -128,7 +134,9 @@ class ShapleyFilter(nn.Module):
         if self.drop == "random":
             return _random.uniform(shape, 0, 1, clouds.device, generator)
         if scores is None:
-            raise ValueError(f'drop={self.drop!r} needs scores, one for each point; only drop="random" does not')
+            raise ValueError(
+                f'drop={self.drop!r} needs scores, one for each point; only drop="random" does not'
+            )
         if self.temperature == 0:
             return scores
         scores = _checks.check_scores(scores, clouds).detach().to(exact_dtype(scores))

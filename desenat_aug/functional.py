@@ -158,7 +158,9 @@ def graph_self_distill_loss(
         return distill_loss(clean_logits, adv_logits, target, weight, options, backend=backend)
     if target is not None:
         target = _as_rows(target) if target.is_floating_point() else target.flatten()
-    loss = distill_loss(_as_rows(clean_logits), _as_rows(adv_logits), target, weight, options, backend=backend)
+    loss = distill_loss(
+        _as_rows(clean_logits), _as_rows(adv_logits), target, weight, options, backend=backend
+    )
     return loss.view(clean_logits.shape[0], *clean_logits.shape[2:]) if reduction == "none" else loss
 
 

@@ -78,15 +78,17 @@ class SpatialPerturb(nn.Module):
         if not self.training:
             return points
         matrix, noise = self._draw(batch, total, points.device, generator)
-        return spatial_perturb(points, matrix, noise, normals=self.normals, channels_first=self.channels_first)
+        return spatial_perturb(
+            points, matrix, noise, normals=self.normals, channels_first=self.channels_first
+        )
 
     def _draw(
         self, batch: int, size: int, device: torch.device, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor | None]:
         low, high = self.shear
-        entries = _random.uniform((batch, 9), low - high, high - low, device, generator)
+        entries = _random.uniform((batch, 9), -high, high, device, generator)
         if low > 0:
-            entries = entries + low * _random.uniform((batch, 9), -1, 1, device, generator).sign()
+            entries = _random.uniform((batch, 9), low, high, device, generator).copysign(entries)
         entries[:, ::4].fill_(1)
         entries[:, 1:4:2].fill_(0)
         matrix = entries.view(batch, 3, 3)

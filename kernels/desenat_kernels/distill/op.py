@@ -59,7 +59,12 @@ class _Eager(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, clean: Tensor, adv: Tensor, target: Tensor | None, weight: Tensor | None, options: LossOptions
+        ctx: Any,
+        clean: Tensor,
+        adv: Tensor,
+        target: Tensor | None,
+        weight: Tensor | None,
+        options: LossOptions,
     ) -> Tensor:
         loss, statistics = _kernels().forward(clean, adv, target, weight, options)
         ctx.save_for_backward(statistics, clean, adv, target, weight)
@@ -73,7 +78,9 @@ class _Eager(torch.autograd.Function):
         return *_kernels().backward(upstream, *ctx.saved_tensors, ctx.options), None, None, None
 
 
-@torch.library.custom_op("desenat::distill_forward", mutates_args=(), schema=f"({_INPUTS}) -> (Tensor, Tensor)")
+@torch.library.custom_op(
+    "desenat::distill_forward", mutates_args=(), schema=f"({_INPUTS}) -> (Tensor, Tensor)"
+)
 def forward_op(*inputs: Any) -> tuple[Tensor, Tensor]:
     return _kernels().forward(*inputs[:4], LossOptions(*inputs[4:]))
 
@@ -95,7 +102,9 @@ def _(clean: Tensor, adv: Tensor, *inputs: Any) -> tuple[Tensor, Tensor]:
 
 
 @backward_op.register_fake
-def _(upstream: Tensor, statistics: Tensor, clean: Tensor, adv: Tensor, *inputs: Any) -> tuple[Tensor, Tensor]:
+def _(
+    upstream: Tensor, statistics: Tensor, clean: Tensor, adv: Tensor, *inputs: Any
+) -> tuple[Tensor, Tensor]:
     return clean.new_empty(clean.shape), adv.new_empty(adv.shape)
 
 

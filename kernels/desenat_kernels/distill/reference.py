@@ -1,5 +1,6 @@
 """The loss in closed form, in plain torch."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -74,10 +75,20 @@ def _distill_terms(
     elif options.temperature != 1 or options.detach_clean:
         joint = log_p + log_q
     p = log_p.exp()
+    # Masking costs a CPU as much as all the rest, and few batches need it.
+    if _can_read(p) and (kept is None or kept.all()) and math.isfinite(joint.detach().sum()):
+        return p * joint
     counts = p.bool()  # 0·log 0 is 0
     if kept is not None:
         counts = counts & kept.unsqueeze(1)
     return p * torch.where(counts, joint, 0)
+
+
+def _can_read(tensor: Tensor) -> bool:
+    """Whether Python can branch on a tensor's values without stalling a GPU or breaking a trace."""
+    return tensor.is_cpu and not (
+        torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    )
 
 
 def _cross_entropies(

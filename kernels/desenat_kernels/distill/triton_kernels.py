@@ -115,7 +115,9 @@ def forward(
             _store_denominators(statistics, rows, 1.0, 1.0)
     elif partial_sums is None:
         count = tl.sum(kept.to(real))
-        _store_loss(statistics, loss, rows, tl.sum(distilled), tl.sum(labelled), count, tl.sum(label_weight), MEAN)
+        _store_loss(
+            statistics, loss, rows, tl.sum(distilled), tl.sum(labelled), count, tl.sum(label_weight), MEAN
+        )
     else:
         tiles = tl.num_programs(0).to(tl.int64)
         tl.store(partial_sums + tile, tl.sum(distilled))
@@ -291,4 +293,6 @@ def _store_loss(
 @triton.jit
 def _store_denominators(statistics: Tensor, rows: Tensor, count: Tensor, total_weight: Tensor) -> None:
     entry = tl.arange(0, 8)
-    tl.store(statistics + entry * (tl.cast(rows, tl.int64) + 1) + rows, tl.where(entry == 0, count, total_weight))
+    tl.store(
+        statistics + entry * (tl.cast(rows, tl.int64) + 1) + rows, tl.where(entry == 0, count, total_weight)
+    )

@@ -69,7 +69,9 @@ def _launch(
     matrix: Tensor | None,
     noise: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    from desenat_kernels.masking.triton_kernels import launch  # importing Triton is slow, and it may be absent
+    from desenat_kernels.masking.triton_kernels import (
+        launch,
+    )  # importing Triton is slow, and it may be absent
 
     return launch(points, scores, size, counts, lengths, keep_highest, matrix, noise)
 
@@ -98,7 +100,9 @@ def _backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...
         if ctx.needs_input_grad[7]:
             to_noise = moved
         upstream = reference.warp(upstream, matrix.mT, None)
-    to_points = upstream.new_zeros(points.shape).scatter_add(1, indices.unsqueeze(2).expand_as(upstream), upstream)
+    to_points = upstream.new_zeros(points.shape).scatter_add(
+        1, indices.unsqueeze(2).expand_as(upstream), upstream
+    )
     return to_points.to(points.dtype), None, None, None, None, None, to_matrix, to_noise
 
 

@@ -15,7 +15,9 @@ def survivors(
         return order[:, :size].sort(dim=1).values
     total = scores.shape[1]
     lengths = order.new_full((1, 1), total) if lengths is None else lengths.unsqueeze(1).clamp(1, total)
-    counts = (lengths if counts is None else counts.unsqueeze(1).clamp(min=1).minimum(lengths)).clamp(max=size)
+    counts = (lengths if counts is None else counts.unsqueeze(1).clamp(min=1).minimum(lengths)).clamp(
+        max=size
+    )
     real = order < lengths
     stays = real & (real.cumsum(1) <= counts)
     in_order = order.masked_fill(~stays, total).sort(dim=1).values

@@ -63,7 +63,9 @@ def mask(
             value += tl.load(point + 1).to(real) * tl.load(column + 3).to(real)
             value += tl.load(point + 2).to(real) * tl.load(column + 6).to(real)
             if noise is not None:
-                value += tl.load(noise + cloud * size * 3 + (slot * 3 + channel), inside & (channel < 3), 0.0).to(real)
+                value += tl.load(
+                    noise + cloud * size * 3 + (slot * 3 + channel), inside & (channel < 3), 0.0
+                ).to(real)
             if CHANNELS > 3:
                 value = tl.where(channel < 3, value, tl.load(point + channel).to(real))
             tl.store(out + entry, value, inside)
@@ -166,7 +168,9 @@ def launch(
 ) -> tuple[Tensor, Tensor]:
     batch, total, channels = points.shape
     if total * channels > 2**30:
-        raise ValueError(f"Triton takes clouds of up to 2³⁰ numbers, got {total} points of {channels} channels")
+        raise ValueError(
+            f"Triton takes clouds of up to 2³⁰ numbers, got {total} points of {channels} channels"
+        )
     out = points.new_empty((batch, size, channels))
     indices = points.new_empty((batch, size), dtype=torch.int64)
     block, copy_block, warps = blocks(batch, total)

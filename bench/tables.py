@@ -1,0 +1,122 @@
+"""Turn runs of `pytest --benchmark-only --benchmark-json FILE` into the table and plot of the docs.
+
+python -m bench.tables FILE [--into docs/speed.md --section cpu] [--plot docs/images/speed.png]
+"""
+
+import argparse
+import json
+from collections import defaultdict
+from pathlib import Path
+
+from bench.pages import markdown_table, replace_section
+
+
+def read_cases(run):
+    """For each case, its variants' figures, with the median `seconds` of one call."""
+    cases = defaultdict(dict)
+    for entry in run["benchmarks"]:
+        figures = entry["extra_info"]
+        seconds = entry["stats"]["median"] / figures.get("calls", 1)
+        cases[entry["group"]][figures["variant"]] = figures | {"seconds": seconds}
+    return cases
+
+
+def describe_machine(run):
+    machine = run["machine_info"]
+    hardware = machine["gpu"] or f"{machine['cpu']['brand_raw']}, {machine['threads']} threads"
+    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    return f"{hardware}; Python {machine['python_version']}, {versions}. Medians; inputs drawn with seed 0."
+
+
+def duration(seconds):
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def ratios(variants, figure):
+    ours = variants.get("ours", {}).get(figure)
+    return {
+        name: other[figure] / ours
+        for name, other in variants.items()
+        if name != "ours" and ours and figure in other
+    }
+
+
+def listed(named_ratios):
+    return ", ".join(
+        f"{name} {ratio:,.{0 if ratio >= 100 else 1 if ratio >= 10 else 2}f}×"
+        for name, ratio in named_ratios.items()
+    )
+
+
+def table(cases):
+    copy = next((variants["copy"] for variants in cases.values() if "copy" in variants), None)
+    header = ["Case", "Ours", "Others' time ÷ ours", "Peak MB", "Others' memory ÷ ours"]
+    if copy:
+        header += ["Replayed", "Others' replay ÷ ours", "Of a copy's bandwidth"]
+    rows = []
+    for case, variants in cases.items():
+        ours = variants.get("ours") or next(iter(variants.values()))
+        peak = f"{ours['peak_bytes'] / 1e6:,.2f}" if "peak_bytes" in ours else ""
+        row = [case, duration(ours["seconds"]), listed(ratios(variants, "seconds"))]
+        row += [peak, listed(ratios(variants, "peak_bytes"))]
+        if copy:
+            replayed = ours.get("replay_seconds")
+            # Smaller inputs lie in the cache, where bandwidth means nothing.
+            large = (ours.get("moved_bytes") or 0) > 5e8
+            row += [duration(replayed) if replayed else "", listed(ratios(variants, "replay_seconds"))]
+            row += [f"{_bandwidth(ours) / _bandwidth(copy):.0%}" if large else ""]
+        rows.append(row)
+    return markdown_table(header, rows)
+
+
+def _bandwidth(figures):
+    return figures["moved_bytes"] / figures["replay_seconds"]
+
+
+def plot(cases, title, path):
+    from matplotlib.figure import Figure
+
+    shown = {
+        case: found
+        for case, variants in cases.items()
+        if "compiled" in (found := ratios(variants, "seconds"))
+    }
+    figure = Figure(figsize=(9, 1.2 + 0.26 * len(shown)), layout="constrained")
+    axes = figure.subplots()
+    for variant, marker in [("literal", "s"), ("eager", "o"), ("compiled", "^")]:
+        found = [(others[variant], row) for row, others in enumerate(shown.values()) if variant in others]
+        axes.scatter(*zip(*found, strict=True), marker=marker, label=variant)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set(xscale="log", xlabel="time ÷ ours (right of the line, ours is faster)", title=title)
+    axes.set_yticks(range(len(shown)), list(shown), fontsize=8)
+    axes.invert_yaxis()
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path, dpi=90)
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("run", type=Path)
+    parser.add_argument(
+        "--into", type=Path, help="a Markdown page to update; by default the table is printed"
+    )
+    parser.add_argument("--section", default="cpu", help="the marked section of that page")
+    parser.add_argument("--plot", type=Path)
+    arguments = parser.parse_args()
+    run = json.loads(arguments.run.read_bytes())
+    cases, machine = read_cases(run), describe_machine(run)
+    text = f"{machine}\n\n{table(cases)}"
+    if arguments.into:
+        replace_section(arguments.into, arguments.section, text)
+    else:
+        print(text)
+    if arguments.plot:
+        plot(cases, machine.partition(";")[0], arguments.plot)
+
+
+if __name__ == "__main__":
+    main()

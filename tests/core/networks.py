@@ -1,0 +1,12 @@
+"""Small networks for the tests of the training step."""
+
+from torch import nn
+
+
+class Pooled(nn.Module):
+    def __init__(self, classes=5):
+        super().__init__()
+        self.lift, self.head = nn.Linear(3, 8), nn.Sequential(nn.BatchNorm1d(8), nn.Linear(8, classes))
+
+    def forward(self, points):
+        return self.head(self.lift(points).tanh().amax(1))
