@@ -1,4 +1,4 @@
-"""One-to-one matchings of two clouds at least total distance: exact on the CPU, or nearly so on any device."""
+"""One-to-one matchings at least total distance: exact on the CPU, or nearly so on any device."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +23,7 @@ def check_matching(matching: str) -> None:
 
 
 def align(clouds: Tensor, others: Tensor, chosen: Tensor, matching: Matching) -> Tensor:
-    """Reorder `others` so that row i is the match of row i of `clouds`, at least where `chosen` (B, 1) holds."""
+    """Reorder `others` so that row i matches row i of `clouds`, at least for the `(B, 1)` `chosen` pairs."""
     xyz, other_xyz = coordinates(clouds.detach()), coordinates(others.detach())
     if matching == "exact":
         return take(others, exact_matching(xyz, other_xyz, chosen))
@@ -31,7 +31,7 @@ def align(clouds: Tensor, others: Tensor, chosen: Tensor, matching: Matching) ->
 
 
 def exact_matching(xyz: Tensor, others: Tensor, chosen: Tensor) -> Tensor:
-    """`(B, N)` indices into `others`, from SciPy. A pair that is not chosen costs nothing and keeps its order."""
+    """`(B, N)` indices into `others`, from SciPy. A pair that is not chosen is skipped."""
     with train_extra():
         from scipy.optimize import linear_sum_assignment
         from scipy.spatial.distance import cdist
@@ -60,13 +60,16 @@ def approximate_matching(xyz: Tensor, others: Tensor) -> Tensor:
     size = count // blocks
     slots = torch.arange(size, device=xyz.device)
     matches = torch.arange(count, device=xyz.device).repeat(batch, 1)
-    for direction in _directions(_ROUNDS_PER_DOUBLING * (count.bit_length() + 1), xyz):
-        matched = take(others, matches)
+    # As (3, B, N) planes, the sums over xyz below read memory in order.
+    planes, other_planes = xyz.movedim(2, 0).contiguous(), others.movedim(2, 0).contiguous()
+    for direction in _directions(_ROUNDS_PER_DOUBLING * (count.bit_length() + 1), xyz)[..., None, None]:
+        matched = other_planes.gather(2, matches.expand(3, -1, -1))
         # The last few pairs of an uneven count sit this round out.
-        order = ((xyz + matched) * direction).sum(-1).argsort(dim=1)[:, : blocks * size]
+        order = ((planes + matched) * direction).sum(0).argsort(dim=1)[:, : blocks * size]
+        members = order.expand(3, -1, -1)
         exchange = _best_exchanges(
-            take(xyz, order).view(batch, blocks, size, 3),
-            take(matched, order).view(batch, blocks, size, 3),
+            planes.gather(2, members).view(3, batch, blocks, size),
+            matched.gather(2, members).view(3, batch, blocks, size),
             slots,
         )
         exchanged = matches.gather(1, order).view(batch, blocks, size).gather(2, exchange)
@@ -74,10 +77,10 @@ def approximate_matching(xyz: Tensor, others: Tensor) -> Tensor:
     return matches
 
 
-def _best_exchanges(xyz: Tensor, matched: Tensor, slots: Tensor) -> Tensor:
+def _best_exchanges(planes: Tensor, matched: Tensor, slots: Tensor) -> Tensor:
     """A permutation of each block that swaps two pairs' matches where each is the other's best offer."""
     # Not cdist: on CUDA it is either slow or a matrix product, which may run in reduced precision.
-    distances = (xyz[..., :, None, :] - matched[..., None, :, :]).norm(dim=-1)
+    distances = (planes[..., :, None] - matched[..., None, :]).square_().sum(0).sqrt_()
     extra = distances - distances.diagonal(dim1=-2, dim2=-1)[..., None]
     best = (extra + extra.mT).argmin(dim=-1)
     return torch.where(best.gather(-1, best) == slots, best, slots)

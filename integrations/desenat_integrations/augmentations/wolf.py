@@ -24,7 +24,7 @@ class _Warp(NamedTuple):
 
 
 class PointWOLF(nn.Module):
-    """Bend each cloud smoothly, by blending a random rotation, scaling and shift around each of a few anchors.
+    """Bend each cloud smoothly, by blending random turns, stretches and shifts around a few anchors.
 
     Called with `(B, N, 3+F)` points, and returns them in their order, centred and scaled to the unit ball.
     Other channels, normals too, are carried along unchanged.
