@@ -99,7 +99,8 @@ class LocalDownsample(Downsample):
 
     def _attend_kept(self, neighbours: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         weights = self.weights(neighbours, queries, keys)[..., 0]
-        kept = self.highest(weights.detach().var(dim=2, correction=0))
+        # Every row has the same mean, so squares rank the rows as their standard deviations do.
+        kept = self.highest((weights.detach() - 1 / weights.shape[2]).square().sum(dim=2))
         return self.attend(take(neighbours, kept), take(weights, kept)[..., None], values, take(values, kept))
 
 

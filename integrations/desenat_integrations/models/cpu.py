@@ -5,6 +5,7 @@ cache: BatchNorm's statistics follow from the moments of the layer's input, and 
 touches one row of each group.
 """
 
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -12,11 +13,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from desenat_integrations._extras import train_extra
-
 # Values in one block of a product: about a core's L2 cache.
 _BLOCK = 1 << 17
-# oneDNN multiplies twice as fast as MKL on AMD processors, and as fast on others. Inductor calls the same op.
+_HAS_NUMBA = find_spec("numba") is not None
+# oneDNN multiplies twice as fast as MKL on an AMD processor. Inductor calls the same op.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith(
     "AVX"
 )
@@ -26,6 +26,7 @@ def has_shortcuts(x: Tensor) -> bool:
     """Whether `x` is for this module. A compiler fuses the plain layers by itself."""
     return (
         not torch.compiler.is_compiling()
+        and _HAS_NUMBA
         and x.device.type == "cpu"
         and x.dtype == torch.float32
         and x.numel() > 0
@@ -35,65 +36,70 @@ def has_shortcuts(x: Tensor) -> bool:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, relu: bool = False) -> Tensor:
     """`F.linear`, then ReLU on request, on any device."""
-    if _HAS_ONEDNN and not torch.is_grad_enabled() and has_shortcuts(x) and weight.dtype == x.dtype:
-        activation = "relu" if relu else "none"
-        return torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, activation, [], "")
-    y = F.linear(x, weight, bias)
-    return y.relu_() if relu else y
+    if has_shortcuts(x) and weight.dtype == x.dtype:
+        if _HAS_ONEDNN and not torch.is_grad_enabled():
+            activation = "relu" if relu else "none"
+            return torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, activation, [], "")
+        # In this layout MKL takes a third of the time over the gradient of a narrow weight.
+        weight = weight.T.contiguous().T
+    # As rows, the result is no view: autograd would copy a view that is changed in place.
+    y = F.linear(x.flatten(0, -2), weight, bias)
+    return (y.relu_() if relu else y).unflatten(0, x.shape[:-1])
 
 
 def moments(rows: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and covariance of `(R, C)` rows. Centring first keeps a small variance accurate."""
-    mean = rows.new_ones(len(rows)) @ rows / len(rows)
+    mean = rows.mean(dim=0)
     covariance = rows.new_zeros(rows.shape[1], rows.shape[1])
-    for block in rows.split(max(1, _BLOCK // rows.shape[1])):
-        centred = block - mean
+    for block in _blocks(*rows.shape):
+        centred = rows[block] - mean
         covariance.addmm_(centred.T, centred)
     return mean, covariance / len(rows)
+
+
+def _blocks(count: int, values_each: int) -> list[slice]:
+    step = max(1, _BLOCK * torch.get_num_threads() // values_each)
+    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 class PooledLinear(torch.autograd.Function):
     """`(G, K, C)` groups and a `(D, C)` weight to the `(G, D)` maxima of their product over K.
 
-    With `with_moments` it also returns `moments` of all G·K rows; otherwise two empty tensors.
+    With `with_moments`, the `moments` of all G·K rows follow.
     """
 
     @staticmethod
-    def forward(
-        ctx: Any, groups: Tensor, weight: Tensor, with_moments: bool
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        with train_extra():
-            from desenat_integrations.models.cpu_loops import pool_groups
+    def forward(ctx: Any, groups: Tensor, weight: Tensor, with_moments: bool) -> tuple[Tensor, ...]:
+        from desenat_integrations.models.cpu_loops import pool_groups
 
-        groups, weight = groups.contiguous(), weight.contiguous()
+        groups, weight = groups.detach().contiguous(), weight.detach().contiguous()
         count, size, _ = groups.shape
         maxima = groups.new_empty(count, len(weight))
         winners = torch.empty_like(maxima, dtype=torch.int32)
-        step = max(1, _BLOCK * torch.get_num_threads() // (size * len(weight)))
-        for start in range(0, count, step):
-            block = slice(start, start + step)
+        for block in _blocks(count, size * len(weight)):
             pool_groups(linear(groups[block], weight).numpy(), maxima.numpy()[block], winners.numpy()[block])
-        mean, covariance = (
-            moments(groups.flatten(0, 1)) if with_moments else (groups.new_empty(0), groups.new_empty(0))
-        )
-        ctx.save_for_backward(groups, weight, winners, mean)
-        return maxima, mean, covariance
+        statistics = moments(groups.flatten(0, 1)) if with_moments else ()
+        ctx.save_for_backward(groups, weight, winners, *statistics[:1])
+        return maxima, *statistics
 
     @staticmethod
     @once_differentiable
-    def backward(
-        ctx: Any, grad_maxima: Tensor, grad_mean: Tensor, grad_covariance: Tensor
-    ) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, grad_maxima: Tensor, *grad_moments: Tensor) -> tuple[Tensor, Tensor, None]:
         from desenat_integrations.models.cpu_loops import add_pooled_gradients
 
-        groups, weight, winners, mean = ctx.saved_tensors
-        if mean.numel():
-            rows = groups.shape[0] * groups.shape[1]
-            slope = (grad_covariance + grad_covariance.T) / rows
-            grad_groups = linear(groups, slope, grad_mean / rows - slope @ mean)
-        else:
-            grad_groups = torch.zeros_like(groups)
-        grad_weight = torch.zeros_like(weight)
-        tensors = (groups, weight, winners, grad_maxima.contiguous(), grad_groups, grad_weight)
-        add_pooled_gradients(*(tensor.detach().numpy() for tensor in tensors))
+        groups, weight, winners, *mean = ctx.saved_tensors
+        count, size, depth = groups.shape
+        if grad_moments:
+            grad_mean, grad_covariance = (grad / (count * size) for grad in grad_moments)
+            slope = grad_covariance + grad_covariance.T
+            offset = grad_mean - slope @ mean[0]
+        grad_maxima = grad_maxima.detach().contiguous()
+        grad_groups, grad_weight = torch.empty_like(groups), torch.zeros_like(weight)
+        # Winning rows are scattered, so they are visited while their block is in the cache.
+        for block in _blocks(count, 2 * size * depth):
+            rows = groups[block]
+            grad_rows = linear(rows, slope, offset) if grad_moments else torch.zeros_like(rows)
+            tensors = (rows, weight, winners[block], grad_maxima[block], grad_rows, grad_weight)
+            add_pooled_gradients(*(tensor.numpy() for tensor in tensors))
+            grad_groups[block] = grad_rows
         return grad_groups, grad_weight, None
