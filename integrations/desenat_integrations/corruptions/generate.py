@@ -1,6 +1,7 @@
 """Corrupting a batch of clouds."""
 
-import zlib
+import hashlib
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -18,7 +19,7 @@ from desenat_integrations.corruptions.steps import OFFICIAL_POINTS, with_channel
 from desenat_integrations.data.meshes import Mesh
 from desenat_kernels.checks import check_count, check_points
 
-# Shapes are corrupted a block at a time, in cache. Each block has its own seed, so this size is part of the results.
+# So many shapes are corrupted at a time, which keeps them in cache.
 _BLOCK = 128
 # The ten holes of `cutout` must leave something.
 _FEWEST_POINTS = 16
@@ -67,7 +68,7 @@ def corrupt(
     if corruption in _OVERSAMPLED:
         procedure = partial(procedure, num_points=num_points)
     if corruption.partition("/")[2] not in NEEDS_MESHES:
-        return source.map(lambda clouds, draws, _: procedure(clouds, severity, draws))
+        return source.map(lambda clouds, draws: procedure(clouds, severity, draws))
     if meshes is None:
         raise ValueError(
             f"{corruption} scans meshes: pass meshes=dataset.meshes from a dataset of meshes, "
@@ -76,11 +77,11 @@ def corrupt(
     if len(meshes) != len(points):
         raise ValueError(f"meshes must hold one mesh for each of {len(points)} clouds, got {len(meshes)}")
 
-    def scan(clouds: np.ndarray, draws: Draws, start: int) -> np.ndarray:
+    def scan(clouds: np.ndarray, draws: Draws) -> np.ndarray:
         scans = []
-        for index in range(start, start + len(clouds)):
+        for index, rng in zip(draws.shapes, draws.generators(), strict=True):
             try:
-                scans.append(procedure(meshes[index], severity, draws.stream(), num_points))
+                scans.append(procedure(meshes[index], severity, rng, num_points))
             except ValueError as error:
                 raise ValueError(f"cannot scan mesh {index}: {error}") from error
         return with_channels(np.stack(scans), loops.to_cube(clouds))
@@ -93,7 +94,7 @@ def clean_points(
 ) -> Tensor:
     """The benchmark's clean set, `(B, num_points, 3+F)`: the points from which its corruptions would start."""
     check_name("benchmark", benchmark, CORRUPTIONS)
-    return _Source(points, f"{benchmark}/clean", 0, seed, num_points).map(lambda clouds, *_: clouds)
+    return _Source(points, f"{benchmark}/clean", 0, seed, num_points).map(lambda clouds, _: clouds)
 
 
 class _Source:
@@ -114,23 +115,26 @@ class _Source:
                 f"the clouds have {stored} points, fewer than the {num_points} to start from: "
                 f"pass num_points={stored}"
             )
-        if not isinstance(seed, Integral) or not 0 <= seed < 2**64:
-            raise ValueError(f"seed must be an integer from 0 to 2**64 - 1, got {seed!r}")
+        if not isinstance(seed, Integral):
+            raise ValueError(f"seed must be an integer, got {seed!r}")
         self._points = points
         working = torch.promote_types(points.dtype, torch.float32)
         self._clouds = points.detach().to("cpu", working).contiguous().numpy()
-        self._key = [zlib.crc32(name.encode()), severity, *divmod(int(seed), 2**32)]
+        digest = hashlib.sha256(f"{name} {severity} {int(seed)}".encode()).digest()
+        self._key, subset_key = int.from_bytes(digest[:8]), int.from_bytes(digest[8:16])
         self._count = min(stored, num_points * _OVERSAMPLED.get(name, 1))
         # ModelNet40-C draws one subset for all the shapes of a file.
         in_order = name.startswith("pointcloud_c/")
-        self._subset = None if in_order else Draws([*self._key, 0], 1).subset(stored, self._count)
+        if in_order and stored > num_points:
+            _warn_of_slices(self._clouds[:4, :, :3], num_points)
+        self._subset = None if in_order else Draws(subset_key, range(1)).subset(stored, self._count)
 
-    def map(self, change: Callable[[np.ndarray, Draws, int], np.ndarray]) -> Tensor:
-        """Join `change(clouds, draws, index of the first)` over all blocks, on as many threads as torch uses."""
+    def map(self, change: Callable[[np.ndarray, Draws], np.ndarray]) -> Tensor:
+        """Join `change(clouds, draws)` over all blocks, on as many threads as torch uses."""
 
         def changed(start: int) -> np.ndarray:
             clouds = self._block(start)
-            return change(clouds, Draws([*self._key, 1 + start // _BLOCK], len(clouds)), start)
+            return change(clouds, Draws(self._key, range(start, start + len(clouds))))
 
         def fill(start: int) -> None:
             result[start : start + _BLOCK] = changed(start)
@@ -144,13 +148,39 @@ class _Source:
 
     def _block(self, start: int) -> np.ndarray:
         block = self._clouds[start : start + _BLOCK]
-        radii = loops.radii(block)
-        worst = int(radii.argmax())
-        if not np.isfinite(radii[worst]):
-            raise ValueError(f"cloud {start + worst} has a non-finite coordinate, NaN or infinity")
-        if radii[worst] > _LARGEST_RADIUS:
-            raise ValueError(
-                f"cloud {start + worst} reaches {radii[worst]:.3g} from the origin, but the corruptions are sized "
-                "for the unit ball: centre and scale it, as load_dataset(..., normalize=True) does"
-            )
-        return block[:, : self._count].copy() if self._subset is None else loops.take(block, self._subset)
+        if self._subset is None:
+            block = block[:, : self._count].copy()
+        _check_radii(block, start)
+        return block if self._subset is None else loops.take(block, self._subset)
+
+
+def _check_radii(block: np.ndarray, start: int) -> None:
+    # Nearly always a glance at the extremes is enough, and costs much less than the radii.
+    if max(block.max(), -block.min()) <= _LARGEST_RADIUS / 3**0.5:
+        return
+    xyz = block[..., :3].astype(np.float64)
+    radii = np.sqrt(np.einsum("bni,bni->bn", xyz, xyz).max(axis=1))
+    worst = int(radii.argmax())
+    if not np.isfinite(radii[worst]):
+        raise ValueError(f"cloud {start + worst} has a non-finite coordinate, NaN or infinity")
+    if radii[worst] > _LARGEST_RADIUS:
+        raise ValueError(
+            f"cloud {start + worst} reaches {radii[worst]:.3g} from the origin, but the corruptions are sized "
+            "for the unit ball: centre and scale it, as load_dataset(..., normalize=True) does"
+        )
+
+
+def _warn_of_slices(xyz: np.ndarray, count: int) -> None:
+    """Warn if the first `count` points of each cloud lie apart from the rest, as they do in a scanner's order."""
+    if not np.isfinite(xyz).all():
+        return
+    rows = np.ascontiguousarray(xyz.swapaxes(1, 2), np.float64)
+    first, rest = rows[..., :count], rows[..., count:]
+    gap = np.square(first.mean(axis=2) - rest.mean(axis=2)).sum(axis=1)
+    by_chance = rows.var(axis=2).sum(axis=1) * (1 / count + 1 / rest.shape[2])
+    if (gap > 25 * by_chance).any():
+        warnings.warn(
+            f"PointCloud-C starts from the first {count} points, which here are a slice of the shape: shuffle the "
+            f"points, or load them with num_points={count} (--num-points)",
+            stacklevel=4,
+        )

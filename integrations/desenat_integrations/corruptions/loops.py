@@ -14,21 +14,6 @@ _GONE = 0x7F800000
 
 
 @compiled
-def shuffled(uniform: np.ndarray, total: int) -> np.ndarray:
-    """The first steps of a Fisher–Yates shuffle of `range(total)`, one step for each number in a row."""
-    chosen = np.empty(uniform.shape, np.int64)
-    deck = np.empty(total, np.int64)
-    for row in range(uniform.shape[0]):
-        for i in range(total):
-            deck[i] = i
-        for i in range(uniform.shape[1]):
-            j = np.uint64(i + int(uniform[row, i] * (total - i)))
-            chosen[row, i] = deck[j]
-            deck[j] = deck[i]
-    return chosen
-
-
-@compiled
 def take(clouds: np.ndarray, index: np.ndarray) -> np.ndarray:
     """The points of each cloud at its row of `index` `(B, M)`, or at the only row."""
     taken = np.empty((len(clouds), index.shape[1], clouds.shape[2]), clouds.dtype)
@@ -44,85 +29,99 @@ def take(clouds: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 
 @compiled
+def _copy_to_rows(cloud: np.ndarray, rows: np.ndarray) -> None:
+    # A stride that is known when compiling turns into vector shuffles.
+    if cloud.shape[1] == 3:
+        flat = cloud.ravel()
+        for i in range(len(cloud)):
+            rows[0, i], rows[1, i], rows[2, i] = flat[3 * i], flat[3 * i + 1], flat[3 * i + 2]
+    else:
+        for i in range(len(cloud)):
+            rows[0, i], rows[1, i], rows[2, i] = cloud[i, 0], cloud[i, 1], cloud[i, 2]
+
+
+@compiled
+def _copy_from_rows(rows: np.ndarray, cloud: np.ndarray) -> None:
+    if cloud.shape[1] == 3:
+        flat = cloud.ravel()
+        for i in range(len(cloud)):
+            flat[3 * i], flat[3 * i + 1], flat[3 * i + 2] = rows[0, i], rows[1, i], rows[2, i]
+    else:
+        for i in range(len(cloud)):
+            cloud[i, 0], cloud[i, 1], cloud[i, 2] = rows[0, i], rows[1, i], rows[2, i]
+
+
+@compiled
 def transform(clouds: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """Multiply each cloud's rows by its `(3, 3)` float32 matrix, in place."""
+    rows = np.empty((3, clouds.shape[1]), clouds.dtype)
+    moved = np.empty_like(rows)
     for b in range(len(clouds)):
-        cloud, m = clouds[b], matrices[b]
-        xx, xy, xz, yx, yy, yz = m[0, 0], m[0, 1], m[0, 2], m[1, 0], m[1, 1], m[1, 2]
-        zx, zy, zz = m[2, 0], m[2, 1], m[2, 2]
-        for i in range(len(cloud)):
-            x, y, z = cloud[i, 0], cloud[i, 1], cloud[i, 2]
-            cloud[i, 0] = x * xx + y * yx + z * zx
-            cloud[i, 1] = x * xy + y * yy + z * zy
-            cloud[i, 2] = x * xz + y * yz + z * zz
+        _copy_to_rows(clouds[b], rows)
+        for axis in range(3):
+            x, y, z = matrices[b, 0, axis], matrices[b, 1, axis], matrices[b, 2, axis]
+            for i in range(rows.shape[1]):
+                moved[axis, i] = rows[0, i] * x + rows[1, i] * y + rows[2, i] * z
+        _copy_from_rows(moved, clouds[b])
     return clouds
 
 
-@compiled
-def squared_radius(cloud: np.ndarray, x: float, y: float, z: float) -> float:
-    """The largest squared distance of one cloud's points from (x, y, z); infinite if any is not finite."""
-    largest = 0.0
-    for i in range(len(cloud)):
-        squared = (cloud[i, 0] - x) ** 2 + (cloud[i, 1] - y) ** 2 + (cloud[i, 2] - z) ** 2
-        if not squared <= largest:
-            largest = squared if squared == squared else np.inf
-    return largest
+@njit(nogil=True, cache=True, fastmath={"reassoc"})
+def _mean(row: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(row)):
+        total += row[i]
+    return total / len(row)
 
 
 @compiled
-def radii(clouds: np.ndarray) -> np.ndarray:
-    found = np.empty(len(clouds))
-    for b in range(len(clouds)):
-        found[b] = np.sqrt(squared_radius(clouds[b], 0.0, 0.0, 0.0))
-    return found
-
-
-@compiled
-def _recentre(cloud: np.ndarray, x: float, y: float, z: float, size: float) -> None:
-    scale = 1 / size if size > 0 else 1.0
-    for i in range(len(cloud)):
-        cloud[i, 0] = (cloud[i, 0] - x) * scale
-        cloud[i, 1] = (cloud[i, 1] - y) * scale
-        cloud[i, 2] = (cloud[i, 2] - z) * scale
+def _shrink(rows: np.ndarray, size: float) -> None:
+    if size > 0:
+        for axis in range(3):
+            for i in range(rows.shape[1]):
+                rows[axis, i] /= size
 
 
 @compiled
 def to_ball(clouds: np.ndarray) -> np.ndarray:
     """Centre each cloud on its mean and scale it to radius 1, in place."""
+    total = clouds.shape[1]
+    rows, squared = np.empty((3, total), clouds.dtype), np.empty(total, np.float64)
+    bits = squared.view(np.int64)
     for b in range(len(clouds)):
-        cloud = clouds[b]
-        x = y = z = 0.0
-        for i in range(len(cloud)):
-            x, y, z = x + cloud[i, 0], y + cloud[i, 1], z + cloud[i, 2]
-        x, y, z = x / len(cloud), y / len(cloud), z / len(cloud)
-        _recentre(cloud, x, y, z, np.sqrt(squared_radius(cloud, x, y, z)))
+        _copy_to_rows(clouds[b], rows)
+        for axis in range(3):
+            mean = rows.dtype.type(_mean(rows[axis]))
+            for i in range(total):
+                rows[axis, i] -= mean
+        for i in range(total):
+            squared[i] = rows[0, i] * rows[0, i] + rows[1, i] * rows[1, i] + rows[2, i] * rows[2, i]
+        # The greatest of integers vectorises, and that of floats does not.
+        largest = 0
+        for i in range(total):
+            largest = max(largest, bits[i])
+        _shrink(rows, rows.dtype.type(np.sqrt(np.int64(largest).view(np.float64))))
+        _copy_from_rows(rows, clouds[b])
     return clouds
 
 
 @compiled
 def to_cube(clouds: np.ndarray) -> np.ndarray:
     """Centre each cloud's bounding box and scale its longest side to 2, in place."""
+    rows = np.empty((3, clouds.shape[1]), clouds.dtype)
     for b in range(len(clouds)):
-        cloud = clouds[b]
-        x0 = x1 = cloud[0, 0]
-        y0 = y1 = cloud[0, 1]
-        z0 = z1 = cloud[0, 2]
-        for i in range(len(cloud)):
-            x, y, z = cloud[i, 0], cloud[i, 1], cloud[i, 2]
-            x0, x1 = x if x < x0 else x0, x if x > x1 else x1
-            y0, y1 = y if y < y0 else y0, y if y > y1 else y1
-            z0, z1 = z if z < z0 else z0, z if z > z1 else z1
-        size = max(np.float64(x1) - x0, np.float64(y1) - y0, np.float64(z1) - z0) / 2
-        _recentre(
-            cloud, (np.float64(x0) + x1) / 2, (np.float64(y0) + y1) / 2, (np.float64(z0) + z1) / 2, size
-        )
+        _copy_to_rows(clouds[b], rows)
+        size = 0.0
+        for row in rows:
+            low = high = row[0]
+            for value in row:
+                low, high = value if value < low else low, value if value > high else high
+            middle, size = rows.dtype.type((low + high) / 2), max(size, (high - low) / 2)
+            for i in range(len(row)):
+                row[i] -= middle
+        _shrink(rows, rows.dtype.type(size))
+        _copy_from_rows(rows, clouds[b])
     return clouds
-
-
-@compiled
-def _copy_to_rows(cloud: np.ndarray, rows: np.ndarray) -> None:
-    for i in range(len(cloud)):
-        rows[0, i], rows[1, i], rows[2, i] = cloud[i, 0], cloud[i, 1], cloud[i, 2]
 
 
 @compiled

@@ -75,7 +75,7 @@ def upsampling(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
 
 def gaussian(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
     xyz = clouds[..., :3]
-    xyz += 0.005 * (severity + 1) * draws.normal(clouds.shape[1], 3)
+    xyz += draws.normal(0.005 * (severity + 1), clouds.shape[1], 3)
     xyz.clip(-1, 1, out=xyz)
     return clouds
 

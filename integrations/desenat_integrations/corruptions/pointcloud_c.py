@@ -19,7 +19,7 @@ def scale(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
 
 
 def jitter(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
-    clouds[..., :3] += 0.01 * severity * draws.normal(clouds.shape[1], 3)
+    clouds[..., :3] += draws.normal(0.01 * severity, clouds.shape[1], 3)
     return clouds
 
 
@@ -36,7 +36,7 @@ def dropout_global(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarra
 
 def dropout_local(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
     count = scaled(100 * severity, clouds.shape[1])
-    order, remoteness = carve(clouds, _cluster_sizes(count, draws), draws)
+    order, remoteness = carve(clouds, draws.deal(count, _MOST_CLUSTERS), draws)
     # Farthest first. The index in the low bits settles ties alike on every machine.
     keys = (-remoteness[:, count:] << 32) | order[:, count:]
     keys.sort()
@@ -45,7 +45,7 @@ def dropout_local(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray
 
 def add_global(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
     count = scaled(10 * severity, clouds.shape[1])
-    directions = draws.normal(count, 3)
+    directions = draws.normal(1, count, 3)
     radii = np.cbrt(draws.uniform(0, 1, count))
     return append(clouds, directions * (radii / np.sqrt(_squared_norms(directions)))[..., None])
 
@@ -54,8 +54,8 @@ def add_local(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
     shapes, total, _ = clouds.shape
     count = scaled(100 * severity, total)
     clouds = take(clouds, draws.subset(total, total))
-    sizes = _cluster_sizes(count, draws).ravel()
-    added = draws.normal(count, 3).reshape(-1, 3)
+    sizes = draws.deal(count, _MOST_CLUSTERS).ravel()
+    added = draws.normal(1, count, 3).reshape(-1, 3)
     added *= draws.uniform(0.075, 0.125, _MOST_CLUSTERS).repeat(3 * sizes).reshape(-1, 3)
     added += clouds[:, :_MOST_CLUSTERS, :3].reshape(-1, 3).repeat(sizes, axis=0)
     squared = _squared_norms(added)
@@ -63,14 +63,6 @@ def add_local(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
     # The benchmark divides by the squared norm, which puts a stray point inside the ball rather than on it.
     added[outside] /= squared[outside, None]
     return append(clouds, added.reshape(shapes, count, 3))
-
-
-def _cluster_sizes(count: int, draws: Draws) -> np.ndarray:
-    """Deal `count` points at random among 1 to 7 clusters. Returns `(B, 7)`, with zeros for unused clusters."""
-    clusters = 1 + draws.integers(_MOST_CLUSTERS, 1)
-    # Unused clusters come first, because multinomial gives any rounding error to the last.
-    chances = (np.arange(_MOST_CLUSTERS)[::-1] < clusters) / clusters
-    return draws.stream().multinomial(count, chances)[:, ::-1].copy()
 
 
 def _squared_norms(xyz: np.ndarray) -> np.ndarray:

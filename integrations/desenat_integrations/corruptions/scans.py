@@ -43,8 +43,7 @@ def lidar(mesh: Mesh, severity: int, rng: Generator, num_points: int) -> np.ndar
 def viewpoint(clouds: np.ndarray, severity: int, draws: Draws, *, num_points: int) -> np.ndarray:
     """The points of y-up clouds that `occlusion`'s camera would see, repeated to make `num_points`."""
     index = []
-    for cloud in clouds:
-        rng = draws.stream()
+    for cloud, rng in zip(clouds, draws.generators(), strict=True):
         eye = z_up_to_y_up(_depth_camera(severity, rng).position)
         index.append(np.resize(rng.permutation(visible_points(cloud[:, :3], eye)), num_points))
     return take(clouds, np.stack(index))

@@ -18,11 +18,9 @@ from desenat_integrations.data.text import read_text_cloud
 _TEXT = (".xyz", ".txt", ".csv")
 SUFFIXES = (".off", ".ply", ".obj", ".stl", *_TEXT, ".npy")
 
-_FACES_DECLARED = {
-    ".off": re.compile(rb"OFF\s*\d+\s+(\d+)"),
-    ".ply": re.compile(rb"element\s+face\s+(\d+)"),
-}
-_PLY_VERTICES = re.compile(rb"element\s+vertex\s+(\d+)")
+_OFF_COUNTS = re.compile(rb"\s*C?OFF\s*(\d+) (\d+).*")
+_PLY_COUNTS = re.compile(rb"element\s+(?:vertex|face)\s+(\d+)")
+_PLY_TEXT = re.compile(rb"(ply\s+format ascii.*?)end_header", re.DOTALL)
 
 
 def read_shape(path: Path, max_bytes: int) -> np.ndarray | Mesh:
@@ -56,22 +54,35 @@ def _read_geometry(content: bytes, suffix: str) -> tuple[np.ndarray, np.ndarray]
     if suffix in (".off", ".obj"):
         # trimesh splits lines at "\n" and values at single spaces.
         content = b"\n".join([b" ".join(line.partition(b"#")[0].split()) for line in content.splitlines()])
+    _check_complete(content, suffix)
     # Given bytes and no path, trimesh opens none of the files to which a mesh may refer.
     scene = trimesh.load_scene(io.BytesIO(content), file_type=suffix[1:], process=False, skip_materials=True)
     vertices, faces = np.empty((0, 3)), np.empty((0, 3), np.int64)
     for part in scene.geometry.values():
         faces = np.vstack([faces, np.reshape(getattr(part, "faces", faces[:0]), (-1, 3)) + len(vertices)])
         vertices = np.vstack([vertices, part.vertices])
-    # trimesh takes a text file that ends early for a smaller shape.
-    for kind, found, pattern in (
-        ("vertices", len(vertices), _PLY_VERTICES if suffix == ".ply" and not len(faces) else None),
-        ("faces", len(faces), _FACES_DECLARED.get(suffix)),
-    ):
-        if pattern and (declared := pattern.search(content)) and found < int(declared[1]):
-            raise ValueError(
-                f"it is cut short: it has {found} of the {int(declared[1])} {kind} that it declares"
-            )
     return vertices, faces
+
+
+def _check_complete(content: bytes, suffix: str) -> None:
+    """trimesh would take a text file that ends early for a smaller shape."""
+    if suffix == ".off":
+        header = _OFF_COUNTS.match(content)
+        if header is None:
+            raise ValueError("it does not start with OFF and its numbers of vertices and faces")
+        counts = list(header.groups())
+    elif suffix == ".ply" and (header := _PLY_TEXT.match(content)):
+        counts = _PLY_COUNTS.findall(header[1])
+    else:
+        return
+    declared, found = (
+        sum(map(int, counts)),
+        sum(1 for line in content[header.end() :].splitlines() if line.strip()),
+    )
+    if found < declared:
+        raise ValueError(
+            f"it is cut short: it has {found} of the {declared} vertices and faces that it declares"
+        )
 
 
 def sample_surface(mesh: Mesh, count: int) -> np.ndarray:

@@ -1,0 +1,141 @@
+import h5py
+import numpy as np
+import pytest
+import torch
+import typer
+from typer.testing import CliRunner
+
+from desenat_integrations.cli.corrupt import corrupt as command
+from desenat_integrations.corruptions import clean_points, corrupt, layouts, read_manifest, write_benchmark
+from desenat_integrations.data import Mesh, PointDataset, save_npz
+from desenat_integrations.data.synthetic import synthetic_shapes
+
+SHAPES = synthetic_shapes(4, num_points=64)
+
+
+def write(suite, out, dataset=SHAPES, **options):
+    return write_benchmark(dataset, suite, out, **{"num_points": 32, **options})
+
+
+def contents(folder):
+    return {path.name: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize(("suite", "sets"), [("pointcloud_c", 36), ("modelnet40_c", 66)])
+def test_written_sets_equal_generated_ones(tmp_path, suite, sets):
+    write(suite, tmp_path, seed=3)
+    found = layouts.check_folder(tmp_path, suite)
+    assert len(found.sets) == sets
+    assert torch.equal(found.labels, SHAPES.labels)
+    clean = clean_points(SHAPES.points, suite, seed=3, num_points=32)
+    assert torch.equal(layouts.read_set(tmp_path, suite, *layouts.CLEAN)[0], clean)
+    for name, severity in found.sets[1:]:
+        expected = corrupt(SHAPES.points, f"{suite}/{name}", severity, seed=3, num_points=32)
+        assert torch.equal(layouts.read_set(tmp_path, suite, name, severity)[0], expected)
+    manifest = read_manifest(tmp_path)
+    assert (manifest.benchmark, manifest.seed, manifest.classes) == (suite, 3, SHAPES.classes)
+
+
+def test_our_files_are_named_and_typed_like_the_original_generators(tmp_path, real_data):
+    for suite, extra in (("pointcloud_c", set()), ("modelnet40_c", {"data_original.npy"})):
+        write(suite, tmp_path / suite)
+        sample = real_data / "samples" / suite
+        assert set(contents(tmp_path / suite)) == {*contents(sample), "generated.json", *extra}
+        assert read_manifest(sample) is None
+        assert layouts.check_folder(sample, suite).labels.shape == (4,)
+    ours, theirs = (np.load(root / "modelnet40_c/label.npy") for root in (tmp_path, real_data / "samples"))
+    assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+    name = "pointcloud_c/scale_0.h5"
+    with h5py.File(tmp_path / name) as ours, h5py.File(real_data / "samples" / name, locking=False) as theirs:
+        assert [(key, ours[key].ndim, ours[key].dtype) for key in ours] == [
+            (key, theirs[key].ndim, theirs[key].dtype) for key in theirs
+        ]
+
+
+def test_scans_are_written_where_there_are_meshes(tmp_path):
+    assert write("modelnet40_c", tmp_path) == ("occlusion", "lidar")
+    assert "data_lidar_5.npy" in layouts.check_folder(tmp_path, "modelnet40_c").missing
+    tetrahedron = Mesh(np.eye(4, 3), np.array([[0, 1, 2], [0, 1, 3], [0, 2, 3], [1, 2, 3]]))
+    meshed = PointDataset(SHAPES.points, SHAPES.labels, SHAPES.classes, [tetrahedron] * 4)
+    assert write("modelnet40_c", tmp_path, meshed) == ()
+    assert layouts.check_folder(tmp_path, "modelnet40_c").missing == []
+
+
+def test_labels_past_255_survive(tmp_path):
+    layouts.write_set(tmp_path, "modelnet40_c", "shear", 1, SHAPES.points, SHAPES.labels + 254)
+    assert layouts.read_set(tmp_path, "modelnet40_c", "shear", 1)[1].tolist() == [254, 255, 256, 257]
+
+
+def test_a_second_call_writes_only_what_is_missing(tmp_path):
+    write("modelnet40_c", tmp_path)
+    before = contents(tmp_path)
+    (tmp_path / "data_shear_2.npy").unlink()
+    write("modelnet40_c", tmp_path)
+    after = contents(tmp_path)
+    assert after.pop("data_shear_2.npy")[0] == before.pop("data_shear_2.npy")[0]
+    assert after == before
+
+
+def test_no_other_folder_is_overwritten(tmp_path):
+    write("pointcloud_c", tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(FileExistsError, match=r"other settings \(seed\)"):
+        write("pointcloud_c", tmp_path, seed=1)
+    with pytest.raises(FileExistsError, match=r"other settings \(source\)"):
+        write("pointcloud_c", tmp_path, synthetic_shapes(4, num_points=64, seed=1))
+    assert contents(tmp_path) == before
+    (tmp_path / "generated.json").unlink()
+    with pytest.raises(FileExistsError, match="already holds other files"):
+        write("pointcloud_c", tmp_path)
+
+
+def test_refused_clouds_leave_nothing_behind(tmp_path):
+    with pytest.raises(ValueError, match="unit ball"):
+        write(
+            "pointcloud_c", tmp_path / "out", PointDataset(SHAPES.points * 9, SHAPES.labels, SHAPES.classes)
+        )
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("suite", "name"),
+    [("pointcloud_c", "jitter_3.h5"), ("modelnet40_c", "data_cutout_4.npy"), ("modelnet40_c", "label.npy")],
+)
+def test_a_damaged_file_is_named(tmp_path, suite, name):
+    write(suite, tmp_path)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-3])
+    with pytest.raises(ValueError, match=name):
+        layouts.check_folder(tmp_path, suite)
+
+
+def test_a_file_of_other_shapes_is_named(tmp_path):
+    for suite, message in (
+        ("pointcloud_c", "other labels"),
+        ("modelnet40_c", "3 shapes, but label.npy has 4"),
+    ):
+        write(suite, tmp_path / suite)
+        key = layouts.all_sets(suite)[2]
+        layouts.write_set(tmp_path / suite, suite, *key, SHAPES.points[:3], SHAPES.labels[:3])
+        with pytest.raises(ValueError, match=f"{layouts.file_name(suite, *key)}.*{message}"):
+            layouts.check_folder(tmp_path / suite, suite)
+
+
+def test_the_command_writes_a_benchmark_and_says_what_it_is(tmp_path):
+    save_npz(tmp_path / "shapes.npz", test=SHAPES)
+    app = typer.Typer()
+    app.command()(command)
+    arguments = [
+        "--data",
+        f"{tmp_path}/shapes.npz",
+        "--benchmark",
+        "modelnet40_c",
+        "--out",
+        f"{tmp_path}/out",
+    ]
+    result = CliRunner().invoke(
+        app, [*arguments, "--num-points", "48", "--seed", "2"], catch_exceptions=False
+    )
+    assert "13 corruptions of 4 shapes" in result.output
+    assert "not the official" in result.output
+    assert "occlusion, lidar" in result.output
+    assert np.load(tmp_path / "out" / "data_upsampling_5.npy").shape == (4, 96, 3)
