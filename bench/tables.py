@@ -17,7 +17,7 @@ def read_cases(run):
     for entry in run["benchmarks"]:
         figures = entry["extra_info"]
         seconds = entry["stats"]["median"] / figures.get("calls", 1)
-        cases[entry["group"]][figures["variant"]] = figures | {"seconds": seconds}
+        cases[entry["group"]][figures["variant"]] = {"seconds": seconds} | figures
     return cases
 
 

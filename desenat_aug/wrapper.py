@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from desenat_aug.attribution.online import can_share_features, online_scores
 from desenat_aug.filter import ShapleyFilter
 from desenat_aug.loss import GraphSelfDistillLoss
 from desenat_aug.perturb import SpatialPerturb
@@ -36,7 +38,8 @@ class DesenAT(nn.Module):
         filter, perturb, loss: the three parts; None gives a part's default. If one part is channels-first, so
             is the other's default.
         distill: False trains on the adversarial view alone, with one cross-entropy.
-        scorer: a function of `(model, points, labels)` that gives the scores when the call has none.
+        scorer: gives the scores when the call has none: `"online"`, which takes them from the model as it
+            trains, or a function of `(model, points, labels)`.
 
     >>> class Net(nn.Linear):
     ...     def forward(self, points):
@@ -56,13 +59,13 @@ class DesenAT(nn.Module):
         perturb: nn.Module | None = None,
         loss: nn.Module | None = None,
         distill: bool = True,
-        scorer: Scorer | None = None,
+        scorer: Scorer | Literal["online"] | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(model, nn.Module):
             raise TypeError(f"model must be an nn.Module, got {type(model).__name__}")
-        if scorer is not None and not callable(scorer):
-            raise ValueError(f"scorer must be a function of (model, points, labels), got {scorer!r}")
+        if scorer not in (None, "online") and not callable(scorer):
+            raise ValueError(f'scorer must be "online" or a function of (model, points, labels), got {scorer!r}')
         layouts = {getattr(part, "channels_first", None) for part in (filter, perturb)} - {None}
         if len(layouts) > 1:
             raise ValueError("filter and perturb must agree on channels_first")
@@ -73,6 +76,7 @@ class DesenAT(nn.Module):
         self.loss = GraphSelfDistillLoss() if loss is None else loss
         self.distill = distill
         self.scorer = scorer
+        self._shares_features = can_share_features(model)
 
     def forward(
         self, points: Tensor, labels: Tensor, scores: Tensor | None = None, *, generator: torch.Generator | None = None
@@ -89,12 +93,12 @@ class DesenAT(nn.Module):
             logits = self.model(points)
             return DesenATOutput(self._one_view_loss(logits, labels), logits)
 
+        logits = None
         if scores is None and getattr(self.filter, "drop", "random") != "random":
-            if self.scorer is None:
-                raise ValueError("DesenAT needs scores: pass them in the call, or give it a scorer")
-            scores = self.scorer(self.model, points, labels).detach()
+            scores, logits = self._score(points, labels, generator)
         adv_points, indices = self._adversarial_view(points, scores, generator)
-        logits = self.model(points) if self.distill else None
+        if self.distill and logits is None:
+            logits = self.model(points)
         adv_logits = self.model(adv_points)
         if not isinstance(adv_logits, Tensor):
             raise TypeError(
@@ -109,6 +113,27 @@ class DesenAT(nn.Module):
             return DesenATOutput(self._one_view_loss(adv_logits, labels), adv_logits, adv_logits, adv_points)
         clean_logits = _at_survivors("logits", logits, indices, total) if per_point else logits
         return DesenATOutput(self.loss(clean_logits, adv_logits, labels), logits, adv_logits, adv_points)
+
+    def _score(
+        self, points: Tensor, labels: Tensor, generator: torch.Generator | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The scores, and the clean logits if they came on the way."""
+        if self.scorer is None:
+            raise ValueError('DesenAT needs scores: pass them in the call, or give it a scorer such as "online"')
+        if callable(self.scorer):
+            return self.scorer(self.model, points, labels).detach(), None
+        if labels.shape[:1] != points.shape[:1]:
+            raise ValueError(f"labels must start with B = {len(points)}, got {tuple(labels.shape)}")
+        model: Any = self.model
+        local = logits = None
+        if self.distill and self._shares_features and not (model._forward_hooks or model._forward_pre_hooks):
+            local = model.local_features(points)
+            logits = model.classify_pooled(local[0].amax(1))
+        repeat = getattr(self.filter, "mode", None) == "repeat"
+        scores = online_scores(
+            model, points, labels, local=local, repeat=repeat, channels_first=self.channels_first, generator=generator
+        )
+        return scores, logits
 
     def _adversarial_view(
         self, points: Tensor, scores: Tensor | None, generator: torch.Generator | None

@@ -48,7 +48,8 @@ def sampled_values(
             partitions = _turned_regions(clouds, frames[:, some], count)
         else:
             partitions = regions[:, None].expand(-1, orders[:, some].shape[1], -1)
-        total += _marginal_gains(game, partitions, orders[:, some], sides)
+        gains = marginal_gains(game, orders[:, some].gather(2, partitions), orders[:, some], sides)
+        total += share_equally(gains, partitions).sum(1)
     return total / permutations
 
 
@@ -74,13 +75,15 @@ def _turned_regions(clouds: Tensor, frames: Tensor, count: int) -> Tensor:
     return split_regions(turned.flatten(0, 1), count).unflatten(0, frames.shape[:2])
 
 
-def _marginal_gains(game: Game, regions: Tensor, order: Tensor, sides: int) -> Tensor:
-    """Add up the points' gains `(B, N)` over permutations `(B, T, R)` and, with two sides, their reverses."""
-    ranks = order.gather(2, regions)
+def marginal_gains(game: Game, ranks: Tensor, order: Tensor, sides: int) -> Tensor:
+    """What each region adds, `(B, T, R)`, at its rank in `order` and, with two sides, in the reverse too.
+
+    `ranks` gives the same ranks by point.
+    """
     worth = game.cuts(ranks, order.shape[2], sides)
     whole = game.whole[:, None, None].expand(-1, order.shape[1], 1)
     empty = torch.full_like(whole, game.empty)
     gains = worth[:, :, 0].diff(prepend=empty, append=whole)
     if sides == 2:
         gains -= worth[:, :, 1].diff(prepend=whole, append=empty)
-    return share_equally(gains, ranks).sum(1)
+    return gains.gather(2, order)

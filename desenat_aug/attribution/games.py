@@ -4,6 +4,7 @@ Both games answer one question. Given `(B, T, N)` ranks from 0 to R - 1, which a
 regions, what are the points before each of the R - 1 cuts worth, and (with two `sides`) the points after it?
 """
 
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -71,15 +72,14 @@ class ModelGame(Game):
 
 
 class PooledGame(Game):
-    """Runs only the head on a coalition, with the largest features among those that lie on its points."""
+    """Runs only the head on a coalition, with the largest of the `(B, M, D)` features that lie on its points.
 
-    def __init__(self, model: Any, clouds: Tensor, given: Tensor, labels: Tensor, payoff: Payoff) -> None:
-        features, positions = model.local_features(given.clone())
-        self.head, self.features = model.classify_pooled, features.contiguous()
-        super().__init__(self.head(self.features.amax(1)), labels, payoff)
-        self.homes = None
-        if not getattr(model, "pointwise", False):
-            self.homes = torch.cdist(positions.float(), clouds[..., :3].float()).argmin(2)
+    `homes`, `(B, M)`, says on which point each lies; with `None`, each has its own.
+    """
+
+    def __init__(self, head: Model, features: Tensor, homes: Tensor | None, labels: Tensor, payoff: Payoff) -> None:
+        super().__init__(head(features.amax(1)), labels, payoff)
+        self.head, self.features, self.homes = head, features.contiguous(), homes
 
     def cuts(self, ranks: Tensor, count: int, sides: int) -> Tensor:
         batch, walks, _ = ranks.shape
@@ -93,13 +93,21 @@ class PooledGame(Game):
         largest = largest.unflatten(1, (batch, count)).transpose(0, 1)
         # The far side is taken backwards, so that both are running maxima.
         pooled = torch.stack([largest[:, :, :-1], largest[:, :, 1:].flip(2)][:sides], dim=2)
-        for cut in range(1, count - 1):
-            pooled[..., cut, :].clamp_(min=pooled[..., cut - 1, :])
+        pooled = _running_maxima(pooled)
         vacant = pooled[..., :1] == -torch.inf
         labels = self.labels.repeat_interleave(walks * sides * (count - 1), dim=0)
-        worth = self.payoff(self.head(pooled.masked_fill_(vacant, 0).flatten(0, 3)), labels)
+        worth = self.payoff(self.head(pooled.nan_to_num_(neginf=0).flatten(0, 3)), labels)
         worth = worth.view(pooled.shape[:4]).masked_fill(vacant[..., 0], self.empty)
         return torch.cat([worth[:, :, :1], worth[:, :, 1:].flip(3)], dim=2)
+
+
+def _running_maxima(rows: Tensor) -> Tensor:
+    """Along the last axis but one, which may be overwritten. On a CPU the loop is far quicker than `cummax`."""
+    if not rows.is_cpu or torch.compiler.is_compiling():
+        return rows.cummax(-2).values
+    for before, row in pairwise(rows.unbind(-2)):
+        row.clamp_(min=before)
+    return rows
 
 
 def pools_exactly(model: Any, sample: Tensor) -> bool:
@@ -107,7 +115,7 @@ def pools_exactly(model: Any, sample: Tensor) -> bool:
 
     A subclass with its own `forward`, or a hook, inherits that promise without keeping it.
     """
-    if not (can_pool(model) and getattr(model, "pointwise", False)):
+    if not (can_pool(model) and is_pointwise(model)):
         return False
     promised = model.classify_pooled(model.local_features(sample.clone())[0].amax(1))
     answered = model(sample.clone())
@@ -116,6 +124,11 @@ def pools_exactly(model: Any, sample: Tensor) -> bool:
     ):
         return False
     return torch.allclose(promised, answered, rtol=1e-4, atol=1e-5)
+
+
+def is_pointwise(model: Any) -> bool:
+    """Whether row i of the model's local features depends on point i alone."""
+    return getattr(model, "pointwise", False)
 
 
 def can_pool(model: Any) -> bool:

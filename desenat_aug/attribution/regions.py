@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from desenat_kernels import knn
+
 
 def split_regions(points: Tensor, count: int) -> Tensor:
     """Number the points of `(B, N, 3+F)` by region, `(B, N)`, with median cuts along each part's widest axis.
@@ -32,6 +34,11 @@ def split_regions(points: Tensor, count: int) -> Tensor:
         order = order.gather(1, (2 * part_at + along[..., 0]).argsort(dim=1, stable=True))
         parts *= 2
     return torch.empty_like(order).scatter(1, order, region_at.expand(batch, size))
+
+
+def nearest(points: Tensor, centres: Tensor) -> Tensor:
+    """For each of `(B, N, 3+F)` points, the index of the nearest of `(B, M, 3+F)` centres."""
+    return knn(centres[..., :3].float(), points[..., :3].float(), 1)[..., 0]
 
 
 def renumber_regions(regions: Tensor) -> Tensor:

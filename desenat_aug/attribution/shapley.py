@@ -8,9 +8,9 @@ from torch import Tensor
 
 from desenat_aug._inference import Model, check_repeatable, eval_mode
 from desenat_aug.attribution.estimators import MOST_EXACT_PLAYERS, exact_values, sampled_values
-from desenat_aug.attribution.games import Game, ModelGame, PooledGame, can_pool, pools_exactly
+from desenat_aug.attribution.games import Game, ModelGame, PooledGame, can_pool, is_pointwise, pools_exactly
 from desenat_aug.attribution.payoffs import Payoff, PayoffRule
-from desenat_aug.attribution.regions import renumber_regions, split_regions
+from desenat_aug.attribution.regions import nearest, renumber_regions, split_regions
 from desenat_kernels.checks import (
     check_choice,
     check_count,
@@ -93,6 +93,7 @@ def shapley_values(
     values = clouds.new_empty(clouds.shape[:2], dtype=torch.promote_types(clouds.dtype, torch.float32))
     if len(clouds) == 0:
         return values
+    pooling: Any = model
     rule = Payoff(payoff, empty_payoff, values.dtype)
 
     def laid_out(some: Tensor) -> Tensor:
@@ -113,7 +114,9 @@ def shapley_values(
                 raise ValueError("points must have finite coordinates, got NaN or infinity")
             game: Game
             if pooled:
-                game = PooledGame(model, some, laid_out(some), labels[rows], rule)
+                features, positions = pooling.local_features(laid_out(some).clone())
+                homes = None if is_pointwise(model) else nearest(positions, some)
+                game = PooledGame(pooling.classify_pooled, features, homes, labels[rows], rule)
             else:
                 game = ModelGame(run, some, labels[rows], rule, removal == "repeat", point_labels, batch_size)
             if isinstance(regions, Tensor):

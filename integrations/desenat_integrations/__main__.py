@@ -2,11 +2,13 @@
 
 import sys
 
+from desenat_integrations._allocator import keep_freed_memory
 from desenat_integrations._extras import train_extra
 
 
 def main() -> None:
     """Run a command. A fault in its input ends it with one message and exit code 1."""
+    keep_freed_memory()
     try:
         with train_extra():
             from desenat_integrations.cli import app

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from desenat_kernels.geometry.order import canonical_order
+
 
 def coordinates(clouds: Tensor) -> Tensor:
     """The xyz of `(..., 3+F)` points, in float32 at least."""
@@ -24,6 +26,6 @@ def distances_from(xyz: Tensor, index: Tensor) -> Tensor:
     return (xyz - take(xyz, index)).norm(dim=-1)
 
 
-def ranks(keys: Tensor) -> Tensor:
-    """The place of each entry of `(B, N)` keys in its sorted row. The lower index wins a tie."""
-    return keys.argsort(dim=1, stable=True).argsort(dim=1)
+def hashed_ranks(clouds: Tensor) -> Tensor:
+    """Each point's `(B, N)` place in an order that looks random, and depends on the cloud's xyz alone."""
+    return canonical_order(coordinates(clouds.detach())).argsort(dim=1)

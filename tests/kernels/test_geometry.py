@@ -54,9 +54,9 @@ def brute_knn(cloud, query, k):
 
 
 @st.composite
-def lattice_clouds(draw, channels=st.just(3)):
+def lattice_clouds(draw, channels=(3, 3)):
     """Points and queries with small whole coordinates: exact arithmetic, and many ties."""
-    batch, width = draw(st.integers(1, 2)), draw(channels)
+    batch, width = draw(st.integers(1, 2)), draw(st.integers(*channels))
     shapes = [(batch, draw(st.integers(1, most)), width) for most in (36, 5)]
     dtype = draw(st.sampled_from([np.float32, np.float64]))
     values = (
@@ -78,7 +78,7 @@ def test_ball_query_matches_brute_force(run, clouds, radius, k):
     assert run(ball_query, *clouds, radius, k).tolist() == expected
 
 
-@given(lattice_clouds(channels=st.integers(1, 9)), st.integers(1, 6))
+@given(lattice_clouds(channels=(1, 9)), st.integers(1, 6))
 def test_knn_matches_brute_force(run, clouds, k):
     pairs = zip(*(cloud.tolist() for cloud in clouds), strict=True)
     expected = [[brute_knn(cloud, query, k) for query in queries] for cloud, queries in pairs]

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from desenat_integrations._clouds import coordinates, distances_from, ranks
+from desenat_integrations._clouds import coordinates, distances_from
 from desenat_integrations.augmentations._matching import Matching, align, check_matching
 from desenat_integrations.augmentations._mix import Mix
 from desenat_integrations.augmentations._random import Draws
@@ -48,7 +48,7 @@ class PointCutMix(Mix):
             keys = draws.uniform(batch, count)
         else:
             keys = distances_from(coordinates(clouds), draws.integers(0, count, batch, 1))
-        replaced = ranks(keys) < taken
+        replaced = keys.argsort(dim=1, stable=True).argsort(dim=1) < taken
         matched = align(clouds, others, chosen, self.matching)
         return torch.where(replaced[..., None], matched, clouds), taken / count
 

@@ -1,20 +1,20 @@
 """Test sets that suit a run: read as its training data was, with its classes and channels."""
 
-from contextlib import suppress
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
 import torch
 
-from desenat_integrations.data import PointDataset, load_dataset
 from desenat_integrations.evaluation.benchmarks import BENCHMARKS, Benchmark
 from desenat_integrations.runs import Run
+from desenat_integrations.runs.folder import load_benchmark_source
 
 
 def generated_sets(
     run: Run, benchmark: str, data: Path, *, seed: int = 0, viewpoint: bool = False
 ) -> Benchmark:
-    shapes = _test_shapes(run, benchmark, data)
+    shapes = load_benchmark_source(replace(run.settings, data=str(data)), benchmark)
     sets = BENCHMARKS[benchmark].generate(
         shapes, seed=seed, num_points=run.settings.num_points, viewpoint=viewpoint
     )
@@ -32,19 +32,6 @@ def usable_device(name: str) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         raise ValueError(f"cannot use device {name!r}: {str(error).splitlines()[0]}") from error
     return torch.device(name)
-
-
-def _test_shapes(run: Run, benchmark: str, data: Path) -> PointDataset:
-    settings = run.settings
-    if benchmark == "modelnet40_c":
-        # It draws its points from all that a shape has. Shapes of unequal size can only be read at the run's.
-        with suppress(ValueError):
-            shapes = load_dataset(
-                data, "test", normalize=settings.normalize, z_up=settings.z_up, xyz_only=settings.xyz_only
-            )
-            if shapes.points.shape[1] >= settings.num_points:
-                return shapes
-    return run.load_data("test", data)
 
 
 def _fitted(sets: Benchmark, run: Run, source: Path) -> Benchmark:

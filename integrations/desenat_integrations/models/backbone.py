@@ -30,7 +30,7 @@ class Backbone(nn.Module):
         return self.head(self.encode(self._prepare(points)))
 
     def local_features(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The `(B, M, D)` rows that the global pooling sees, and the `(B, M, 3)` point that each is centred on.
+        """The `(B, M, D)` rows that the global pooling sees, and the `(B, M, 3)` points at their centres.
 
         Unless the model is `pointwise`, the rows need not be in the points' order, even where M is N.
         """
@@ -49,7 +49,7 @@ class Backbone(nn.Module):
         check_points(points)
         if points.shape[2] != self.in_channels:
             raise ValueError(
-                f"points must be (B, N, {self.in_channels}), as the model has in_channels={self.in_channels}, "
+                f"points must be (B, N, {self.in_channels}), for a model with in_channels={self.in_channels}, "
                 f"got {tuple(points.shape)}"
             )
         points = points.to(precise_dtype(next(self.head.parameters()).dtype))

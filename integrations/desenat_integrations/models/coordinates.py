@@ -1,4 +1,4 @@
-"""First layers that read coordinates. They stay out of autocast: bfloat16 resolves the unit ball to only 0.004."""
+"""Layers that read coordinates. They stay out of autocast, as bfloat16 has steps of 0.004 below 1."""
 
 import torch
 import torch.nn.functional as F

@@ -88,18 +88,13 @@ class PooledLinear(torch.autograd.Function):
         from desenat_integrations.models.cpu_loops import add_pooled_gradients
 
         groups, weight, winners, *mean = ctx.saved_tensors
-        count, size, depth = groups.shape
         if grad_moments:
-            grad_mean, grad_covariance = (grad / (count * size) for grad in grad_moments)
+            grad_mean, grad_covariance = (grad / groups.shape[:2].numel() for grad in grad_moments)
             slope = grad_covariance + grad_covariance.T
-            offset = grad_mean - slope @ mean[0]
-        grad_maxima = grad_maxima.detach().contiguous()
-        grad_groups, grad_weight = torch.empty_like(groups), torch.zeros_like(weight)
-        # Winning rows are scattered, so they are visited while their block is in the cache.
-        for block in _blocks(count, 2 * size * depth):
-            rows = groups[block]
-            grad_rows = linear(rows, slope, offset) if grad_moments else torch.zeros_like(rows)
-            tensors = (rows, weight, winners[block], grad_maxima[block], grad_rows, grad_weight)
-            add_pooled_gradients(*(tensor.numpy() for tensor in tensors))
-            grad_groups[block] = grad_rows
+            grad_groups = linear(groups, slope, grad_mean - slope @ mean[0]).contiguous()
+        else:
+            grad_groups = torch.zeros_like(groups)
+        grad_weight = torch.zeros_like(weight)
+        tensors = (groups, weight, winners, grad_maxima.contiguous(), grad_groups, grad_weight)
+        add_pooled_gradients(*(tensor.detach().numpy() for tensor in tensors))
         return grad_groups, grad_weight, None

@@ -27,7 +27,7 @@ def take(values: Tensor, indices: Tensor) -> Tensor:
 
 
 def group(values: Tensor, neighbours: Tensor) -> Tensor:
-    """`take`, in float32 at least: its gradient sums many rows, for which half precision is coarse and slow."""
+    """`take`, in float32 at least: its gradient sums many rows, which half precision does badly."""
     return take(values.to(precise_dtype(values.dtype)), neighbours)
 
 
@@ -82,7 +82,7 @@ class GroupedMLP(SharedMLP):
 
 
 class BallMLP(GroupedMLP):
-    """PointNet++'s unit: an MLP on the offsets, over `unit`, and the features of up to `k` points in a ball."""
+    """PointNet++'s block: an MLP on the offsets, over `unit`, and features of `k` points in a ball."""
 
     def __init__(
         self, features: int, widths: Sequence[int], radius: float, k: int, unit: float = 1.0
@@ -107,7 +107,7 @@ class BallMLP(GroupedMLP):
 
 
 class EdgeConv(GroupedMLP):
-    """DGCNN's unit: an MLP on the difference to each of `k` neighbours in feature space, and on the point."""
+    """DGCNN's block: an MLP on the difference to each of `k` neighbours in feature space, and on the point."""
 
     def __init__(
         self, features: int, widths: Sequence[int], k: int, *, reads_coordinates: bool = False

@@ -8,8 +8,8 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 # A three-quarter view from a little above, for y up.
-_VIEW = Rotation.from_euler("yx", [-50, 25], degrees=True).as_matrix()
-_FAR_TO_NEAR = LinearSegmentedColormap.from_list("depth", ["#a9c4e4", "#1c4e8a"])
+_VIEW = Rotation.from_euler("yx", [-35, 33], degrees=True).as_matrix()
+_FAR_TO_NEAR = LinearSegmentedColormap.from_list("depth", ["#8fb3dd", "#123c70"])
 
 
 def draw_cloud(

@@ -6,14 +6,12 @@ from pathlib import Path
 
 from desenat_integrations._files import PathLike, write_json, write_text
 from desenat_integrations.evaluation import Report
-from desenat_integrations.evaluation.comparison import check_same_test
+from desenat_integrations.report.lineup import Lineup, line_up
 from desenat_integrations.report.page import Section, render_page
 from desenat_integrations.report.table import Table
-from desenat_integrations.report.tables import Lineup, line_up, lineup_tables, tidy_table
+from desenat_integrations.report.tables import lineup_tables, tidy_table
 
 Reports = Report | Sequence[Report]
-
-_SUFFIXES = (".html", ".md", ".tex", ".csv", ".json")
 
 
 def print_reports(reports: Reports, *, baseline: Reports = ()) -> None:
@@ -33,7 +31,6 @@ def write_reports(
         sections: more figures and tables for the end of the HTML page.
     """
     path = Path(path)
-    check_suffix(path)
     lineups = _line_up(reports, baseline)
     match path.suffix.lower():
         case ".html":
@@ -46,22 +43,12 @@ def write_reports(
             write_text(path, tidy_table(lineups).to_csv())
         case ".json":
             write_json(path, "summaries", 1, {"reports": [row for one in lineups for row in _summaries(one)]})
-
-
-def check_suffix(path: Path) -> None:
-    if path.suffix.lower() not in _SUFFIXES:
-        raise ValueError(f"the suffix of {path} must name its form, one of {', '.join(_SUFFIXES)}")
+        case _:
+            raise ValueError(f"the suffix of {path} must name its form: .html, .md, .tex, .csv or .json")
 
 
 def _line_up(reports: Reports, baseline: Reports) -> list[Lineup]:
-    reports, baselines = ([given] if isinstance(given, Report) else given for given in (reports, baseline))
-    if not reports:
-        raise ValueError("there are no reports to show")
-    lineups = line_up(reports, baselines)
-    others = [report for report in reports if report not in baselines]
-    if baselines and others and not any(lineup.baseline for lineup in lineups):
-        check_same_test(others[0], baselines[0])
-    return lineups
+    return line_up(*([given] if isinstance(given, Report) else given for given in (reports, baseline)))
 
 
 def _tables(lineups: Sequence[Lineup]) -> list[Table]:

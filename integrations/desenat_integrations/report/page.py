@@ -17,8 +17,8 @@ from desenat_integrations.corruptions.layouts import CLEAN
 from desenat_integrations.evaluation.conditions import TITLES
 from desenat_integrations.report import tables
 from desenat_integrations.report.clouds import draw_cloud, view_radius
+from desenat_integrations.report.lineup import Lineup
 from desenat_integrations.report.table import Table, printable
-from desenat_integrations.report.tables import Lineup
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart; dashes take over when they run out.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")
@@ -90,8 +90,8 @@ def _floor(cards: Sequence[_Card]) -> float:
 
 
 def _picture(cloud: np.ndarray, radius: float) -> str:
-    figure = Figure(figsize=(2, 2))
-    draw_cloud(figure.add_axes((0, 0, 1, 1)), cloud, radius=radius, size=2.6)
+    figure = Figure(figsize=(2.4, 2.4))
+    draw_cloud(figure.add_axes((0, 0, 1, 1)), cloud, radius=radius, size=3)
     return _image(figure)
 
 

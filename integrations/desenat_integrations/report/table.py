@@ -11,7 +11,7 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-_MARKDOWN = {mark: "\\" + mark for mark in "\\`*[]|#"} | {mark: f"&#{ord(mark)};" for mark in "&<>~$"}
+_MARKDOWN = {mark: "\\" + mark for mark in "\\`*|#"} | {mark: f"&#{ord(mark)};" for mark in "&<>~$"}
 _LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -21,12 +21,9 @@ _LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
     "|": r"\textbar{}",
     "±": r"$\pm$",
     "−": "$-$",
-    # At the start of a row these two would be arguments of the line break before it.
-    "[": "{[}",
-    "*": "{*}",
 }
 # A spreadsheet runs a cell that starts with one of these, unless it is just a number.
-_FORMULA = re.compile(r"\s*[=+\-@](?![\d.]+(e-?\d+)?$)")
+_FORMULA = re.compile(r"\s*([=@]|[+-](?![\d.]+(e-?\d+)?$))")
 
 
 @dataclass(frozen=True)
@@ -109,12 +106,14 @@ def printable(text: str) -> str:
 
 def _markdown(text: str) -> str:
     escaped = printable(text).translate(str.maketrans(_MARKDOWN))
-    # An underscore inside a word is never emphasis, and names are easier to read with it bare.
-    return re.sub(r"(?<![^\W_])_|_(?![^\W_])", r"\\_", escaped)
+    # Names and intervals read better bare, so only an underscore at the edge of a word, which could be
+    # emphasis, and a bracket that could make a link are escaped.
+    return re.sub(r"(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])", r"\\\g<0>", escaped)
 
 
 def _latex(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", printable(text).translate(str.maketrans(_LATEX)))
+    # Braces stop a row's first [ or * from being read as part of the \\ before it, and -- from being a dash.
+    return re.sub(r"^\s*[\[*]|-(?=-)", r"{\g<0>}", printable(text).translate(str.maketrans(_LATEX)))
 
 
 def _csv(text: str) -> str:

@@ -2,70 +2,25 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import NamedTuple
 
 from desenat_integrations.corruptions import SEVERITIES
-from desenat_integrations.evaluation import Comparison, Conditions, Report, compare
+from desenat_integrations.evaluation import Comparison, Report
 from desenat_integrations.evaluation.metrics import Interval
+from desenat_integrations.report.lineup import Lineup
 from desenat_integrations.report.table import Table
 
 _ABSENT = "–"
+# Several tables show a report's intervals.
+_intervals = lru_cache(maxsize=64)(Report.intervals)
 
 
 class Headline(NamedTuple):
     name: str
     value: str
     interval: str
-
-
-@dataclass(frozen=True)
-class Lineup:
-    """Reports that took the same test. `baseline` is one of them, or None."""
-
-    reports: list[Report]
-    baseline: Report | None
-
-    @property
-    def conditions(self) -> Conditions:
-        return self.reports[0].conditions
-
-    @property
-    def heading(self) -> str:
-        return f"{self.conditions}{', partial' if self.reports[0].partial else ''}"
-
-    @property
-    def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for report in self.reports for note in report.notes))
-
-    @property
-    def scored(self) -> list[str]:
-        """Every corruption that any of the reports has."""
-        return list(dict.fromkeys(name for report in self.reports for name in report.accuracy))
-
-    @cached_property
-    def comparisons(self) -> dict[Report, Comparison]:
-        if self.baseline is None:
-            return {}
-        return {other: compare(other, self.baseline) for other in self.reports if other is not self.baseline}
-
-
-def line_up(reports: Sequence[Report], baselines: Sequence[Report] = ()) -> list[Lineup]:
-    """Group reports by test, since figures from two tests must not share a table.
-
-    A test's baseline is the first of `baselines` that took it, preferring one without test-time changes.
-    """
-    tests: dict[object, list[Report]] = {}
-    for report in dict.fromkeys([*baselines, *reports]):
-        tests.setdefault((report.conditions, tuple(report.missing)), []).append(report)
-    lineups = []
-    for members in tests.values():
-        candidates = [report for report in members if report in baselines]
-        baseline = min(candidates, key=lambda report: bool(report.test_time), default=None)
-        members.sort(key=lambda report: report is not baseline)
-        lineups.append(Lineup(members, baseline if len(members) > 1 else None))
-    return lineups
+    unit: str = "%"
 
 
 def lineup_tables(lineup: Lineup) -> list[Table]:
@@ -76,14 +31,14 @@ def lineup_tables(lineup: Lineup) -> list[Table]:
 
 def headlines(report: Report) -> list[Headline]:
     """The figures that a paper would quote."""
-    intervals, official = report.intervals(), report.official
+    intervals, official = _intervals(report), report.official
     figures = [
         Headline("Clean", _percent(report.clean), _span(intervals.get("clean"))),
         Headline("mOA", _percent(official["mean"].oa if official else report.moa), _span(intervals["moa"])),
     ]
     if official:
-        figures.append(Headline("mCE", _ratio(report.mce), _span(intervals["mce"], ratio=True)))
-        figures.append(Headline("RmCE", _ratio(report.rmce), _span(intervals["rmce"], ratio=True)))
+        figures.append(Headline("mCE", _ratio(report.mce), _span(intervals["mce"], ratio=True), ""))
+        figures.append(Headline("RmCE", _ratio(report.rmce), _span(intervals["rmce"], ratio=True), ""))
     if report.groups:
         figures.append(Headline("ER", _percent(report.er), _span(intervals["er"])))
         figures.append(Headline("mER", _percent(report.mer), ""))
@@ -93,7 +48,7 @@ def headlines(report: Report) -> list[Headline]:
 def report_table(lineup: Lineup, report: Report | None = None) -> Table:
     """One report's accuracy by corruption and severity."""
     report = report or lineup.reports[0]
-    intervals, official = report.intervals(), report.official
+    intervals, official = _intervals(report), report.official
     rows = []
     for name, values in report.accuracy.items():
         mean = official[name].oa if name in official else report.correct[name].mean()
@@ -113,7 +68,8 @@ def report_table(lineup: Lineup, report: Report | None = None) -> Table:
         for group, rates in report.groups.items()
     ]
     totals = [
-        [name, *[""] * len(SEVERITIES), value, span, "", ""][: len(header)] for name, value, span in figures
+        [name, *[""] * len(SEVERITIES), value, span, "", ""][: len(header)]
+        for name, value, span, _ in figures
     ]
     return Table(f"{report.title}: {lineup.heading}", header, rows, totals, report.notes)
 
@@ -129,7 +85,7 @@ def runs_table(lineup: Lineup) -> Table:
             comparison = lineup.comparisons.get(report)
             row += _against_baseline(comparison) if comparison else ["baseline", "", ""]
         notes = [
-            f"Gains and the paper's mCE are against {lineup.baseline.title}. "
+            f"Gains, in points of accuracy, and the paper's mCE are against {lineup.baseline.title}. "
             "Brackets hold paired 95% bootstrap intervals over shapes.",
             *notes,
         ]
@@ -148,7 +104,8 @@ def corruptions_table(lineup: Lineup) -> Table:
 
     rows = [[name, *(cell(report, name) for report in lineup.reports)] for name in lineup.scored]
     header = ["Accuracy, % (CE)" if lineup.baseline else "Accuracy, %", *(r.title for r in lineup.reports)]
-    return Table(f"By corruption: {lineup.heading}", header, rows)
+    notes = [f"CE is a run's errors over those of {lineup.baseline.title}."] if lineup.baseline else []
+    return Table(f"By corruption: {lineup.heading}", header, rows, notes=notes)
 
 
 def confusions_table(report: Report) -> Table:
@@ -177,7 +134,7 @@ def tidy_table(lineups: Sequence[Lineup]) -> Table:
 def _figures(
     report: Report, comparison: Comparison | None
 ) -> Iterator[tuple[str, str, int | None, float | None, Interval | None]]:
-    intervals = report.intervals()
+    intervals = _intervals(report)
     for metric in ("clean", "moa", "mce", "rmce", "er", "mer"):
         yield metric, "", None, getattr(report, metric), intervals.get(metric)
     for name, values in report.accuracy.items():

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -85,16 +85,28 @@ class Run:
 def load_shapes(settings: Settings, split: str | None = None, *, progress: bool = False) -> PointDataset:
     """The shapes that `settings` train on, or another split of the same data."""
     split = split or settings.split
-    shapes = load_dataset(
-        settings.data,
-        split,
-        num_points=settings.num_points,
-        normalize=settings.normalize,
-        z_up=settings.z_up,
-        xyz_only=settings.xyz_only,
-        progress=progress,
-    )
+    shapes = _load(settings, split, settings.num_points, progress)
     return take_subset(shapes, settings.subset if split == settings.split else None)
+
+
+def load_benchmark_source(settings: Settings, benchmark: str, split: str = "test") -> PointDataset:
+    """The shapes to generate a benchmark from. ModelNet40-C draws its points from all that a shape has."""
+    if benchmark == "modelnet40_c":
+        # Shapes of unequal size can be read only at the run's size.
+        with suppress(ValueError):
+            shapes = _load(settings, split, None)
+            if shapes.points.shape[1] >= settings.num_points:
+                return shapes
+    return _load(settings, split, settings.num_points)
+
+
+def _load(settings: Settings, split: str, num_points: int | None, progress: bool = False) -> PointDataset:
+    options: dict[str, Any] = {
+        "normalize": settings.normalize,
+        "z_up": settings.z_up,
+        "xyz_only": settings.xyz_only,
+    }
+    return load_dataset(settings.data, split, num_points=num_points, progress=progress, **options)
 
 
 def take_subset(shapes: PointDataset, count: int | None) -> PointDataset:

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from bench.plain_geometry import PlainSSG
 from desenat_aug import DesenAT, ShapleyFilter
 from desenat_integrations.models import MODELS, create_model
 
@@ -54,6 +55,15 @@ def calibrated(model, channels=3):
 def test_size_is_the_published_one(name, options, millions):
     size = sum(parameter.numel() for parameter in create_model(name, **options).parameters())
     assert size / 1e6 == pytest.approx(millions, rel=0.05 if name == "pointmeta_s" else 0.02)
+
+
+@torch.no_grad()
+def test_pointnet2_ssg_is_the_network_on_plain_operations():
+    model, plain = calibrated(create_model("pointnet2_ssg")), PlainSSG().eval()
+    for ours, theirs in zip(model.state_dict().values(), plain.state_dict().values(), strict=True):
+        theirs.copy_(ours.view_as(theirs))
+    points = clouds(2, 600)
+    torch.testing.assert_close(model(points), plain(points), rtol=1e-3, atol=1e-3)
 
 
 @every_backbone

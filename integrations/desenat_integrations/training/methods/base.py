@@ -46,6 +46,9 @@ class Method(nn.Module):
     defaults: ClassVar[dict[str, Any]] = {}
     """Every option that the method takes, with its default."""
 
+    cost: ClassVar[float] = 1
+    """Roughly an epoch's time over a standard one's. A study starts its longest runs first."""
+
     def __init_subclass__(cls, name: str | None = None) -> None:
         super().__init_subclass__()
         if name is not None:

@@ -21,6 +21,7 @@ class SelfDistilled(Adversarial, name="desenat_sd"):
     """Both views, joined by the graph self-distillation loss."""
 
     defaults = FILTER | PERTURB | LOSS | SCORES
+    cost = 2
 
     def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
         super().__init__(model, job, options)
@@ -44,6 +45,17 @@ class SingleView(SelfDistilled, name="desenat"):
     """Cross-entropy on the adversarial view alone."""
 
     defaults = FILTER | PERTURB | SCORES
+    cost = 1
 
     def arguments(self, options: Mapping[str, Any]) -> dict[str, Any]:
         return {"distill": False}
+
+
+class Online(SelfDistilled, name="desenat_online"):
+    """`desenat_sd` in one stage: the model that is being trained scores each batch itself."""
+
+    defaults = FILTER | PERTURB | LOSS
+    cost = 2.5
+
+    def arguments(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {"scorer": "online"}

@@ -16,6 +16,7 @@ class LastBatch(Adversarial, name="desenat_dlb"):
     """Runs the last step's clouds beside the new ones, in a new view, and holds them to their last logits."""
 
     defaults = FILTER | PERTURB | SCORES | {"temperature": 3.0, "weight": 1.0}
+    cost = 2
 
     def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
         super().__init__(model, job, options)

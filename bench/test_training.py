@@ -1,0 +1,47 @@
+"""The trainer beside a bare loop that makes the same steps."""
+
+from itertools import count
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from desenat_integrations import create_model, load_dataset
+from desenat_integrations.data import save_npz
+from desenat_integrations.data.synthetic import synthetic_shapes
+from desenat_integrations.training import train
+from desenat_integrations.training.recipes import settle
+
+SHAPES, BATCH, EPOCHS = 384, 32, 2
+
+
+def bare_loop(data, epochs):
+    shapes = load_dataset(data, num_points=1024)
+    model = create_model("pointnet2_tiny", len(shapes.classes))
+    optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, 5e-3, total_steps=epochs * SHAPES // BATCH, pct_start=0.1, cycle_momentum=False
+    )
+    for _ in range(epochs):
+        for index in torch.randperm(SHAPES).view(-1, BATCH):
+            points = shapes.points[index[:, None], torch.rand(BATCH, 1024).argsort(1)]
+            optimiser.zero_grad()
+            F.cross_entropy(model(points), shapes.labels[index]).backward()
+            optimiser.step()
+            schedule.step()
+
+
+@pytest.mark.parametrize("variant", ["ours", "bare loop"])
+def test_trainer(timed, tmp_path, variant):
+    """Ours is the whole of `train`: its checks, the run's folder and a checkpoint every epoch."""
+    data, folders = tmp_path / "shapes.npz", count()
+    save_npz(data, train=synthetic_shapes(SHAPES))
+
+    def ours(data, epochs):
+        settings = settle({"data": str(data), "method": "standard", "epochs": epochs})
+        train(settings, tmp_path / str(next(folders)), cpu=True)
+
+    run = ours if variant == "ours" else bare_loop
+    run(data, 1)
+    case = f"train pointnet2_tiny, {EPOCHS} epochs of {SHAPES}x1024"
+    timed(lambda: run(data, EPOCHS), case=case, variant=variant, rounds=3)

@@ -1,0 +1,98 @@
+"""Scores from a model as it trains, for at most about one more forward pass.
+
+Nothing here takes a gradient or waits for the device, so it compiles and replays as part of the step.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from desenat_aug import _random
+from desenat_aug._inference import check_logits, eval_mode
+from desenat_aug.attribution.estimators import marginal_gains
+from desenat_aug.attribution.games import PooledGame, can_pool, is_pointwise
+from desenat_aug.attribution.payoffs import Payoff, of_class
+from desenat_aug.attribution.regions import nearest
+from desenat_aug.functional import shapley_filter
+from desenat_kernels import farthest_point_sample
+
+_REGIONS = 32
+# Features that the clean pass made anyway leave time for more pairs of permutations.
+_PAIRS_WITH_SHARED_FEATURES = 3
+# Features of single points are dear, and a few of a region's points have much the same maxima as all.
+_POINTWISE_STEP = 4
+
+
+def can_share_features(model: nn.Module) -> bool:
+    """Whether the clean pass may be made in two steps, so that its local features serve the scores too.
+
+    Not where that would skip a subclass's own `forward`, or build a feature for every point.
+    """
+    promisers: list[Any] = [kind for kind in type(model).__mro__ if "local_features" in vars(kind)]
+    promised = getattr(promisers[0], "forward", None) if promisers else None
+    return can_pool(model) and not is_pointwise(model) and getattr(model.forward, "__func__", 0) is promised
+
+
+@torch.no_grad()
+def online_scores(
+    model: Any,
+    points: Tensor,
+    labels: Tensor,
+    *,
+    local: tuple[Tensor, Tensor] | None = None,
+    repeat: bool = False,
+    channels_first: bool = False,
+    generator: torch.Generator | None = None,
+) -> Tensor:
+    """`(B, N)` scores, of which only the order within a cloud has a meaning.
+
+    `local` is `model.local_features(points)`, where the caller has it. `repeat` says that the model needs N points.
+    """
+    xyz = (points.mT if channels_first else points)[..., :3]
+    count = _REGIONS if xyz.shape[1] >= _REGIONS else xyz.shape[1]
+    pairs = 1 if local is None else _PAIRS_WITH_SHARED_FEATURES
+    # Cells around farthest points cost less than median cuts, and a hierarchical network has features on each.
+    centres = xyz.gather(1, farthest_point_sample(xyz, count)[..., None].expand(-1, -1, 3))
+    regions = nearest(xyz, centres)
+    orders = _random.uniform((len(xyz), pairs, count), 0, 1, xyz.device, generator).argsort(dim=2)
+    with eval_mode(model):
+        if not can_pool(model) or count == 1:
+            keys = orders[:, 0].gather(1, regions).float()
+            return _weigh_halves(model, points, labels, keys, repeat, channels_first)
+        if local is None:
+            step = _POINTWISE_STEP if is_pointwise(model) else 1
+            local = model.local_features((points[..., ::step] if channels_first else points[:, ::step]).clone())
+        features, positions = local
+        payoff = Payoff(_probability, 0.0, torch.float32)
+        game = PooledGame(model.classify_pooled, features, nearest(positions, centres), labels, payoff)
+        return marginal_gains(game, orders, orders, 2).sum(1).gather(1, regions)
+
+
+def _weigh_halves(
+    model: nn.Module, points: Tensor, labels: Tensor, keys: Tensor, repeat: bool, channels_first: bool
+) -> Tensor:
+    """Halve each cloud by random `keys`, and give the higher ones to the half that is worth more alone."""
+    halves, kept = shapley_filter(
+        points.repeat(2, 1, 1),
+        torch.cat([keys, -keys]),
+        0.5,
+        mode="repeat" if repeat else "shrink",
+        channels_first=channels_first,
+    )
+    low, high = _probability(model(halves), torch.cat([labels, labels]), kept).chunk(2)
+    return keys.where((high >= low)[:, None], -keys)
+
+
+def _probability(logits: Any, labels: Tensor, kept: Tensor | None = None) -> Tensor:
+    """Of the true class. For per-point logits, its mean over the `kept` points."""
+    if kept is not None and isinstance(logits, Tensor) and logits.dim() == 3:
+        labels = labels if labels.is_floating_point() else labels.long()
+        labels = labels.gather(-1, kept if labels.dim() == 2 else kept[:, None].expand_as(logits))
+    else:
+        check_logits(logits, len(labels))
+    if not labels.is_floating_point():
+        # An ignored label may be any number. A wrong one is for the loss to report.
+        labels = labels.long().clamp(0, logits.shape[1] - 1).reshape(logits[:, 0].shape)
+    worth = of_class(logits.float().softmax(1), labels)
+    return worth.mean(1) if worth.dim() == 2 else worth

@@ -1,0 +1,18 @@
+"""`desenat demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+
+def demo(
+    data: Annotated[Path | None, Option(help="A real dataset, in place of synthetic shapes.")] = None,
+    out: Annotated[Path, Option(help="Where the runs and the picture go.")] = Path("runs/demo"),
+    shapes: Annotated[int, Option(min=10, help="Train on this many shapes, and test on a quarter.")] = 600,
+    epochs: Annotated[int, Option(min=1)] = 6,
+) -> None:
+    """Train one small network in the standard way and one with DesenAT-sD, and compare them."""
+    from desenat_integrations.training.demo import run_demo
+
+    run_demo(data, out, shapes, epochs)

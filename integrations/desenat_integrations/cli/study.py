@@ -1,0 +1,60 @@
+"""`desenat study`."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from desenat_integrations.cli._pairs import split_pairs
+from desenat_integrations.cli.tables import tables
+
+
+def study(
+    file: Annotated[Path, Argument(help="The study's TOML file.")],
+    data: Annotated[str | None, Option(help="The dataset, in place of the file's.", metavar="PATH")] = None,
+    out: Annotated[Path, Option(help="Where runs and generated sets go. Studies may share it.")] = Path(
+        "runs/studies"
+    ),
+    results: Annotated[
+        Path | None, Option(help="Where results and tables go. [default: OUT/results/<the file's name>]")
+    ] = None,
+    jobs: Annotated[int, Option(min=1, help="Worker processes of one thread each; 1 uses all cores.")] = 1,
+    only: Annotated[
+        list[str] | None, Option(metavar="ROW,...", help="Run these rows, and what they need.")
+    ] = None,
+    files: Annotated[
+        list[str] | None,
+        Option(metavar="BENCHMARK=DIR", help="Score on a benchmark's files instead of generating its sets."),
+    ] = None,
+    cpu: Annotated[bool, Option("--cpu", help="Use the CPU even where there is a GPU.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the tasks that are still to do.")] = False,
+) -> None:
+    """Train and evaluate a grid of methods, backbones and seeds. The same command continues it."""
+    from desenat_integrations.study.plan import read_study
+    from desenat_integrations.study.pool import in_order, run_tasks
+    from desenat_integrations.study.tasks import Planner
+
+    started = time.perf_counter()
+    results = results or out / "results" / file.stem
+    plan = read_study(file, data=data, only=[row.strip() for rows in only or () for row in rows.split(",")])
+    folders = {name: Path(folder).expanduser() for name, folder in split_pairs("--files", files).items()}
+    tasks, failures = Planner(plan, out, results, folders, jobs, cpu).plan()
+    for reason in failures.values():
+        typer.echo(reason, err=True)
+    if dry_run:
+        typer.echo("\n".join(task.name for task in in_order(tasks)) or "Nothing is left to do.")
+        raise typer.Exit(bool(failures))
+    for ended, (task, failure) in enumerate(run_tasks(tasks, jobs), 1):
+        outcome = f"FAILED: {failure}" if failure else "done"
+        elapsed = time.perf_counter() - started
+        typer.echo(f"[{ended}/{len(tasks)}, {elapsed:.0f} s] {task.name}: {outcome}", err=True)
+        if failure:
+            failures[task.name] = failure
+    if any(results.glob("[!.]*.json")):
+        tables(results)
+        typer.echo(f"The results and tables are in {results}")
+    if failures:
+        lines = [f"  {name}: {reason.strip().splitlines()[-1]}" for name, reason in failures.items()]
+        raise ValueError("\n".join([f"{len(failures)} task(s) failed:", *lines]))

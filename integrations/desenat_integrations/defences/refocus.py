@@ -1,0 +1,104 @@
+"""Refocusing (Levi and Gilboa, "Robustifying Point Cloud Networks by Refocusing")."""
+
+import math
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from desenat_aug._checks import check_number
+from desenat_aug._inference import check_logits, eval_mode
+from desenat_aug.functional import kept_count
+from desenat_integrations._clouds import coordinates, hashed_ranks
+from desenat_integrations._wrapper import ModelWrapper
+from desenat_kernels import knn, mask_points
+from desenat_kernels.checks import check_choice, check_points
+
+
+class Refocus(ModelWrapper):
+    """Find the points with the most influence on the model, and classify again without them.
+
+    The model gets N points: the survivors in their order, then repeats of them. A point with no influence
+    always stays.
+
+    Args:
+        model: maps `(B, N, 3+F)` points to `(B, C)` logits.
+        keep: the least share of points that stay. With `"adaptive"` it is the normalised entropy of each
+            cloud's influence, so that more go when a few dominate.
+        influence: `"pooling"` counts the channels of the global max-pool that a point wins, and needs the
+            model's `local_features`. `"gradient"` is the norm of the top logit's gradient at a point, and
+            suits any differentiable model.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        *,
+        keep: float | Literal["adaptive"] = 0.98,
+        influence: Literal["pooling", "gradient"] = "pooling",
+    ) -> None:
+        super().__init__(model)
+        if isinstance(keep, str):
+            check_choice("keep", keep, ("adaptive",))
+        else:
+            check_number("keep", keep, 0, 1, above=True)
+        check_choice("influence", influence, ("pooling", "gradient"))
+        if influence == "pooling" and not hasattr(model, "local_features"):
+            raise ValueError(
+                f"{type(model).__name__} does not show Refocus its global max-pool. Give it a method "
+                "local_features(points) that returns the (B, M, D) rows before the pool and their (B, M, 3) "
+                'positions, or pass influence="gradient"'
+            )
+        self.keep = keep
+        self.influence = influence
+
+    def forward(self, points: Tensor) -> Tensor:
+        count = check_points(points).shape[1]
+        # In train mode this extra pass would move the running statistics.
+        with eval_mode(self.model):
+            if self.influence == "pooling":
+                by_row, by_point = _channels_won(self.model, points)
+            else:
+                by_row = by_point = _gradient_norms(self.model, points)
+        dropped = (by_point > 0).sum(1)
+        if isinstance(self.keep, str):
+            dropped = dropped.minimum(_rows_beyond_entropy(by_row))
+        else:
+            dropped = dropped.clamp(max=count - kept_count(self.keep, count))
+        if self.influence == "pooling":
+            # Equal counts are common. Settled by index, they would single out points that a file lists last.
+            by_point = by_point * count + hashed_ranks(points)
+        return self.model(mask_points(points, by_point, count, counts=(count - dropped).clamp(min=1))[0])
+
+    def extra_repr(self) -> str:
+        return f"keep={self.keep!r}, influence={self.influence!r}"
+
+
+@torch.no_grad()
+def _channels_won(model: Any, points: Tensor) -> tuple[Tensor, Tensor]:
+    """The wins of each of the pool's `(B, M)` rows, and of the `(B, N)` points on which they are centred."""
+    features, positions = model.local_features(points.clone())
+    top, winners = features.max(dim=1)
+    # A channel that is equal in every row, as after a ReLU that never fires, has no winner.
+    contested = (top > features.amin(dim=1)).float()
+    by_row = contested.new_zeros(features.shape[:2]).scatter_add_(1, winners, contested)
+    centres = knn(coordinates(points), coordinates(positions), 1)[..., 0]
+    return by_row, contested.new_zeros(points.shape[:2]).scatter_add_(1, centres, by_row)
+
+
+def _gradient_norms(model: nn.Module, points: Tensor) -> Tensor:
+    with torch.inference_mode(False), torch.enable_grad():
+        leaf = points.detach().clone().requires_grad_()
+        top = check_logits(model(leaf.clone()), len(points)).amax(dim=1).sum()
+        gradient = torch.autograd.grad(top, leaf, allow_unused=True)[0] if top.requires_grad else None
+    if gradient is None:
+        raise ValueError('influence="gradient" needs a model whose logits have a gradient at the points')
+    return coordinates(gradient).norm(dim=-1)
+
+
+def _rows_beyond_entropy(influence: Tensor) -> Tensor:
+    """M − ⌊hM⌋ for each cloud, where h is the entropy of its `(B, M)` influence divided by log M."""
+    rows = influence.shape[1]
+    shares = nn.functional.normalize(influence.double(), p=1, dim=1)
+    evenness = torch.special.entr(shares).sum(1).nan_to_num() / math.log(max(rows, 2))
+    return rows - (evenness * rows + 1e-6).long()

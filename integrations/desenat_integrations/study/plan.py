@@ -1,0 +1,190 @@
+"""Reading a study's TOML file."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from desenat_integrations._names import check_name
+from desenat_integrations.defences import DEFENCES
+from desenat_integrations.evaluation import BENCHMARKS
+from desenat_integrations.evaluation.conditions import PROTOCOLS
+from desenat_integrations.models import MODELS
+from desenat_integrations.runs.settings import Settings, check_type
+from desenat_integrations.training.recipes import KEYS, read_toml, settle
+from desenat_kernels.checks import check_count
+
+_SECTIONS = ("settings", "grid", "models", "rows", "evaluations")
+_AXES = {"models": str, "seeds": int}
+# Every row is scored on the same sets, so all must read the data alike.
+_READING = ("data", "num_points", "normalize", "z_up", "xyz_only")
+_TRAINS_ON = {"test": "train", "val": "fit"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """One way of scoring a trained model. `defence` and `model_options` are changes made at test time."""
+
+    name: str
+    benchmark: str
+    protocol: str = "official"
+    defence: str | None = None
+    defence_options: dict[str, Any] = field(default_factory=dict)
+    model_options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_name("benchmark", self.benchmark, BENCHMARKS)
+        check_name("protocol", self.protocol, PROTOCOLS)
+        check_type("defence_options", self.defence_options, dict)
+        check_type("model_options", self.model_options, dict)
+        if self.defence is not None:
+            check_name("defence", self.defence, DEFENCES)
+        elif self.defence_options:
+            raise ValueError("defence_options has no effect without a defence")
+
+    @property
+    def test_time(self) -> list[str]:
+        """The changes, in words for a table."""
+        changes = _describe(self.model_options)
+        if self.defence is not None:
+            arguments = ", ".join(_describe(self.defence_options))
+            changes.append(f"{self.defence} ({arguments})" if arguments else self.defence)
+        return changes
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One row's run for one model and seed. `position` is its place in the tables."""
+
+    row: str
+    position: int
+    settings: Settings
+    evaluations: list[Evaluation]
+
+    @property
+    def name(self) -> str:
+        return f"{file_name(self.settings.model)}.{self.row}.seed{self.settings.seed}"
+
+
+@dataclass(frozen=True)
+class Study:
+    """`split` is the one that is scored, and `test_subset` limits its shapes."""
+
+    split: str
+    test_subset: int | None
+    benchmark_seed: int
+    trials: list[Trial]
+
+
+def file_name(model: str) -> str:
+    return re.sub(r"\W", "-", model)
+
+
+def read_study(path: Path, *, data: str | None = None, only: Collection[str] = ()) -> Study:
+    """Read and check a whole study. `data` replaces the file's, and `only` keeps some of its rows."""
+    content = read_toml(path)
+    try:
+        return _study(content, data, only)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def _study(content: dict[str, Any], data: str | None, only: Collection[str]) -> Study:
+    _check_table("the study", content, ("split", "test_subset", "benchmark_seed", *_SECTIONS))
+    for section in _SECTIONS:
+        check_type(section, content.setdefault(section, {}), dict)
+    split, subset, seed = (
+        content.get("split", "test"),
+        content.get("test_subset"),
+        content.get("benchmark_seed", 0),
+    )
+    check_name("split", split, _TRAINS_ON)
+    check_type("benchmark_seed", seed, int)
+    if subset is not None:
+        check_count("test_subset", subset)
+
+    shared_keys = [key for key in KEYS if key not in ("model", "method", "seed", "split")]
+    own_keys = [key for key in shared_keys if key not in _READING]
+    _check_table("[settings]", content["settings"], shared_keys)
+    shared = content["settings"] | {"split": _TRAINS_ON[split]} | ({"data": data} if data else {})
+    _check_table("[grid]", content["grid"], ("methods", *_AXES))
+    grid = {"models": [Settings.model], "seeds": [Settings.seed]} | content["grid"]
+    rows = {name: {} for name in _listed("methods", grid.get("methods", []), str)} | content["rows"]
+    for name, row in rows.items():
+        _check_table(f"[rows.{_checked(name)}]", row, ("method", *_AXES, *own_keys))
+    axes = {
+        name: {axis: _listed(axis, row.get(axis, grid[axis]), kind) for axis, kind in _AXES.items()}
+        for name, row in rows.items()
+    }
+    models = list(dict.fromkeys(model for axis in axes.values() for model in axis["models"]))
+    for model, table in content["models"].items():
+        check_name("model of this study", model, models)
+        _check_table(f"[models.{model}]", table, own_keys)
+    evaluations = _evaluations(content["evaluations"], list(rows))
+    for name in only:
+        check_name("row", name, rows)
+
+    trials = []
+    for position, (model, name) in enumerate((model, name) for model in models for name in rows):
+        if ":" not in model:
+            check_name("model", model, MODELS)
+        own = {"method": name} | {key: value for key, value in rows[name].items() if key not in _AXES}
+        scoring = [evaluation for evaluation, scored in evaluations if name in scored]
+        if not scoring:
+            raise ValueError(f"no evaluation scores the row {name!r}")
+        for run_seed in axes[name]["seeds"] if model in axes[name]["models"] else ():
+            try:
+                settings = settle(
+                    shared, content["models"].get(model, {}), own, {"model": model, "seed": run_seed}
+                )
+            except ValueError as error:
+                raise ValueError(f"row {name!r}: {error}") from error
+            if not only or name in only:
+                trials.append(Trial(name, position, settings, scoring))
+    if not trials:
+        raise ValueError("it has no runs: list `methods` under [grid], or add a [rows.NAME]")
+    return Study(split, subset, seed, trials)
+
+
+def _evaluations(tables: Mapping[str, Any], rows: list[str]) -> list[tuple[Evaluation, list[str]]]:
+    """Each evaluation, with the rows that it scores."""
+    keys = [each.name for each in fields(Evaluation) if each.name != "name"]
+    found: list[tuple[Evaluation, list[str]]] = []
+    for name, table in (tables or {name: {} for name in BENCHMARKS}).items():
+        _check_table(f"[evaluations.{_checked(name)}]", table, (*keys, "rows"))
+        arguments = {"benchmark": name} | table
+        scored = _listed("rows", arguments.pop("rows", rows), str)
+        for row in scored:
+            check_name("row", row, rows)
+        evaluation = Evaluation(name=name, **arguments)
+        for other, its_rows in found:
+            if replace(other, name=name) == evaluation and set(its_rows) & set(scored):
+                raise ValueError(f"the evaluations {other.name!r} and {name!r} give a row the same test")
+        found.append((evaluation, scored))
+    return found
+
+
+def _check_table(where: str, table: Any, keys: Collection[str]) -> None:
+    check_type(where, table, dict)
+    for key in table:
+        check_name(f"key in {where}:", key, keys)
+
+
+def _checked(name: str) -> str:
+    if not re.fullmatch(r"[\w-]+", name):
+        raise ValueError(f"{name!r} becomes part of a file's name, so it takes letters, digits, _ and - only")
+    return name
+
+
+def _listed(name: str, values: Any, kind: type) -> list[Any]:
+    check_type(name, values, list)
+    for value in values:
+        check_type(f"each of {name}", value, kind)
+    if len(set(values)) < len(values):
+        raise ValueError(f"{name} lists a value twice: {values}")
+    return values
+
+
+def _describe(options: Mapping[str, Any]) -> list[str]:
+    return [name if value is True else f"{name}={value}" for name, value in options.items()]

@@ -1,0 +1,51 @@
+"""One small JSON file for each run and evaluation: all that the tables need."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from desenat_integrations._files import read_json, write_json
+
+_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """docs/studies.md describes each entry. `request` is everything that decides the figures."""
+
+    row: str
+    position: int
+    request: dict[str, dict[str, Any]]
+    test_time: list[str]
+    test: str
+    notes: list[str]
+    clean: float | None
+    moa: float
+    official_mce: float | None
+    accuracy: dict[str, list[float]]
+    seconds: dict[str, float]
+    hardware: str
+    jobs: int
+    versions: dict[str, str]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.request["settings"]
+
+    def save(self, path: Path) -> None:
+        write_json(path, "result", _VERSION, asdict(self))
+
+
+def read_result(path: Path) -> Result:
+    try:
+        return Result(**read_json(path, "result", _VERSION))
+    except TypeError as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
+
+
+def read_results(folder: Path) -> list[Result]:
+    """Every result in a folder, in the order of the study's file."""
+    paths = sorted(folder.glob("[!.]*.json"))
+    if not paths:
+        raise FileNotFoundError(f"{folder} holds no results")
+    return sorted(map(read_result, paths), key=lambda result: (result.position, len(result.test_time)))

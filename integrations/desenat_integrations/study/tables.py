@@ -1,0 +1,171 @@
+"""A study's tables, from its results alone."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from desenat_integrations._files import write_text
+from desenat_integrations._names import check_name
+from desenat_integrations.evaluation.metrics import corruption_error
+from desenat_integrations.report.table import Table
+from desenat_integrations.runs.settings import differences
+from desenat_integrations.study.results import Result, read_results
+
+_SPREAD = "± is the standard deviation over seeds."
+_CSV_HEADER = ("test", "model", "row", "test_time", "seeds", "metric", "column", "mean", "sd")
+Figures = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Line:
+    """A table's row: one result for each seed."""
+
+    model: str
+    row: str
+    test_time: tuple[str, ...]
+    results: list[Result]
+
+    def __post_init__(self) -> None:
+        first, seeds = self.results[0], [result.settings["seed"] for result in self.results]
+        if len(set(seeds)) < len(seeds):
+            raise ValueError(f"{self.name} has two results for one seed on {first.test}")
+        for result in self.results:
+            if difference := differences(first.settings | {"seed": 0}, result.settings | {"seed": 0}):
+                raise ValueError(f"the seeds of {self.name} have different settings: {difference}")
+
+    @property
+    def name(self) -> str:
+        return " + ".join([f"{self.model}: {self.row}", *self.test_time])
+
+    @cached_property
+    def accuracy(self) -> Figures:
+        """Each corruption's mean over its severities, for each seed."""
+        names = self.results[0].accuracy
+        return {name: np.mean([result.accuracy[name] for result in self.results], 1) for name in names}
+
+    def each(self, name: str) -> np.ndarray:
+        return np.array([getattr(result, name) for result in self.results], float)
+
+    def oa(self) -> Figures:
+        return {"clean": self.each("clean"), **self.accuracy, "mOA": self.each("moa")}
+
+    def ce(self, baseline: "_Line") -> Figures:
+        ratios = {
+            name: corruption_error(values, baseline.accuracy[name].mean())
+            for name, values in self.accuracy.items()
+        }
+        return {**ratios, "mCE": np.mean(list(ratios.values()), 0)}
+
+    def seconds(self) -> Figures:
+        return {
+            stage: np.array([result.seconds.get(stage, 0.0) for result in self.results])
+            for stage in ("baseline", "scoring", "training")
+        }
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    """A table before its figures become text."""
+
+    test: str
+    metric: str
+    title: str
+    lines: list[tuple[_Line, Figures]]
+    scale: float
+    digits: int
+    notes: Sequence[str]
+
+    def table(self) -> Table:
+        one_model = len({line.model for line, _ in self.lines}) == 1
+        corner = self.lines[0][0].model if one_model else "model: training"
+        rows = [
+            [
+                line.name.removeprefix(f"{line.model}: " if one_model else ""),
+                str(len(line.results)),
+                *map(self._cell, figures.values()),
+            ]
+            for line, figures in self.lines
+        ]
+        several = any(len(line.results) > 1 for line, _ in self.lines)
+        notes = [*self.notes, *([_SPREAD] if several else [])]
+        return Table(self.title, [corner, "seeds", *self.lines[0][1]], rows, notes=notes)
+
+    def _cell(self, values: np.ndarray) -> str:
+        if np.isnan(values).any():
+            return "n/a"
+        mean = f"{values.mean() * self.scale:.{self.digits}f}"
+        return mean if len(values) == 1 else f"{mean} ± {values.std(ddof=1) * self.scale:.{self.digits}f}"
+
+    def records(self) -> Iterator[list[str]]:
+        for line, figures in self.lines:
+            who = [self.test, line.model, line.row, " + ".join(line.test_time), str(len(line.results))]
+            for column, values in figures.items():
+                spread = f"{values.std(ddof=1):.6g}" if len(values) > 1 else ""
+                yield [*who, self.metric, column, f"{values.mean():.6g}", spread]
+
+
+def write_tables(results: Path, out: Path, *, baseline: str | None = None) -> list[Table]:
+    """Write `tables.md`, `.tex` and `.csv` into `out`.
+
+    CE is relative to the row `baseline` of the first model that has it. By default that is `standard`.
+    """
+    found = read_results(results)
+    if baseline is not None:
+        check_name("row", baseline, list(dict.fromkeys(result.row for result in found)))
+    by_test = _group(found)
+    sheets = [sheet for lines in by_test.values() for sheet in _sheets(lines, baseline or "standard")]
+    sheets.append(_cost(found, [line for lines in by_test.values() for line in lines]))
+    tables = [sheet.table() for sheet in sheets]
+    records = [record for sheet in sheets for record in sheet.records()]
+    write_text(out / "tables.md", "\n".join(table.to_markdown() for table in tables))
+    write_text(out / "tables.tex", "\n".join(table.to_latex() for table in tables))
+    write_text(out / "tables.csv", Table("", _CSV_HEADER, records).to_csv())
+    return tables
+
+
+def _group(results: Sequence[Result]) -> dict[tuple, list[_Line]]:
+    """Results share a table only if they took the same test, after training on the same data."""
+    grouped: dict[tuple, dict[tuple, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        test = (result.test, *result.request["shapes"].values(), *result.accuracy)
+        grouped[test][result.settings["model"], result.row, tuple(result.test_time)].append(result)
+    return {
+        test: [_Line(model, row, changes, seeds) for (model, row, changes), seeds in lines.items()]
+        for test, lines in grouped.items()
+    }
+
+
+def _sheets(lines: list[_Line], baseline: str) -> Iterator[_Sheet]:
+    first = lines[0].results[0]
+    test = f"{first.test} of the {first.request['shapes']['scored_split']} split"
+    notes = list(dict.fromkeys(note for line in lines for result in line.results for note in result.notes))
+    if any(line.test_time for line in lines):
+        notes.append("A row with + was changed at test time, so its figures are not those of training alone.")
+    yield _Sheet(
+        test, "accuracy", f"Accuracy (%): {test}", [(line, line.oa()) for line in lines], 100, 1, notes
+    )
+    reference = next((line for line in lines if line.row == baseline and not line.test_time), None)
+    if reference is not None:
+        figures = [(line, line.ce(reference)) for line in lines]
+        if first.official_mce is not None:
+            figures = [(line, ce | {"official mCE": line.each("official_mce")}) for line, ce in figures]
+        note = f"CE is a row's errors over those of {reference.name}; it is not PointCloud-C's official CE."
+        yield _Sheet(test, "ce", f"Corruption error: {test}", figures, 1, 3, [note, *notes])
+
+
+def _cost(results: Sequence[Result], lines: Sequence[_Line]) -> _Sheet:
+    trained: dict[tuple[str, str], _Line] = {}
+    for line in sorted(lines, key=lambda line: (line.results[0].position, -len(line.results))):
+        trained.setdefault((line.model, line.row), _Line(line.model, line.row, (), line.results))
+    figures = [(line, line.seconds()) for line in trained.values()]
+    figures = [(line, seconds | {"total": np.sum(list(seconds.values()), 0)}) for line, seconds in figures]
+    machines = dict.fromkeys(
+        f"{result.hardware}, torch {result.versions['torch']}, up to {result.jobs} at a time"
+        for result in results
+    )
+    notes = [f"Wall-clock time on {'; '.join(machines)}. A shared baseline counts for each row that uses it."]
+    return _Sheet("", "seconds", "Cost (seconds)", figures, 1, 0, notes)

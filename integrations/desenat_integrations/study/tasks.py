@@ -1,0 +1,152 @@
+"""From a study to the tasks that are still to do."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from desenat_integrations._names import check_name
+from desenat_integrations.data import fingerprint
+from desenat_integrations.evaluation import BENCHMARKS
+from desenat_integrations.runs import Settings, open_run
+from desenat_integrations.runs.folder import load_shapes
+from desenat_integrations.runs.settings import differences, essentials
+from desenat_integrations.study import work
+from desenat_integrations.study.plan import Evaluation, Study, Trial, file_name
+from desenat_integrations.study.pool import Task
+from desenat_integrations.study.results import read_result
+from desenat_integrations.training.methods import find_method
+from desenat_integrations.training.methods.adversarial import ESTIMATOR
+from desenat_integrations.training.methods.base import pick
+from desenat_integrations.training.recipes import baseline_settings
+from desenat_integrations.training.stages import score, train
+
+# In epochs of standard training. Only the order of tasks depends on them.
+_SCORING_COST, _BENCHMARK_COST, _EVALUATION_COST = 10, 5, 1
+
+
+@dataclass
+class Planner:
+    """Makes each task once, however many rows need it.
+
+    `files` maps a benchmark's name to a folder to score on, in place of generated sets.
+    """
+
+    study: Study
+    out: Path
+    results: Path
+    files: Mapping[str, Path] = field(default_factory=dict)
+    jobs: int = 1
+    cpu: bool = False
+
+    def __post_init__(self) -> None:
+        used = sorted({each.benchmark for trial in self.study.trials for each in trial.evaluations})
+        for benchmark, folder in self.files.items():
+            check_name("benchmark of this study", benchmark, used)
+            BENCHMARKS[benchmark].check_exists(folder)
+            if self.study.split != "test" or self.study.test_subset:
+                raise ValueError(
+                    "--files holds a whole test set, so it goes with neither val nor test_subset"
+                )
+        trained, scored = load_shapes(work.reading(self.study)), work.scored_shapes(self.study)
+        self._trained, self._scored = (
+            fingerprint(part.points, part.labels)[:16] for part in (trained, scored)
+        )
+        self._tasks: dict[str, Task] = {}
+        # Bars and lines from several workers would overwrite one another.
+        self._how = {"cpu": self.cpu, "progress": self.jobs == 1}
+        # A row and a baseline may be one run, and then the row says how it is executed.
+        self._rows = {self._folder(trial.settings): trial.settings for trial in self.study.trials}
+
+    def plan(self) -> tuple[list[Task], dict[str, str]]:
+        """The tasks that lead to missing results, and why any stored result is not the one asked for."""
+        conflicts = {}
+        for trial in self.study.trials:
+            for evaluation in trial.evaluations:
+                path = self.results / f"{trial.name}.{evaluation.name}.json"
+                request = self._request(trial, evaluation)
+                if not path.exists():
+                    self._evaluation(trial, evaluation, request, path)
+                    continue
+                stored = read_result(path).request
+                found = [differences(stored.get(part, {}), request[part]) for part in request]
+                if difference := "; ".join(filter(None, found)):
+                    conflicts[path.stem] = (
+                        f"{path} is another run's: {difference}. Delete it, or rename the row."
+                    )
+        return list(self._tasks.values()), conflicts
+
+    def _request(self, trial: Trial, evaluation: Evaluation) -> dict[str, dict[str, Any]]:
+        generated = evaluation.benchmark not in self.files
+        data = {
+            "scored_split": self.study.split,
+            "benchmark_seed": self.study.benchmark_seed if generated else None,
+            "training_fingerprint": self._trained,
+            "scored_fingerprint": self._scored if generated else None,
+        }
+        return {
+            "settings": work.without_path(trial.settings),
+            "evaluation": asdict(evaluation),
+            "shapes": data,
+        }
+
+    def _evaluation(self, trial: Trial, evaluation: Evaluation, request: dict[str, Any], path: Path) -> None:
+        files, generation = self._benchmark(evaluation.benchmark)
+        job = partial(
+            work.score_run,
+            trial,
+            evaluation,
+            run_folder=self._folder(trial.settings),
+            files=files,
+            request=request,
+            result=path,
+            jobs=self.jobs,
+            **self._how,
+        )
+        # Urgent, because weights may not outlast the machine, and a result does.
+        needs = generation + self._training(trial.settings)
+        self._add(Task(f"evaluate {path.stem}", job, _EVALUATION_COST, needs, urgent=True))
+
+    def _benchmark(self, name: str) -> tuple[Path, list[Task]]:
+        if name in self.files:
+            return self.files[name], []
+        source = _digest([self._scored, self.study.benchmark_seed, work.reading(self.study).num_points])
+        folder = self.out / "benchmarks" / f"{name}.{self.study.split}.{source}"
+        job = partial(work.generate, self.study, name, folder)
+        return folder, self._add(Task(f"generate {folder.name}", job, _BENCHMARK_COST, urgent=True))
+
+    def _training(self, settings: Settings) -> list[Task]:
+        folder = self._folder(settings)
+        settings = self._rows.get(folder, settings)
+        if (folder / "run.json").exists() and open_run(folder).finished:
+            return []
+        baseline, needs = None, []
+        if standard := baseline_settings(settings):
+            baseline = self._folder(standard)
+            estimator = ", ".join(
+                f"{key}={value}" for key, value in pick(settings.options, ESTIMATOR).items()
+            )
+            scoring = partial(score, settings, baseline, **self._how)
+            needs = self._add(
+                Task(f"score {baseline.name} ({estimator})", scoring, _SCORING_COST, self._training(standard))
+            )
+        job = partial(train, settings, folder, baseline=baseline, **self._how)
+        cost = settings.epochs * find_method(settings.method).cost
+        return self._add(Task(f"train {folder.name}", job, cost, needs))
+
+    def _folder(self, settings: Settings) -> Path:
+        """Named after what it holds, so that equal runs are one run, also across studies."""
+        digest = _digest([essentials(settings.stored()), self._trained])
+        return (
+            self.out / "runs" / f"{file_name(settings.model)}.{settings.method}.seed{settings.seed}.{digest}"
+        )
+
+    def _add(self, task: Task) -> list[Task]:
+        return [self._tasks.setdefault(task.name, task)]
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]

@@ -1,0 +1,92 @@
+"""What a study's workers do besides training."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock
+
+from desenat_integrations.corruptions import write_benchmark
+from desenat_integrations.data import PointDataset
+from desenat_integrations.defences import DEFENCES
+from desenat_integrations.evaluation import evaluate
+from desenat_integrations.evaluation.for_run import stored_sets
+from desenat_integrations.evaluation.run_reports import report_path
+from desenat_integrations.runs import Settings, load_model, open_run
+from desenat_integrations.runs.folder import load_benchmark_source, take_subset
+from desenat_integrations.runs.ranks import accelerator_for
+from desenat_integrations.study.plan import Evaluation, Study, Trial
+from desenat_integrations.study.results import Result
+
+
+def scored_shapes(study: Study, benchmark: str = "pointcloud_c") -> PointDataset:
+    return take_subset(load_benchmark_source(reading(study), benchmark, study.split), study.test_subset)
+
+
+def reading(study: Study) -> Settings:
+    """Settings that read all of the study's data, as each of its rows does."""
+    return replace(study.trials[0].settings, subset=None)
+
+
+def generate(study: Study, benchmark: str, folder: Path) -> None:
+    shapes = scored_shapes(study, benchmark)
+    # Several studies may share a folder.
+    with FileLock(folder.with_name(f".{folder.name}.lock")):
+        write_benchmark(
+            shapes, benchmark, folder, seed=study.benchmark_seed, num_points=reading(study).num_points
+        )
+
+
+def score_run(
+    trial: Trial,
+    evaluation: Evaluation,
+    *,
+    run_folder: Path,
+    files: Path,
+    request: dict[str, dict[str, Any]],
+    result: Path,
+    jobs: int,
+    cpu: bool,
+    progress: bool,
+) -> None:
+    """Evaluate a finished run. Its full report goes into the run, and the small result to `result`."""
+    started = time.perf_counter()
+    run = open_run(run_folder)
+    model = load_model(run, device=accelerator_for(cpu=cpu).device, **evaluation.model_options)
+    if evaluation.defence is not None:
+        model = DEFENCES[evaluation.defence](model, **evaluation.defence_options)
+    # A defence may draw, and its result must not depend on what this worker did before.
+    torch.manual_seed(run.settings.seed)
+    report = evaluate(
+        model,
+        stored_sets(run, evaluation.benchmark, files),
+        protocol=evaluation.protocol,
+        name=trial.row,
+        test_time=evaluation.test_time,
+        progress=progress,
+    )
+    report.save(report_path(run.path, report))
+    Result(
+        row=trial.row,
+        position=trial.position,
+        request=request | {"settings": without_path(run.settings)},
+        test_time=evaluation.test_time,
+        test=str(report.conditions),
+        # A table says this once for all its rows.
+        notes=[note for note in report.notes if not note.startswith(f"{report.title} was changed")],
+        clean=report.clean,
+        moa=report.moa,
+        official_mce=report.mce,
+        accuracy=report.accuracy,
+        seconds=run.seconds() | {"evaluation": time.perf_counter() - started},
+        hardware=run.hardware,
+        jobs=jobs,
+        versions=run.versions,
+    ).save(result)
+    torch.cuda.empty_cache()
+
+
+def without_path(settings: Settings) -> dict[str, Any]:
+    return {name: value for name, value in settings.stored().items() if name != "data"}

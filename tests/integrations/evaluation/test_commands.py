@@ -1,0 +1,157 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from desenat_integrations import PointCloudC, Report, evaluate, load_dataset, load_model
+from desenat_integrations.cli import app
+from desenat_integrations.data import save_npz
+from desenat_integrations.data.synthetic import synthetic_shapes
+from desenat_integrations.defences import DEFENCES
+from desenat_integrations.evaluation.run_reports import load_reports, report_path
+
+
+def desenat(*words):
+    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def same_predictions(first, second):
+    return all(np.array_equal(row, second.predictions[name]) for name, row in first.predictions.items())
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, shapes):
+    folder = tmp_path_factory.mktemp("trained")
+    save_npz(folder / "data.npz", train=synthetic_shapes(60, num_points=64, seed=1), test=shapes)
+    flags = "--model pointnet --method standard --epochs 2 --batch-size 8 --num-points 32 --z-up --cpu"
+    desenat("train", "--data", folder / "data.npz", "--out", folder / "run", *flags.split())
+    return folder
+
+
+@pytest.fixture
+def run(trained, tmp_path):
+    return shutil.copytree(trained / "run", tmp_path / "run")
+
+
+@pytest.fixture
+def data(trained):
+    return trained / "data.npz"
+
+
+def test_evaluate_reads_data_as_the_run_did(run, data, tmp_path):
+    output = desenat(
+        "evaluate", run, "--data", data, "--seed", 3, "--json", tmp_path / "out.json", "--device", "cpu"
+    )
+    assert "run: PointCloud-C, generated sets (seed 3), official protocol, 12 shapes of 32 points" in output
+    sets = PointCloudC.generate(load_dataset(data, "test", num_points=32, z_up=True), seed=3)
+    expected = evaluate(load_model(run), sets)
+    for report in (Report.load(tmp_path / "out.json"), *load_reports(run)):
+        assert report.conditions == expected.conditions
+        assert same_predictions(report, expected)
+
+
+def test_evaluate_runs_on_the_best_device(device, run, data):
+    desenat("evaluate", run, "--data", data, "--benchmark", "modelnet40_c", "--protocol", "paper")
+    assert [report.conditions.protocol for report in load_reports(run)] == ["paper"]
+
+
+def test_test_time_changes_get_a_report_of_their_own(run, data):
+    common = ["evaluate", run, "--data", data, "--device", "cpu"]
+    desenat(*common)
+    desenat(*common, "--defence", "remove_outliers", "--order-independent")
+    plain, defended = load_reports(run)
+    assert (plain.title, defended.title) == ("run", "run + order_independent + remove_outliers")
+    assert report_path(run, defended).name.endswith("-order_independent-remove_outliers.json")
+    model = DEFENCES["remove_outliers"](load_model(run, order_independent=True))
+    sets = PointCloudC.generate(load_dataset(data, "test", num_points=32, z_up=True))
+    assert same_predictions(defended, evaluate(model, sets))
+    assert not same_predictions(defended, plain)
+
+
+def test_files_that_we_wrote_are_reported_as_generated(run, data, tmp_path):
+    desenat("corrupt", "--data", data, "--benchmark", "pointcloud_c", "--out", tmp_path / "sets", "--seed", 4)
+    (tmp_path / "sets" / "scale_0.h5").unlink()
+    with pytest.raises(FileNotFoundError, match=r"scale_0\.h5"):
+        desenat("evaluate", run, "--files", tmp_path / "sets")
+    output = desenat("evaluate", run, "--files", tmp_path / "sets", "--partial")
+    assert "generated sets (seed 4), official protocol, 12 shapes of 64 points, partial" in output
+
+
+def test_files_without_names_take_the_runs(run, shapes, make_folder):
+    desenat("evaluate", run, "--files", make_folder("pointcloud_c"))
+    assert load_reports(run)[0].classes == tuple(shapes.classes)
+
+
+@pytest.mark.parametrize("change", ["order", "count", "channels"])
+def test_data_that_does_not_suit_the_run_is_refused(run, shapes, tmp_path, change):
+    other = {
+        "order": replace(shapes, classes=shapes.classes[::-1]),
+        "count": replace(shapes, classes=[*shapes.classes, "more"]),
+        "channels": replace(shapes, points=torch.cat([shapes.points] * 2, 2)),
+    }[change]
+    save_npz(tmp_path / "other.npz", test=other)
+    with pytest.raises(ValueError, match="6 channels" if change == "channels" else "other classes"):
+        desenat("evaluate", run, "--data", tmp_path / "other.npz")
+    assert not load_reports(run)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "either --data"),
+        ("--data a --files b", "either --data"),
+        ("--files b --seed 1", "--seed"),
+        ("--data a --partial", "--partial"),
+        ("--data a --benchmark modelnet_c", "Did you mean 'modelnet40_c'"),
+        ("--data a --defence refocs", "Did you mean 'refocus'"),
+        ("--data a --device gpu", "cannot use device 'gpu'"),
+        ("--data a --device cuda:99", "cannot use device"),
+    ],
+)
+def test_wrong_flags_are_explained(run, flags, message):
+    with pytest.raises(ValueError, match=message):
+        desenat("evaluate", run, *flags.split())
+
+
+@pytest.fixture
+def evaluated(make_report, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for run, jitter in (("standard", 0.6), ("a/robust", 0.8), ("b/robust", 0.9)):
+        for which in ("pointcloud_c", "modelnet40_c"):
+            report = replace(make_report(which, {"jitter": jitter}), examples={})
+            report.save(report_path(run, report))
+
+
+@pytest.mark.usefixtures("evaluated")
+def test_compare_sets_runs_side_by_side(tmp_path):
+    output = desenat(
+        "compare", "a/robust", "b/robust", "standard", "--baseline", "standard", "--out", "out.md"
+    )
+    assert output.count("By corruption") == 2
+    table = (tmp_path / "out.md").read_text(encoding="utf-8")
+    assert "| Accuracy, % (CE) | standard | a/robust | b/robust |" in table
+    assert "| jitter | 60.0 | 80.0 (0.500) | 90.0 (0.250) |" in table
+    assert "ModelNet40-C" not in desenat("compare", "standard", "a/robust", "--benchmark", "pointcloud_c")
+
+
+@pytest.mark.usefixtures("evaluated")
+def test_compare_takes_report_files_and_names_what_has_none(tmp_path):
+    assert "model: PointCloud-C" in desenat("compare", *(tmp_path / "standard/reports").glob("point*"))
+    with pytest.raises(ValueError, match="a has no report: `desenat evaluate`"):
+        desenat("compare", "standard", "a")
+    with pytest.raises(FileNotFoundError, match="absent"):
+        desenat("compare", "standard", "--baseline", "absent")
+
+
+def test_report_writes_a_page_in_the_run(run, make_report):
+    report = make_report()
+    report.save(report_path(run, report))
+    assert str(run / "report.html") in desenat("report", run)
+    page = (run / "report.html").read_text(encoding="utf-8")
+    assert "<title>Robustness report: run</title>" in page
+    assert page.count('<figure class="card">') == 8

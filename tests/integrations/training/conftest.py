@@ -1,0 +1,54 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from desenat_integrations.__main__ import main
+from desenat_integrations.data import save_npz
+from desenat_integrations.data.synthetic import synthetic_shapes
+from desenat_integrations.training.recipes import settle
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(autouse=True)
+def _outside_nets(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(HERE)
+    monkeypatch.setenv("PYTHONPATH", str(HERE), prepend=os.pathsep)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shapes_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "shapes.npz"
+    save_npz(
+        path, train=synthetic_shapes(42, num_points=64), test=synthetic_shapes(11, num_points=64, seed=1)
+    )
+    return path
+
+
+@pytest.fixture
+def tiny(shapes_file):
+    """Settings for a run that takes a moment, with some of them changed."""
+    usual = {
+        "model": "outside_nets:Small",
+        "method": "standard",
+        "epochs": 3,
+        "batch_size": 8,
+        "num_points": 64,
+    }
+    return lambda **changes: settle({"data": str(shapes_file), **usual}, changes)
+
+
+@pytest.fixture
+def desenat(monkeypatch, capsys):
+    """Run the program in this process. Returns its exit code, or its message, and what it printed."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["desenat", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, "".join(capsys.readouterr())
+
+    return run

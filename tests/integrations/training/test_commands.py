@@ -1,0 +1,120 @@
+"""`desenat train` and `desenat demo`, as people type them, alone and under torchrun."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from matplotlib.image import imread
+
+from desenat_integrations.data.synthetic import synthetic_shapes
+from desenat_integrations.evaluation import Report
+from desenat_integrations.runs import load_model, open_run
+
+
+def torchrun(*arguments):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+    done = subprocess.run(
+        [sys.executable, *launcher, "-m", "desenat_integrations", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""} | loopback,
+        timeout=500,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_two_ranks_train_to_equal_weights_and_evaluate_as_one_process_does(desenat, shapes_file):
+    data = ["--data", shapes_file]
+    sizes = ["--epochs", 2, "--batch-size", 8, "--num-points", 64, "-o", "regions=4"]
+    torchrun(
+        "train", *data, "--model", "outside_nets:reporting", "--method", "desenat_sd", *sizes, "--out", "run"
+    )
+    first, second = (torch.load(f"rank{rank}.pt") for rank in (0, 1))
+    record = Path("run/run.json")
+    # From here on the same network, without its report at exit.
+    record.write_text(record.read_text().replace("outside_nets:reporting", "outside_nets:Small"))
+    saved = dict(load_model("run").named_parameters())
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    torch.testing.assert_close(first, saved, rtol=0, atol=0)
+
+    torchrun("evaluate", "run", *data, "--json", "two.json")
+    assert desenat("evaluate", "run", *data, "--device", "cpu", "--json", "one.json")[0] == 0
+    one, two = Report.load("one.json"), Report.load("two.json")
+    assert two.conditions.shapes == 11
+    np.testing.assert_equal(two.predictions, one.predictions)
+
+
+def test_a_network_from_outside_trains_resumes_and_is_evaluated_on_a_folder_of_scans(desenat):
+    shapes = synthetic_shapes(60, num_points=90)
+    for number, (points, label) in enumerate(zip(shapes.points, shapes.labels, strict=True)):
+        folder = Path("my scans", shapes.classes[label], "train" if number < 40 else "test")
+        folder.mkdir(parents=True, exist_ok=True)
+        np.savetxt(folder / f"{number}.xyz", 300 * points[: 70 + number % 20] + 50)
+    Path("my_own_net.py").write_text(
+        "import os, outside_nets\n"
+        "class Net(outside_nets.Counting):\n"
+        "    def forward(self, points):\n"
+        "        if self.passes == 7 and os.path.exists('power cut'):\n"
+        "            raise OSError('power cut')\n"
+        "        return super().forward(points)\n"
+    )
+    Path("run.toml").write_text(
+        'data = "my scans"\nnum_points = 64\nepochs = 9\n[options]\nkeep = [0.6, 1]\n'
+    )
+    command = ["train", "--config", "run.toml", "--model", "my_own_net:Net", "--epochs", 2, "--batch-size", 8]
+    command += ["-o", "regions=4", "-o", "mode=repeat", "-o", "detach_clean=true", "--out", "run", "--cpu"]
+    Path("power cut").touch()
+    assert desenat(*command)[0] == "error: power cut"
+    Path("power cut").unlink()
+    code, printed = desenat(*command)
+    assert code == 0
+    assert "standard, epoch 1/2" not in printed
+    assert "standard, epoch 2/2" in printed
+    expected = {"keep": [0.6, 1.0], "regions": 4, "mode": "repeat", "detach_clean": True}
+    assert expected.items() <= open_run("run").settings.options.items()
+    assert desenat("evaluate", "run", "--data", "my scans", "--json", "report.json")[0] == 0
+    assert Report.load("report.json").conditions.shapes == 20
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "error: no data"),
+        (["--data", "nowhere"], "error: there is no dataset at"),
+        (["--data", "x", "-o", "alpha"], "error: --option takes KEY=VALUE"),
+        (["--data", "x", "-o", "alpha=1", "-o", "alpha=2"], "error: --option gives 'alpha' twice"),
+        (["--config", "absent.toml"], "absent.toml"),
+    ],
+)
+def test_bad_input_ends_in_one_message(desenat, arguments, message):
+    assert message in desenat("train", "--out", "run", *arguments)[0]
+
+
+def test_help_loads_no_torch():
+    check = "import sys, desenat_integrations.cli; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_the_demo_says_that_its_shapes_are_synthetic_and_can_be_run_again(desenat):
+    code, printed = desenat("demo", "--shapes", 10, "--epochs", 1)
+    assert code == 0
+    assert "These are synthetic shapes (10 training and 3 test shapes" in printed
+    assert any("standard" in line and "desenat_sd" in line for line in printed.splitlines())
+    assert imread("runs/demo/adversarial_view.png")[..., :3].std() > 0.05
+    code, again = desenat("demo", "--shapes", 10, "--epochs", 1)
+    assert code == 0
+    assert "epoch 1/1" not in again

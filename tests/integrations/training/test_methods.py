@@ -1,0 +1,195 @@
+"""Each method's defining property, seen from what its network is given and what loss comes out."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from scipy.optimize import linear_sum_assignment
+from torch import nn
+
+from desenat_aug.attribution.regions import split_regions
+from desenat_integrations.runs import load_model
+from desenat_integrations.training import train
+from desenat_integrations.training.methods import METHODS, Batch, Job
+from desenat_integrations.training.recipes import settle
+from desenat_integrations.training.stages import random_region_scores
+
+B, N, C = 6, 64, 6
+STILL = {"shear": (0, 0), "noise": (0, 0)}
+
+
+class Spy(nn.Linear):
+    def __init__(self):
+        super().__init__(3, C)
+        self.inputs, self.outputs = [], []
+
+    def forward(self, points):
+        logits = super().forward(points[..., :3]).amax(1)
+        if self.training:
+            self.inputs.append(points.detach())
+            self.outputs.append(logits.detach())
+        return logits
+
+
+def build(name, *, smoothing=0.0, **options):
+    job = Job(C, 2 * B, (B, N, 5), epochs=4, steps=8, label_smoothing=smoothing, device=torch.device("cpu"))
+    return METHODS[name](Spy(), job, settle({"data": "", "method": name, "options": options}).options)
+
+
+def batch(first=0):
+    """Channel 3 is a point's label, which is also its cloud's number, and channel 4 its score."""
+    labels, scores = torch.arange(B), torch.rand(B, N)
+    xyz = F.normalize(torch.randn(B, N, 3), dim=2)
+    points = torch.cat([xyz, labels[:, None, None].expand(B, N, 1), scores[..., None]], 2)
+    return Batch(points, labels, scores, first + torch.arange(B), torch.tensor(0.0))
+
+
+def lowest_half(given):
+    return given.points[given.scores < given.scores.sort().values[:, N // 2, None]].view(B, N // 2, -1)
+
+
+@pytest.mark.parametrize("name", sorted(METHODS))
+def test_every_method_trains_on_real_shapes(name, real_data):
+    given = {"data": str(real_data / "samples/h5_2048"), "model": "outside_nets:Small", "method": name}
+    settings = settle(given, {"num_points": 128, "epochs": 8, "batch_size": 10, "lr": 0.03})
+    run = train(settings, "run", cpu=True)
+    shapes = run.load_data()
+    with torch.no_grad():
+        loss = F.cross_entropy(load_model(run)(shapes.points), shapes.labels)
+    # Guessing among the ten classes costs ln 10 = 2.30.
+    assert loss < 2.1
+
+
+@pytest.mark.parametrize(
+    "name", ["standard", "desenat", "shapley_filter", "random_filter", "spatial", "pointwolf"]
+)
+def test_a_single_view_gets_one_smoothed_cross_entropy(name):
+    method, given = build(name, smoothing=0.2), batch()
+    loss = method(given)
+    (logits,) = method.model.outputs
+    torch.testing.assert_close(loss, F.cross_entropy(logits, given.labels, label_smoothing=0.2))
+
+
+def test_standard_changes_nothing():
+    method, given = build("standard"), batch()
+    method(given)
+    assert method.model.inputs[0].equal(given.points)
+
+
+@pytest.mark.parametrize(("name", "moves"), [("shapley_filter", False), ("desenat", True)])
+def test_the_points_of_highest_score_go(name, moves):
+    method, given = build(name, keep=0.5), batch()
+    method(given)
+    (seen,) = method.model.inputs
+    assert seen[..., 3:].equal(lowest_half(given)[..., 3:])
+    assert seen.equal(lowest_half(given)) != moves
+
+
+def test_random_filter_ignores_scores_and_moves_nothing():
+    method, given = build("random_filter", keep=0.5), batch()
+    method(given._replace(scores=None))
+    (seen,) = method.model.inputs
+    assert seen.shape[1] == N // 2
+    assert (seen[:, :, None] == given.points[:, None]).all(3).any(2).all()
+    assert 0.4 < seen[..., 4].mean() < 0.6
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "affine"), [("spatial", {"noise": (0, 0)}, True), ("pointwolf", {}, False)]
+)
+def test_warps_keep_every_point_and_only_spatial_is_affine(name, options, affine):
+    method, given = build(name, **options), batch()
+    method(given)
+    (seen,) = method.model.inputs
+    assert seen[..., 3:].equal(given.points[..., 3:])
+    assert not seen.equal(given.points)
+    before, after = F.pad(given.points[..., :3], (0, 1), value=1), seen[..., :3]
+    assert ((before @ torch.linalg.lstsq(before, after).solution - after).abs().max() < 1e-4) == affine
+
+
+@pytest.mark.parametrize("name", ["desenat_sd", "desenat_online"])
+def test_two_views_meet_in_the_papers_loss(name):
+    method, given = build(name, keep=0.5, alpha=0.5, **STILL), batch()
+    loss = method(given._replace(scores=None) if name == "desenat_online" else given)
+    clean, adversarial = method.model.inputs
+    assert clean.equal(given.points)
+    assert adversarial.equal(lowest_half(given)) == (name == "desenat_sd")
+    p, q = (logits.softmax(1) for logits in method.model.outputs)
+    graph = -(p[:, :, None] * p[:, None] * (p[:, :, None] * q[:, None]).log()).sum((1, 2)).mean()
+    entropies = sum(F.cross_entropy(logits, given.labels) for logits in method.model.outputs)
+    torch.testing.assert_close(loss, 0.5 * graph + 1.5 * entropies)
+
+
+def test_dlb_runs_the_last_batch_again_and_distils_from_its_logits():
+    method, first, second = build("desenat_dlb", keep=0.5, **STILL), batch(), batch(B)
+    second = second._replace(labels=second.labels.flip(0))
+    torch.testing.assert_close(method(first), F.cross_entropy(method.model.outputs[0][B:], first.labels))
+    method.after_step(first)
+    nn.init.normal_(method.model.weight)
+    loss = method(second)
+    assert method.model.inputs[1].equal(torch.cat([lowest_half(first), lowest_half(second)]))
+    before, now = method.model.outputs
+    p, q = (before[B:] / 3).softmax(1), (now[:B] / 3).softmax(1)
+    entropy = F.cross_entropy(now, torch.cat([first.labels, second.labels]))
+    torch.testing.assert_close(loss, entropy + 9 * (p * (p / q).log()).sum(1).mean())
+
+
+def test_pskd_target_moves_toward_the_last_epochs_prediction_as_scheduled():
+    method, given = build("desenat_pskd"), batch()
+    label = target = F.one_hot(given.labels, C).float()
+    for next_alpha in (0.4, 0.6, 0.8, 0):
+        nn.init.normal_(method.model.weight)
+        loss = method(given)
+        logits = method.model.outputs[-1]
+        torch.testing.assert_close(loss, F.cross_entropy(logits, target))
+        method.after_epoch()
+        target = (1 - next_alpha) * label + next_alpha * logits.softmax(1)
+    # These shapes were in no batch, so they have no prediction.
+    assert method.target(batch(B)).equal(label)
+
+
+@pytest.mark.parametrize("name", ["cutmix_r", "cutmix_k", "rsmix", "wolfmix"])
+def test_the_labels_share_is_the_points_share(name):
+    method, given = build(name), batch()
+    for _ in range(4):
+        loss = method(given)
+        shares = F.one_hot(method.model.inputs[-1][..., 3].long(), C).float().mean(1)
+        torch.testing.assert_close(loss, F.cross_entropy(method.model.outputs[-1], shares))
+    assert any((seen[..., 3] != given.points[..., 3]).any() for seen in method.model.inputs)
+
+
+@pytest.mark.parametrize(("name", "one_patch"), [("cutmix_r", False), ("cutmix_k", True)])
+def test_only_cutmix_k_replaces_the_neighbours_of_one_point(name, one_patch):
+    method, given = build(name, probability=1.0, alpha=20.0), batch()
+    method(given)
+    patches = []
+    for cloud, seen in zip(given.points, method.model.inputs[0], strict=True):
+        replaced = seen[:, 3] != cloud[:, 3]
+        if replaced.any():
+            distances = torch.cdist(cloud[:, :3], cloud[:, :3])
+            patches.append(bool((distances[:, replaced].amax(1) <= distances[:, ~replaced].amin(1)).any()))
+    assert set(patches) == {one_patch}
+
+
+def test_mixup_moves_points_along_the_optimal_matching_by_the_labels_share():
+    method, given = build("mixup", alpha=20.0), batch()
+    # Channel 3 is 0 in the first cloud and 1 in the second, so in a mix it is the second's share.
+    pair = Batch(given.points[:2], given.labels[:2], None, given.index[:2], given.progress)
+    for _ in range(8):
+        loss = method(pair)
+        second = method.model.inputs[-1][:, 0, 3]
+        target = F.pad(torch.stack([1 - second, second], 1), (0, C - 2))
+        torch.testing.assert_close(loss, F.cross_entropy(method.model.outputs[-1], target))
+    mixed = max((seen[0] for seen in method.model.inputs), key=lambda cloud: cloud[0, 3])
+    ours, theirs = pair.points[..., :3]
+    _, match = linear_sum_assignment(torch.cdist(ours, theirs))
+    assert mixed[0, 3] > 0
+    torch.testing.assert_close(mixed[:, :3], ours.lerp(theirs[match], mixed[0, 3]))
+
+
+def test_random_region_scores_are_one_seeded_number_a_region():
+    points = torch.randn(3, N, 3)
+    scores = random_region_scores(points, 8, seed=0)
+    regions = split_regions(points, 8)
+    assert (scores[:, :, None] == scores[:, None]).equal(regions[:, :, None] == regions[:, None])
+    assert scores.equal(random_region_scores(points, 8, seed=0))
+    assert not scores.equal(random_region_scores(points, 8, seed=1))

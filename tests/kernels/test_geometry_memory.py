@@ -1,0 +1,39 @@
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from desenat_kernels import ball_query, knn
+
+# A matrix of these distances alone would take 1.2 GB.
+LARGE_CLOUD = """
+import torch
+from desenat_aug import ShapleyFilter
+from desenat_kernels import ball_query, farthest_point_sample, knn
+
+points = torch.rand(1, 100_000, 3)
+centres = points[:, farthest_point_sample(points, 3000)[0]]
+ball_query(points, centres, 0.05, 32, order_independent=True)
+knn(points, centres, 20)
+ShapleyFilter()(points, torch.rand(1, 100_000))
+print(open("/proc/self/status").read())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_a_cloud_of_100_000_points_takes_under_1_gb():
+    status = subprocess.run(
+        [sys.executable, "-c", LARGE_CLOUD], capture_output=True, text=True, check=True
+    ).stdout
+    assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024 < 1e9
+
+
+def test_the_reference_gives_the_same_in_blocks(monkeypatch):
+    points = torch.rand(2, 50, 3)
+    monkeypatch.setattr("desenat_kernels.geometry.reference._PAIRS", 700)
+    assert torch.equal(knn(points, points, 5, backend="torch"), knn(points, points, 5))
+    assert torch.equal(
+        ball_query(points, points, 0.3, 5, backend="torch"), ball_query(points, points, 0.3, 5)
+    )
