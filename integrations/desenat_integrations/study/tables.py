@@ -141,7 +141,7 @@ def _group(results: Sequence[Result]) -> dict[tuple, list[_Line]]:
 
 def _sheets(lines: list[_Line], baseline: str) -> Iterator[_Sheet]:
     first = lines[0].results[0]
-    test = f"{first.test} of the {first.request['shapes']['scored_split']} split"
+    test = f"{first.test} ({first.request['shapes']['scored_split']} split)"
     notes = list(dict.fromkeys(note for line in lines for result in line.results for note in result.notes))
     if any(line.test_time for line in lines):
         notes.append("A row with + was changed at test time, so its figures are not those of training alone.")

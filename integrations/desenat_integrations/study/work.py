@@ -74,8 +74,8 @@ def score_run(
         request=request | {"settings": without_path(run.settings)},
         test_time=evaluation.test_time,
         test=str(report.conditions),
-        # A table says this once for all its rows.
-        notes=[note for note in report.notes if not note.startswith(f"{report.title} was changed")],
+        # Without the note on test-time changes, which a table gives once for all its rows.
+        notes=replace(report, test_time=()).notes,
         clean=report.clean,
         moa=report.moa,
         official_mce=report.mce,

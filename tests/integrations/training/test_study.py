@@ -74,6 +74,7 @@ def test_a_study_shares_work_and_needs_only_its_results_to_know_what_is_done(
         len(list(Path("out").glob(part))) for part in ("runs/*", "runs/*/scores/[!.]*", "runs/*/baseline")
     ] == [5, 2, 0]
     assert "standard + remove_outliers" in printed
+    assert printed.count("not those of training alone") == 2, "once under accuracy, and once under CE"
     results = read_results(Path("results"))
     assert len(results) == 5 + 2
     assert not any(str(tmp_path.parent) in path.read_text() for path in Path("results").iterdir())
@@ -100,7 +101,7 @@ def test_a_validation_study_trains_on_the_rest(study):
     assert study(f'split = "val"\n{SETTINGS}{GRID}[evaluations.modelnet40_c]')[0] == 0
     (result,) = read_results(Path("results"))
     assert result.settings["split"] == "fit"
-    assert "10 shapes of the val split" in Path("results/tables.md").read_text()
+    assert "10 shapes of 64 points (val split)" in Path("results/tables.md").read_text()
 
 
 def test_only_runs_some_rows_and_what_they_need(study):
