@@ -41,7 +41,9 @@ class RemoveOutliers(ModelWrapper):
         xyz = coordinates(points.detach())
         nearest = knn(xyz, xyz, min(self.neighbours + 1, count))
         # The sum includes the point itself, at distance 0. The test is the same for a sum as for a mean.
-        spacing = (take(xyz, nearest.flatten(1)).view(*nearest.shape, 3) - xyz[:, :, None]).norm(dim=-1).sum(-1)
+        spacing = (
+            (take(xyz, nearest.flatten(1)).view(*nearest.shape, 3) - xyz[:, :, None]).norm(dim=-1).sum(-1)
+        )
         mean = spacing.mean(1, keepdim=True)
         spread = (spacing - mean).square().mean(1, keepdim=True).sqrt()
         outliers = spacing - mean > (self.deviations * spread).maximum(_LEAST_SPREAD * mean)

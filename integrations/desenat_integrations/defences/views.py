@@ -38,7 +38,9 @@ class AverageViews(ModelWrapper):
         subset_keep: float = 0.75,
     ) -> None:
         super().__init__(model)
-        if not all(isinstance(views, int) and views >= 0 for views in (patches, subsets)) or not (patches or subsets):
+        if not all(isinstance(views, int) and views >= 0 for views in (patches, subsets)) or not (
+            patches or subsets
+        ):
             raise ValueError(
                 f"patches and subsets must be integers of at least 0, and not both 0, got {patches!r} and {subsets!r}"
             )
