@@ -10,7 +10,9 @@ from desenat_kernels import ball_query, farthest_point_sample, knn
 
 SEARCHES = {
     "512 farthest points": lambda points, features: partial(farthest_point_sample, points, 512),
-    "ball query, 512 centres, k 32": lambda points, features: partial(ball_query, points, points[:, :512], 0.2, 32),
+    "ball query, 512 centres, k 32": lambda points, features: partial(
+        ball_query, points, points[:, :512], 0.2, 32
+    ),
     "kNN, k 20": lambda points, features: partial(knn, points, points, 20),
     "kNN of 64 channels, k 20": lambda points, features: partial(knn, features, features, 20),
 }
@@ -21,4 +23,6 @@ SEARCHES = {
 def test_search(cuda, timed_on_gpu, search, backend):
     function = SEARCHES[search](synthetic_shapes(32).points.to(cuda), torch.randn(32, 1024, 64, device=cuda))
     variant = "ours" if backend == "triton" else "plain torch"
-    timed_on_gpu(partial(function, backend=backend), case=f"GPU 32×1024, {search}", variant=variant, replay=False)
+    timed_on_gpu(
+        partial(function, backend=backend), case=f"GPU 32×1024, {search}", variant=variant, replay=False
+    )

@@ -38,7 +38,12 @@ def training_step(name, mode, device):
 def test_step_on_cpu(timed, name, rounds, mode):
     run = training_step(name, mode, "cpu")
     run()
-    timed(run, case=f"standard {name} step 32×1024", variant=f"DesenAT {mode}" if mode else "ours", rounds=rounds)
+    timed(
+        run,
+        case=f"standard {name} step 32×1024",
+        variant=f"DesenAT {mode}" if mode else "ours",
+        rounds=rounds,
+    )
 
 
 @pytest.mark.parametrize("variant", ["ours", "eager"])

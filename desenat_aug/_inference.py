@@ -25,11 +25,11 @@ def eval_mode(model: Model) -> Iterator[None]:
 
 
 def check_repeatable(model: Model, points: Tensor) -> None:
-    """Refuse a plain function whose answer changes between two equal calls: it hides a module in train mode."""
+    """Refuse a plain function whose answer changes between equal calls: it hides a module in train mode."""
     if isinstance(model, nn.Module):
         return
     with torch.no_grad():
-        first, second = model(points), model(points)
+        first, second = model(points.clone()), model(points.clone())
     # Not exact equality: atomic sums on a GPU change the last bits.
     if isinstance(first, Tensor) and not torch.allclose(first, second, rtol=1e-4, atol=1e-5, equal_nan=True):
         raise ValueError(

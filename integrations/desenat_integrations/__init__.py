@@ -1,4 +1,4 @@
-"""Everything that touches files, models or people. Names load on first use, so each needs only its own extras."""
+"""Everything that touches files, models or people. Each name loads, with its extras, on first use."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,10 @@
 """Which implementation of an op runs."""
 
 import os
+from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Literal
 
 from torch import Tensor
@@ -39,3 +42,9 @@ def use_triton(backend: Backend, tensor: Tensor) -> bool:
             "To run on a CPU, set TRITON_INTERPRET=1 before Python starts."
         )
     return True
+
+
+@cache
+def triton_module(name: str) -> ModuleType:
+    """A module of this package that imports Triton, which is slow to import and may be absent."""
+    return import_module(f"desenat_kernels.{name}")

@@ -1,4 +1,4 @@
-"""Compile Triton kernels for GPUs that are not here. The interpreter accepts code that the compiler rejects."""
+"""Compile Triton kernels for GPUs that are not here: the interpreter accepts more than the compiler."""
 
 import json
 import os

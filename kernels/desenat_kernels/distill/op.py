@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from desenat_kernels.backend import Backend, use_triton
+from desenat_kernels.backend import Backend, triton_module, use_triton
 from desenat_kernels.distill import reference
 from desenat_kernels.distill.reference import LossOptions, loss_dtype
 
-# What the forward kernel leaves for the backward one: this many numbers a row, and one column of denominators.
+# What the forward kernel leaves for the backward one: this many numbers a row, and a column of denominators.
 STATISTICS = 8
 
 _INPUTS = (
@@ -48,12 +48,6 @@ def distill_loss(
     return _Eager.apply(clean, adv, target, weight, options)
 
 
-def _kernels() -> Any:
-    from desenat_kernels.distill import launch  # importing Triton is slow, and it may be absent
-
-    return launch
-
-
 class _Eager(torch.autograd.Function):
     """The same launches as the registered ops, whose dispatch takes longer than the kernels do."""
 
@@ -66,7 +60,7 @@ class _Eager(torch.autograd.Function):
         weight: Tensor | None,
         options: LossOptions,
     ) -> Tensor:
-        loss, statistics = _kernels().forward(clean, adv, target, weight, options)
+        loss, statistics = triton_module("distill.launch").forward(clean, adv, target, weight, options)
         ctx.save_for_backward(statistics, clean, adv, target, weight)
         ctx.options = options
         return loss
@@ -75,14 +69,19 @@ class _Eager(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError('the Triton loss has no second derivative: use backend="torch"')
-        return *_kernels().backward(upstream, *ctx.saved_tensors, ctx.options), None, None, None
+        return (
+            *triton_module("distill.launch").backward(upstream, *ctx.saved_tensors, ctx.options),
+            None,
+            None,
+            None,
+        )
 
 
 @torch.library.custom_op(
     "desenat::distill_forward", mutates_args=(), schema=f"({_INPUTS}) -> (Tensor, Tensor)"
 )
 def forward_op(*inputs: Any) -> tuple[Tensor, Tensor]:
-    return _kernels().forward(*inputs[:4], LossOptions(*inputs[4:]))
+    return triton_module("distill.launch").forward(*inputs[:4], LossOptions(*inputs[4:]))
 
 
 @torch.library.custom_op(
@@ -91,7 +90,7 @@ def forward_op(*inputs: Any) -> tuple[Tensor, Tensor]:
     schema=f"(Tensor upstream, Tensor statistics, {_INPUTS}) -> (Tensor, Tensor)",
 )
 def backward_op(*inputs: Any) -> tuple[Tensor, Tensor]:
-    return _kernels().backward(*inputs[:6], LossOptions(*inputs[6:]))
+    return triton_module("distill.launch").backward(*inputs[:6], LossOptions(*inputs[6:]))
 
 
 @forward_op.register_fake

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from desenat_kernels.backend import Backend, forces_torch, use_triton
+from desenat_kernels.backend import Backend, forces_torch, triton_module, use_triton
 from desenat_kernels.masking import cpu, reference
 
 # One program takes one cloud, so a few very large clouds leave most of a GPU idle and a sort wins.
@@ -42,7 +42,8 @@ def mask_points(
     batch, total, _ = points.shape
     if scores.shape != (batch, total) or not 1 <= size <= total:
         raise ValueError(
-            f"scores must be (B, N) = {(batch, total)} and size from 1 to N, got {tuple(scores.shape)} and {size}"
+            f"scores must be (B, N) = {(batch, total)} and size from 1 to N, "
+            f"got {tuple(scores.shape)} and {size}"
         )
     if use_triton(backend, points) and batch > 0 and (backend == "triton" or total <= _MOST_POINTS_FOR_AUTO):
         inputs = (points, scores, size, counts, lengths, keep_highest, matrix, noise)
@@ -69,11 +70,9 @@ def _launch(
     matrix: Tensor | None,
     noise: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    from desenat_kernels.masking.triton_kernels import (
-        launch,
-    )  # importing Triton is slow, and it may be absent
-
-    return launch(points, scores, size, counts, lengths, keep_highest, matrix, noise)
+    return triton_module("masking.triton_kernels").launch(
+        points, scores, size, counts, lengths, keep_highest, matrix, noise
+    )
 
 
 mask_op = torch.library.custom_op("desenat::mask_points", _launch, mutates_args=())

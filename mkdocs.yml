@@ -1,0 +1,30 @@
+site_name: desenat-aug
+theme: readthedocs
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - index.md
+  - Use:
+      - loop.md
+      - adapters.md
+      - data.md
+      - training.md
+      - evaluation.md
+      - attribution.md
+      - studies.md
+  - Parts:
+      - method.md
+      - backbones.md
+      - corruptions.md
+      - augmentations.md
+      - defences.md
+      - kernels.md
+      - geometry.md
+  - Measurements:
+      - study.md
+      - speed.md
+  - Reference:
+      - api.md
+      - formats.md
+      - development.md

@@ -1,0 +1,59 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+EXTRAS = ["accelerate", "h5py", "jinja2", "matplotlib", "numba", "rich", "safetensors", "scipy", "triton"]
+EXTRAS += ["trimesh", "typer"]
+
+
+def imported_by(folder):
+    nodes = [
+        node for file in (ROOT / folder).rglob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))
+    ]
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    return {name.partition(".")[0] for name in names} - sys.stdlib_module_names
+
+
+def run(code, *, without=()):
+    hide = f"import sys; sys.modules.update(dict.fromkeys({list(without)}))\n"
+    return subprocess.run([sys.executable, "-c", hide + code], capture_output=True, text=True, timeout=300)
+
+
+@pytest.mark.parametrize(
+    ("folder", "allowed"),
+    [
+        ("kernels", {"desenat_kernels", "numba", "numpy", "torch", "triton"}),
+        ("desenat_aug", {"desenat_aug", "desenat_kernels", "numpy", "torch"}),
+    ],
+)
+def test_imports_point_one_way(folder, allowed):
+    assert {"torch"} <= imported_by(folder) <= allowed
+
+
+def test_the_core_loads_no_extra_and_no_compiler():
+    result = run("import desenat_aug, sys; print(*sys.modules)")
+    loaded = set(result.stdout.split())
+    assert "desenat_aug" in loaded
+    assert not loaded & {*EXTRAS, "desenat_integrations", "torch._dynamo"}
+
+
+def test_the_readme_starts_with_torch_and_numpy_alone():
+    first = (ROOT / "README.md").read_text(encoding="utf-8").split("```python\n")[1].partition("```")[0]
+    result = run(first + "print(loss.item())", without=EXTRAS)
+    assert result.returncode == 0, result.stderr
+    assert float(result.stdout) > 0
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["from desenat_integrations import load_model", "from desenat_integrations.__main__ import main; main()"],
+)
+def test_a_missing_extra_is_named(code):
+    result = run(code, without=EXTRAS)
+    assert result.returncode == 1
+    assert "desenat-aug[train]" in result.stderr.splitlines()[-1]
