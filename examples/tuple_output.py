@@ -1,0 +1,39 @@
+"""Train and evaluate a model that returns `(log_probabilities, features)`."""
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+from desenat_aug import DesenAT
+from desenat_integrations import PointCloudC, evaluate
+from desenat_integrations.adapters import SelectLogits
+from desenat_integrations.data.synthetic import synthetic_shapes
+
+
+class TupleNet(nn.Module):
+    def __init__(self, num_classes):
+        super().__init__()
+        self.encoder = nn.Sequential(nn.Linear(3, 32), nn.ReLU(), nn.Linear(32, 64))
+        self.head = nn.Sequential(nn.BatchNorm1d(64), nn.Linear(64, num_classes))
+
+    def forward(self, points):
+        features = self.encoder(points).amax(1)
+        return self.head(features).log_softmax(1), features
+
+
+torch.manual_seed(0)
+train, test = synthetic_shapes(640, num_points=128), synthetic_shapes(50, num_points=128, seed=1)
+
+# Log-probabilities need no conversion: they are logits already.
+model = SelectLogits(TupleNet(len(train.classes)), 0)
+
+step = DesenAT(model, scorer="online")
+optimizer = torch.optim.AdamW(step.parameters(), lr=3e-3)
+for _ in range(3):
+    for points, labels in DataLoader(train, batch_size=32, shuffle=True):
+        optimizer.zero_grad()
+        step(points, labels).loss.backward()
+        optimizer.step()
+
+report = evaluate(model, PointCloudC.generate(test, seed=0))
+print(f"clean {report.clean:.0%}, corrupted {report.moa:.0%}")

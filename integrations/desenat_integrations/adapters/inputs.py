@@ -1,0 +1,44 @@
+"""Models that take their points in another form."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from desenat_integrations._wrapper import ModelWrapper
+from desenat_kernels.checks import check_points
+
+
+class ChannelsFirst(ModelWrapper):
+    """Hand `(B, N, 3+F)` points to a model as a contiguous `(B, 3+F, N)` tensor, and return what it returns.
+
+    >>> import torch
+    >>> ChannelsFirst(nn.Conv1d(3, 8, 1))(torch.rand(2, 100, 3)).shape
+    torch.Size([2, 8, 100])
+    """
+
+    def forward(self, points: Tensor) -> Any:
+        return self.model(check_points(points).transpose(1, 2).contiguous())
+
+
+class OpenPointsModel(ModelWrapper):
+    """Call a model with `{"pos": (B, N, 3), "x": (B, C, N)}`, both contiguous, and return what it returns.
+
+    Args:
+        model: takes that dictionary, as the classifiers of OpenPoints do.
+        features: the channels of the `(B, N, 3+F)` points that make up `x`. By default all, xyz included.
+    """
+
+    def __init__(self, model: nn.Module, *, features: slice = slice(None)) -> None:
+        super().__init__(model)
+        if not isinstance(features, slice):
+            raise TypeError(f"features must be a slice of channels, such as slice(3, 6), got {features!r}")
+        self.features = features
+
+    def forward(self, points: Tensor) -> Any:
+        x = check_points(points)[..., self.features]
+        if x.shape[2] == 0 or (self.features.stop or 0) > points.shape[2]:
+            raise ValueError(f"features is {self.features}, but points have {points.shape[2]} channels")
+        return self.model({"pos": points[..., :3].contiguous(), "x": x.transpose(1, 2).contiguous()})
+
+    def extra_repr(self) -> str:
+        return f"features={self.features}"

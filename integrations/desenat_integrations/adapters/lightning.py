@@ -1,0 +1,87 @@
+"""`DesenAT` as a Lightning module."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from desenat_aug import DesenAT
+
+try:
+    from lightning.pytorch import LightningModule
+    from lightning.pytorch.utilities.types import OptimizerLRScheduler
+except ModuleNotFoundError as error:
+    raise ImportError("this needs Lightning: pip install lightning") from error
+
+__all__ = ["LightningDesenAT"]
+
+_ADAMW = partial(torch.optim.AdamW, lr=1e-3, weight_decay=0.05)
+
+
+class LightningDesenAT(LightningModule):
+    """Trains on batches of `(points, labels, scores)`, or `(points, labels)` where `step` needs no scores.
+
+    It logs `train_loss`, `val_loss`, `val_accuracy`, `test_loss` and `test_accuracy`. Validation, testing and
+    prediction see the clean view alone.
+
+    Args:
+        step: holds the model, as `step.model`.
+        optimizer: takes the parameters, and returns anything that `configure_optimizers` may.
+    """
+
+    def __init__(
+        self, step: DesenAT, *, optimizer: Callable[[Iterator[nn.Parameter]], OptimizerLRScheduler] = _ADAMW
+    ) -> None:
+        super().__init__()
+        if not isinstance(step, DesenAT):
+            raise TypeError(f"step must be a DesenAT, such as DesenAT(model), got {type(step).__name__}")
+        if not callable(optimizer):
+            raise TypeError(
+                "optimizer must be a function of the parameters, such as partial(torch.optim.SGD, lr=0.1), "
+                f"got {type(optimizer).__name__}"
+            )
+        self.step = step
+        self._make_optimizer = optimizer
+
+    def forward(self, points: Tensor) -> Tensor:
+        return self.step.model(points)
+
+    def training_step(self, batch: Sequence[Tensor]) -> Tensor:
+        # Lightning leaves modes as they are, and in eval mode the step would quietly be a standard one.
+        if not self.step.training:
+            raise RuntimeError("the DesenAT step is in eval mode: call train() on it before fit()")
+        loss = self.step(*_checked(batch)).loss
+        self.log("train_loss", loss, prog_bar=True, batch_size=len(batch[0]))
+        return loss
+
+    def validation_step(self, batch: Sequence[Tensor], batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._measure("val", batch)
+
+    def test_step(self, batch: Sequence[Tensor], batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._measure("test", batch)
+
+    def predict_step(
+        self, batch: Tensor | Sequence[Tensor], batch_idx: int, dataloader_idx: int = 0
+    ) -> Tensor:
+        return self(batch if isinstance(batch, Tensor) else batch[0])
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        return self._make_optimizer(self.parameters())
+
+    def _measure(self, stage: str, batch: Sequence[Tensor]) -> None:
+        points, labels, *_ = _checked(batch)
+        output = self.step(points, labels)
+        predicted = output.logits.argmax(1)
+        labels = labels.argmax(1) if labels.is_floating_point() else labels.long().view_as(predicted)
+        counted = (labels != getattr(self.step.loss, "ignore_index", -100)).sum()
+        accuracy = (predicted == labels).sum() / counted.clamp(min=1)
+        figures = {f"{stage}_loss": output.loss, f"{stage}_accuracy": accuracy}
+        self.log_dict(figures, batch_size=len(points), sync_dist=True)
+
+
+def _checked(batch: Sequence[Tensor]) -> Sequence[Tensor]:
+    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+        found = f"{len(batch)} items" if isinstance(batch, tuple | list) else type(batch).__name__
+        raise ValueError(f"a batch must be (points, labels) or (points, labels, scores), got {found}")
+    return batch
