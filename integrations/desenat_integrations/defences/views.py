@@ -32,18 +32,15 @@ class AverageViews(ModelWrapper):
         self,
         model: nn.Module,
         *,
-        patches: int = 2,
+        patches: int = 0,
         patch_keep: float = 0.9,
         subsets: int = 4,
-        subset_keep: float = 0.75,
+        subset_keep: float = 0.85,
     ) -> None:
         super().__init__(model)
-        if not all(isinstance(views, int) and views >= 0 for views in (patches, subsets)) or not (
-            patches or subsets
-        ):
-            raise ValueError(
-                f"patches and subsets must be integers of at least 0, and not both 0, got {patches!r} and {subsets!r}"
-            )
+        counts = patches, subsets
+        if not (all(isinstance(count, int) and count >= 0 for count in counts) and any(counts)):
+            raise ValueError(f"patches and subsets must be integers from 0, and not both 0, got {counts}")
         check_number("patch_keep", patch_keep, 0, 1, above=True)
         check_number("subset_keep", subset_keep, 0, 1, above=True)
         self.patches = patches

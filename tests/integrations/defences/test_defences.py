@@ -51,7 +51,12 @@ def gradient_refocus(model):
     return Refocus(model, influence="gradient")
 
 
-EVERY_DEFENCE = pytest.mark.parametrize("defence", [*DEFENCES.values(), gradient_refocus])
+def with_patches(model):
+    return AverageViews(model, patches=2, subsets=1)
+
+
+VARIANTS = [RemoveOutliers, Refocus, gradient_refocus, with_patches]
+EVERY_DEFENCE = pytest.mark.parametrize("defence", VARIANTS)
 
 
 @given(st.integers(12, 200), st.integers(1, 10), st.floats(0, 3), st.integers(0, 999))
@@ -123,9 +128,7 @@ def test_views_are_patches_and_subsets_and_their_probabilities_are_averaged():
         assert np.bincount(np.ravel(subsets)).tolist() == [3] * 60
 
 
-@pytest.mark.parametrize(
-    "defence", [RemoveOutliers, Refocus, gradient_refocus, lambda model: AverageViews(model, patches=0)]
-)
+@pytest.mark.parametrize("defence", [*DEFENCES.values(), gradient_refocus])
 def test_the_order_of_the_points_does_not_matter(defence):
     defended, points = defence(Pooled()), torch.randn(8, 200, 3)
     torch.testing.assert_close(defended(points[:, torch.randperm(200)]), defended(points))
@@ -155,9 +158,7 @@ def test_tiny_and_collapsed_clouds(defence, shape, dtype):
         assert logits.isfinite().all()
 
 
-@pytest.mark.parametrize(
-    "defence", [*DEFENCES.values(), gradient_refocus, lambda model: Refocus(model, keep="adaptive")]
-)
+@pytest.mark.parametrize("defence", [*VARIANTS, lambda model: Refocus(model, keep="adaptive")])
 def test_nothing_is_read_on_the_host_or_made_on_another_device(defence):
     # Meta tensors have no values, and refuse to mix with a CPU's.
     logits = defence(Pooled()).to("meta")(torch.empty(2, 50, 3, device="meta"))
@@ -189,7 +190,7 @@ def test_defences_stack():
         (lambda: Refocus(Pooled(), keep="auto"), ValueError, "keep must be one of 'adaptive'"),
         (lambda: Refocus(Pooled(), influence="attention"), ValueError, "influence must be"),
         (lambda: Refocus(nn.Flatten()), ValueError, 'Flatten does not show .* influence="gradient"'),
-        (lambda: AverageViews(Pooled(), patches=0, subsets=0), ValueError, "not both 0"),
+        (lambda: AverageViews(Pooled(), subsets=0), ValueError, "not both 0"),
         (lambda: AverageViews(Pooled(), subsets=1.5), ValueError, "must be integers"),
         (lambda: AverageViews(Pooled(), patch_keep=1.1), ValueError, "patch_keep must be"),
         (lambda: AverageViews(nn.Identity())(torch.rand(2, 20, 3)), ValueError, r"\(B, C\) logits"),
