@@ -17,7 +17,6 @@ def test_the_example_learns_and_writes_nothing(example, capsys, monkeypatch, tmp
     clean, corrupted = map(
         int, re.search(r"clean (\d+)%, corrupted (\d+)%", capsys.readouterr().out).groups()
     )
-    print(example.stem, clean, corrupted)
     # Each has ten classes.
     assert clean >= 60
     assert corrupted >= 40
