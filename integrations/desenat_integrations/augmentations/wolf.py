@@ -39,8 +39,8 @@ class PointWOLF(nn.Module):
 
     Example:
         >>> bent = PointWOLF()(torch.rand(2, 64, 3))
-        >>> bent.norm(dim=-1).amax(1)
-        tensor([1.0000, 1.0000])
+        >>> bent.norm(dim=-1).amax(1).round(decimals=4)
+        tensor([1., 1.])
     """
 
     def __init__(
