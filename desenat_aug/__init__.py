@@ -5,11 +5,13 @@ from desenat_aug.attribution import shapley_values
 from desenat_aug.filter import ShapleyFilter
 from desenat_aug.loss import GraphSelfDistillLoss
 from desenat_aug.perturb import SpatialPerturb
+from desenat_aug.plus import DesenATPlus
 from desenat_aug.wrapper import DesenAT, DesenATOutput
 
 __all__ = [
     "DesenAT",
     "DesenATOutput",
+    "DesenATPlus",
     "GraphSelfDistillLoss",
     "ShapleyFilter",
     "SpatialPerturb",

@@ -24,6 +24,22 @@ def eval_mode(model: Model) -> Iterator[None]:
             module.training = training
 
 
+def check_module(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be an nn.Module, got {type(model).__name__}")
+
+
+def check_modes(step: nn.Module, model: nn.Module) -> None:
+    """`model.train()` alone would leave a step's augmentation off, with no sign of it."""
+    if step.training != model.training:
+        ours, theirs = ("train", "eval") if step.training else ("eval", "train")
+        name = type(step).__name__
+        raise RuntimeError(
+            f"{name} is in {ours} mode and its model in {theirs} mode: "
+            f"call train() and eval() on the {name} module, which sets both"
+        )
+
+
 def check_repeatable(model: Model, points: Tensor) -> None:
     """Refuse a plain function whose answer changes between equal calls: it hides a module in train mode."""
     if isinstance(model, nn.Module):

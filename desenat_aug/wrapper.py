@@ -7,6 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from desenat_aug._inference import check_modes, check_module
 from desenat_aug.attribution.online import can_share_features, online_scores
 from desenat_aug.filter import ShapleyFilter
 from desenat_aug.loss import GraphSelfDistillLoss
@@ -29,8 +30,8 @@ class DesenATOutput:
 class DesenAT(nn.Module):
     """Make the adversarial view, run the model on both views, and compute the loss.
 
-    Both passes run inside one `forward`, so this is the module to hand to DDP or `torch.compile`. In eval mode
-    it makes the clean pass alone, and the loss is that view's cross-entropy.
+    Both passes run inside one `forward`, so this is the module to hand to DDP or `torch.compile`. In eval
+    mode it makes the clean pass alone, and the loss is that view's cross-entropy.
 
     Args:
         model: maps points to `(B, C)` logits, or to `(B, C, N)` for segmentation. Per-point logits and labels
@@ -62,10 +63,11 @@ class DesenAT(nn.Module):
         scorer: Scorer | Literal["online"] | None = None,
     ) -> None:
         super().__init__()
-        if not isinstance(model, nn.Module):
-            raise TypeError(f"model must be an nn.Module, got {type(model).__name__}")
+        check_module(model)
         if scorer not in (None, "online") and not callable(scorer):
-            raise ValueError(f'scorer must be "online" or a function of (model, points, labels), got {scorer!r}')
+            raise ValueError(
+                f'scorer must be "online" or a function of (model, points, labels), got {scorer!r}'
+            )
         layouts = {getattr(part, "channels_first", None) for part in (filter, perturb)} - {None}
         if len(layouts) > 1:
             raise ValueError("filter and perturb must agree on channels_first")
@@ -79,16 +81,16 @@ class DesenAT(nn.Module):
         self._shares_features = can_share_features(model)
 
     def forward(
-        self, points: Tensor, labels: Tensor, scores: Tensor | None = None, *, generator: torch.Generator | None = None
+        self,
+        points: Tensor,
+        labels: Tensor,
+        scores: Tensor | None = None,
+        *,
+        generator: torch.Generator | None = None,
     ) -> DesenATOutput:
         check_points(points, channels_first=self.channels_first)
         check_tensor("labels", labels)
-        if self.training != self.model.training:
-            ours, theirs = ("train", "eval") if self.training else ("eval", "train")
-            raise RuntimeError(
-                f"DesenAT is in {ours} mode and its model in {theirs} mode: "
-                "call train() and eval() on the DesenAT module, which sets both"
-            )
+        check_modes(self, self.model)
         if not self.training:
             logits = self.model(points)
             return DesenATOutput(self._one_view_loss(logits, labels), logits)
@@ -119,7 +121,9 @@ class DesenAT(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         """The scores, and the clean logits if they came on the way."""
         if self.scorer is None:
-            raise ValueError('DesenAT needs scores: pass them in the call, or give it a scorer such as "online"')
+            raise ValueError(
+                'DesenAT needs scores: pass them in the call, or give it a scorer such as "online"'
+            )
         if callable(self.scorer):
             return self.scorer(self.model, points, labels).detach(), None
         if labels.shape[:1] != points.shape[:1]:
@@ -131,7 +135,13 @@ class DesenAT(nn.Module):
             logits = model.classify_pooled(local[0].amax(1))
         repeat = getattr(self.filter, "mode", None) == "repeat"
         scores = online_scores(
-            model, points, labels, local=local, repeat=repeat, channels_first=self.channels_first, generator=generator
+            model,
+            points,
+            labels,
+            local=local,
+            repeat=repeat,
+            channels_first=self.channels_first,
+            generator=generator,
         )
         return scores, logits
 
@@ -154,7 +164,10 @@ class DesenAT(nn.Module):
 
 
 def _at_survivors(name: str, per_point: Tensor, indices: Tensor, total: int) -> Tensor:
-    if per_point.dim() not in (2, 3) or (per_point.shape[0], per_point.shape[-1]) != (indices.shape[0], total):
+    if per_point.dim() not in (2, 3) or (per_point.shape[0], per_point.shape[-1]) != (
+        indices.shape[0],
+        total,
+    ):
         raise ValueError(
             f"for a model that returns per-point logits, {name} must have B = {indices.shape[0]} first "
             f"and N = {total} last, got {tuple(per_point.shape)}"

@@ -1,0 +1,75 @@
+"""This project's own recipe, as a whole training step."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from desenat_aug._checks import check_number
+from desenat_aug._inference import check_logits, check_modes, check_module
+from desenat_aug.damage import damage
+from desenat_aug.loss import GraphSelfDistillLoss
+from desenat_aug.wrapper import DesenATOutput
+from desenat_kernels.checks import check_points
+
+LOSS_SETTINGS: dict[str, Any] = {
+    "alpha": 0.5,
+    "temperature": 2.0,
+    "detach_clean": True,
+    "label_smoothing": 0.2,
+}
+
+
+class DesenATPlus(nn.Module):
+    """Distil each cloud into a copy that is moved, reordered, thinned and cluttered. It needs no scores.
+
+    It is used as `DesenAT` is, for classifiers. Both views keep N points and go through the model as one
+    batch of 2B, so that BatchNorm learns the statistics that it is tested with.
+
+    Args:
+        model: maps points to `(B, C)` logits.
+        chance: how often each kind of damage hits a cloud.
+        loss: None gives a `GraphSelfDistillLoss` with this recipe's settings.
+        channels_first: take `(B, 3+F, N)`. Channels after xyz are carried along; normals are not turned.
+
+    >>> class Net(nn.Linear):
+    ...     def forward(self, points):
+    ...         return super().forward(points).amax(1)
+    >>> out = DesenATPlus(Net(3, 40))(torch.rand(2, 64, 3) - 0.5, torch.tensor([3, 5]))
+    >>> out.loss.backward()
+    >>> out.adv_points.shape
+    torch.Size([2, 64, 3])
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        *,
+        chance: float = 0.33,
+        loss: GraphSelfDistillLoss | None = None,
+        channels_first: bool = False,
+    ) -> None:
+        super().__init__()
+        check_module(model)
+        check_number("chance", chance, 0, 1)
+        if not isinstance(loss, GraphSelfDistillLoss | None):
+            raise TypeError(f"loss must be a GraphSelfDistillLoss, got {type(loss).__name__}")
+        self.model = model
+        self.chance = float(chance)
+        self.loss = GraphSelfDistillLoss(**LOSS_SETTINGS) if loss is None else loss
+        self.channels_first = channels_first
+
+    def forward(
+        self, points: Tensor, labels: Tensor, *, generator: torch.Generator | None = None
+    ) -> DesenATOutput:
+        clouds = check_points(points, channels_first=self.channels_first)
+        check_modes(self, self.model)
+        if not self.training:
+            logits = check_logits(self.model(points), len(points))
+            return DesenATOutput(self.loss._one_view(logits, labels), logits)
+        damaged = damage(clouds, self.chance, generator)
+        if self.channels_first:
+            damaged = damaged.mT.contiguous()
+        both = self.model(torch.cat([points, damaged]))
+        logits, adv_logits = check_logits(both, 2 * len(points)).chunk(2)
+        return DesenATOutput(self.loss(logits, adv_logits, labels), logits, adv_logits, damaged)
