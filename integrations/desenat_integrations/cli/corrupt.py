@@ -18,7 +18,11 @@ def corrupt(
             min=1, help="Points to read of each shape; the corruptions start from up to 1,024 of them."
         ),
     ] = None,
+    normalize: Annotated[
+        bool | None, typer.Option(help="Centre and scale to the unit ball. [default: all but ModelNet HDF5]")
+    ] = None,
     z_up: Annotated[bool, typer.Option("--z-up", help="The files are z up: turn them to y up.")] = False,
+    xyz_only: Annotated[bool, typer.Option("--xyz-only", help="Drop the channels after xyz.")] = False,
 ) -> None:
     """Write a dataset's corrupted sets in a benchmark's official layout."""
     from desenat_integrations._names import check_name
@@ -27,7 +31,9 @@ def corrupt(
     from desenat_integrations.data import load_dataset
 
     check_name("benchmark", benchmark, CORRUPTIONS)
-    dataset = load_dataset(data, split, num_points=num_points, z_up=z_up, progress=True)
+    dataset = load_dataset(
+        data, split, num_points=num_points, normalize=normalize, z_up=z_up, xyz_only=xyz_only, progress=True
+    )
     start = min(OFFICIAL_POINTS, dataset.points.shape[1])
     left_out = write_benchmark(dataset, benchmark, out, seed=seed, num_points=start, progress=True)
     typer.echo(

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def z_up_to_y_up(points: np.ndarray) -> np.ndarray:
-    """Map (x, y, z) to (−x, z, y), the turn from ModelNet's meshes to its HDF5 files. It is its own inverse."""
+    """Map (x, y, z) to (−x, z, y), from ModelNet's meshes to its HDF5 files. It is its own inverse."""
     turned = points.copy()
     turned[..., 0], turned[..., 1], turned[..., 2] = -points[..., 0], points[..., 2], points[..., 1]
     return turned

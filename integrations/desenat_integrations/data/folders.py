@@ -15,7 +15,7 @@ _COMPANIONS = (".mtl", ".png", ".jpg", ".jpeg", ".db", ".ini")
 
 
 def find_resampled(folder: Path, split: str, max_bytes: int) -> Source | None:
-    """List `<class>/<class>_NNNN.txt` as `modelnet40_<split>.txt` does; `None` if `folder` is no such dataset."""
+    """List `<class>/<class>_NNNN.txt` as `modelnet40_<split>.txt` does; `None` for another dataset."""
     names = next(
         (path for size in (40, 10) if (path := folder / f"modelnet{size}_shape_names.txt").is_file()), None
     )

@@ -36,9 +36,11 @@ def load_dataset(
     """Read one split of a dataset into memory. Nothing is written.
 
     Args:
-        path: A folder of ModelNet HDF5, `modelnet40_normal_resampled` or ScanObjectNN (or one of its files); a
-            `.npz` file; or `<class>/{train,test}/<file>` folders of OFF, PLY, OBJ, STL, XYZ, TXT, CSV or NPY.
-        split: `"train"` or `"test"`; `"val"`, a fixed tenth of each class of the training set; or `"fit"`, the rest.
+        path: A folder of ModelNet HDF5, `modelnet40_normal_resampled` or ScanObjectNN (or one of its files);
+            a `.npz` file; or `<class>/{train,test}/<file>` folders of OFF, PLY, OBJ, STL, XYZ, TXT, CSV or
+            NPY.
+        split: `"train"` or `"test"`; `"val"`, a fixed tenth of each class of the training set; or `"fit"`,
+            the rest.
         num_points: Points a shape. By default clouds keep all theirs, and meshes give 2,048. The published
             datasets give their first points. Your own clouds give a fixed random subset, or repeat points if
             they have too few.
@@ -85,7 +87,7 @@ def _find(path: Path, split: str, max_bytes: int) -> Source:
 
 
 def _held_out(labels: np.ndarray) -> np.ndarray:
-    """Mark a tenth of each class, evenly spaced. Nothing is drawn, so no library's version can change the split."""
+    """Mark a tenth of each class, evenly spaced. Nothing is drawn, so no library can change the split."""
     held = np.zeros(len(labels), bool)
     for label in np.unique(labels):
         members = np.flatnonzero(labels == label)
@@ -110,7 +112,7 @@ def _read(source: Source, rows: np.ndarray, options: ReadOptions, progress: bool
         if index == 0:
             points = np.empty((len(rows), *cloud.shape), np.float32)
         for axis, unit, advice in (
-            (1, "channels", "xyz_only=True to keep only xyz"),
+            (1, "channels", "xyz_only=True (--xyz-only) to keep only xyz"),
             (0, "points", "num_points= (--num-points) to bring all shapes to one size"),
         ):
             if cloud.shape[axis] != points.shape[axis + 1]:

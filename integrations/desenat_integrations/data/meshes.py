@@ -24,7 +24,8 @@ class Mesh(NamedTuple):
         check_values(self.vertices)
         if self.vertices.shape[1:] != (3,) or self.faces.shape[1:] != (3,) or not len(self.faces):
             raise ValueError(
-                f"a mesh needs (V, 3) vertices and (T, 3) faces, got {self.vertices.shape} and {self.faces.shape}"
+                "a mesh needs (V, 3) vertices and (T, 3) faces, "
+                f"got {self.vertices.shape} and {self.faces.shape}"
             )
         if self.faces.min() < 0 or self.faces.max() >= len(self.vertices):
             raise ValueError(f"a face names a vertex outside the {len(self.vertices)} that there are")

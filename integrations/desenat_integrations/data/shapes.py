@@ -51,17 +51,30 @@ def _read_geometry(content: bytes, suffix: str) -> tuple[np.ndarray, np.ndarray]
     with train_extra():
         import trimesh
 
-    if suffix in (".off", ".obj"):
-        # trimesh splits lines at "\n" and values at single spaces.
-        content = b"\n".join([b" ".join(line.partition(b"#")[0].split()) for line in content.splitlines()])
+    if suffix in (".off", ".obj") or (suffix == ".stl" and not _is_binary_stl(content)):
+        # trimesh splits lines at "\n" and values at single spaces, and needs more packages unless UTF-8.
+        lines = content.decode(errors="replace").encode().splitlines()
+        content = b"\n".join([b" ".join(line.partition(b"#")[0].split()) for line in lines])
     _check_complete(content, suffix)
-    # Given bytes and no path, trimesh opens none of the files to which a mesh may refer.
-    scene = trimesh.load_scene(io.BytesIO(content), file_type=suffix[1:], process=False, skip_materials=True)
+    kind = suffix[1:]
+    try:
+        # Given bytes and no path, trimesh opens none of the files to which a mesh may refer.
+        scene = trimesh.load_scene(io.BytesIO(content), file_type=kind, process=False, skip_materials=True)
+    # Its parsers fail with errors of every type, whose words alone say little.
+    except Exception as error:
+        raise ValueError(f"it is not valid {kind.upper()} ({error})") from error
     vertices, faces = np.empty((0, 3)), np.empty((0, 3), np.int64)
     for part in scene.geometry.values():
         faces = np.vstack([faces, np.reshape(getattr(part, "faces", faces[:0]), (-1, 3)) + len(vertices)])
         vertices = np.vstack([vertices, part.vertices])
+    if not len(vertices):
+        raise ValueError(f"it is empty, or not valid {kind.upper()}: it gives no points")
     return vertices, faces
+
+
+def _is_binary_stl(content: bytes) -> bool:
+    """An 80-byte header, a count, and 50 bytes a triangle."""
+    return len(content) == 84 + 50 * int.from_bytes(content[80:84], "little")
 
 
 def _check_complete(content: bytes, suffix: str) -> None:

@@ -1,7 +1,7 @@
 """Procedural household objects, for demos and tests that must run without a download.
 
-Several classes share their large parts and differ in small ones (table, chair and stool; mug, bottle and vase),
-so that corruption costs a classifier accuracy, as it does on real data.
+Several classes share their large parts and differ in small ones (table, chair and stool; mug, bottle and
+vase), so that corruption costs a classifier accuracy, as it does on real data.
 """
 
 from collections.abc import Callable

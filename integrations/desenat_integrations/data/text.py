@@ -18,7 +18,7 @@ _COUNTED_ROWS = 16
 
 
 def read_text_cloud(path: Path) -> np.ndarray:
-    """The points `(N, 3+F)` of a file, xyz first. Titles, a header, comments and blank lines are passed over."""
+    """The points `(N, 3+F)` of a file, xyz first. Titles, a header, comments and blank lines are skipped."""
     text = path.read_text(encoding="utf-8-sig", errors="replace").replace("−", "-")
     lines = (_COMMENT.sub("", text) if "#" in text or "//" in text else text).split("\n")
     first = next((i for i, line in enumerate(lines) if _is_point(line)), None)
@@ -47,7 +47,7 @@ def read_text_cloud(path: Path) -> np.ndarray:
 
 
 def _is_point(line: str) -> bool:
-    """Whether a line is meant as a point, even one with faulty values. A title or a count of points is not."""
+    """Whether a line is meant as a point, even with faulty values. A title or a count of points is not."""
     cells = _CELL.findall(line)
     numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
     is_table_row = sum(map(line.count, ",;\t")) >= 2 and any("." in number for number in numbers)
@@ -69,7 +69,7 @@ def _delimiter(line: str) -> str | None:
 
 
 def _column_names(header: str, delimiter: str | None) -> list[str]:
-    """The names in a header, with the likes of "X (mm)" and "pos_x" as "x"; none unless it has all three axes."""
+    """A header's names, with the likes of "X (mm)" and "pos_x" as "x"; none unless it has all three axes."""
     names = [name.strip(_PADDING) for name in header.lower().strip(f"{_PADDING}#/").split(delimiter)]
     if not set(_AXES) <= set(names):
         names = [match[1] if (match := _AXIS.fullmatch(name)) else name for name in names]
@@ -87,7 +87,8 @@ def _is_column_numbers(lines: list[str], positions: list[int]) -> bool:
     if len(_CELL.findall(second)) == len(cells) + 1:
         return True
     raise ValueError(
-        f"line {positions[0] + 1}, {first!r}, could be a header or a point: name the columns x, y, z, or write 0.0"
+        f"line {positions[0] + 1}, {first!r}, could be a header or a point: "
+        "name the columns x, y, z, or write 0.0"
     )
 
 

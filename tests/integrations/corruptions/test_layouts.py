@@ -139,3 +139,10 @@ def test_the_command_writes_a_benchmark_and_says_what_it_is(tmp_path):
     assert "not the official" in result.output
     assert "occlusion, lidar" in result.output
     assert np.load(tmp_path / "out" / "data_upsampling_5.npy").shape == (4, 96, 3)
+
+
+def test_the_command_reads_data_as_training_can(tmp_path):
+    small = torch.cat([SHAPES.points / 2, SHAPES.points], 2)
+    save_npz(tmp_path / "shapes.npz", test=PointDataset(small, SHAPES.labels, SHAPES.classes))
+    command(tmp_path / "shapes.npz", "pointcloud_c", tmp_path / "out", normalize=False, xyz_only=True)
+    assert torch.equal(layouts.read_set(tmp_path / "out", "pointcloud_c", "clean", 0)[0], small[..., :3])

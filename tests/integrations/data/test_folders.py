@@ -1,5 +1,6 @@
 import pickle
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -121,6 +122,8 @@ def test_scans_with_different_channels_need_xyz_only(tmp_path, put):
         ("bad.off", "1 2 3\n", "does not start with OFF"),
         ("bad.ply", PLY + "end_header\n0 0 0\n1 1 1\n", "2 of the 3 vertices"),
         ("bad.stl", "solid nothing\nendsolid\n", "empty"),
+        ("bad.stl", bytes(80) + (5).to_bytes(4, "little") + b"\x91" * 120, "not valid STL"),
+        ("bad.ply", PLY.replace("vertex 3", "vertex of 3") + "end_header\n", "not valid PLY"),
         ("bad.obj", "# nothing\n", "empty"),
     ],
 )
@@ -144,13 +147,21 @@ def test_a_bad_file_is_refused_by_name(tmp_path, put, name, content, message):
             "2.obj",
             "\ufeffv 0 0 0\r\nv\t2  0 0\r\nv 0 1 0\r\nmtllib absent.mtl\r\nusemtl red\r\nf 1 2 3 # one\r\n",
         ),
+        ("2.obj", "g café\nv 0 0 0\nv 2 0 0\nv 0 1 0\nf 1 2 3\n".encode("cp1252")),
+        (
+            "2.stl",
+            "solid café\rfacet normal 0 0 1\router loop\rvertex 0 0 0\rvertex 2 0 0\rvertex 0 1 0\rendloop\r"
+            "endfacet\rendsolid\r".encode("cp1252"),
+        ),
         (
             "2.ply",
             PLY + "element face 1\nproperty list uchar int vertex_indices\nend_header\n" + TRIANGLE[10:],
         ),
     ],
 )
-def test_an_untidy_mesh_equals_the_clean_one(tmp_path, put, trimesh, name, content):
+def test_an_untidy_mesh_equals_the_clean_one(tmp_path, put, trimesh, monkeypatch, name, content):
+    # trimesh would guess an encoding with this package, which `[train]` does not install.
+    monkeypatch.setitem(sys.modules, "charset_normalizer", None)
     put("a/test/1.off", TRIANGLE)
     put(f"a/test/{name}", content)
     dataset = load_dataset(tmp_path, "test", normalize=False)
