@@ -44,4 +44,4 @@ def test_trainer(timed, tmp_path, variant):
     run = ours if variant == "ours" else bare_loop
     run(data, 1)
     case = f"train pointnet2_tiny, {EPOCHS} epochs of {SHAPES}x1024"
-    timed(lambda: run(data, EPOCHS), case=case, variant=variant, rounds=3)
+    timed(lambda: run(data, EPOCHS), case=case, variant=variant, rounds=5)

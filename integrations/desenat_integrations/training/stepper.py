@@ -47,7 +47,9 @@ class Stepper:
             fused=True,
             capturable=settings.cuda_graph,
         )
-        self.loss, self.optimiser = accelerator.prepare(method, optimiser)
+        self.loss, wrapped = accelerator.prepare(method, optimiser)
+        # Only loss scaling needs the wrapper, which searches the import path at every call.
+        self.optimiser = wrapped if accelerator.scaler else optimiser
         if settings.compile:
             # Methods share code, so earlier runs in this process would use up its recompilations.
             torch.compiler.reset()
