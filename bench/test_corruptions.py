@@ -10,6 +10,7 @@ from math import comb
 
 import numpy as np
 import pytest
+import torch
 from scipy.spatial.distance import cdist
 
 from desenat_integrations.corruptions import CORRUPTIONS, NEEDS_MESHES, SEVERITIES, corrupt
@@ -190,23 +191,30 @@ def generate(make, points, suite):
     return [tuple(make(points, f"{suite}/{name}", k).shape) for name in names for k in SEVERITIES]
 
 
+def on_one_thread(points, name, severity):
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return corrupt(points, name, severity)
+    finally:
+        torch.set_num_threads(threads)
+
+
+MAKERS = {"ours": corrupt, "ours on one thread": on_one_thread, "NumPy loop": by_loop}
+
+
 @pytest.fixture(scope="module")
 def points():
-    return synthetic_shapes(1000, num_points=2048).points
+    return synthetic_shapes(400, num_points=2048).points
 
 
+@pytest.mark.parametrize("variant", MAKERS)
 @pytest.mark.parametrize("suite", CORRUPTIONS)
-@pytest.mark.parametrize("variant", ["ours", "NumPy loop"])
 def test_generation(timed, points, suite, variant):
     assert generate(by_loop, points[:2], suite) == generate(corrupt, points[:2], suite)
-    make = corrupt if variant == "ours" else by_loop
     case = f"generate {suite}, {len(points):,} shapes"
-    timed(
-        lambda: generate(make, points, suite),
-        case=case,
-        variant=variant,
-        rounds=3 if variant == "ours" else 1,
-    )
+    rounds = 7 if suite == "pointcloud_c" else 1 if variant == "NumPy loop" else 3
+    timed(lambda: generate(MAKERS[variant], points, suite), case=case, variant=variant, rounds=rounds)
 
 
 @pytest.mark.parametrize("suite", CORRUPTIONS)
@@ -214,4 +222,5 @@ def test_generation_of_ten_times_the_shapes(timed, points, suite):
     generate(corrupt, points[:2], suite)
     many = points.repeat(10, 1, 1)
     case = f"generate {suite}, {len(many):,} shapes"
-    timed(lambda: generate(corrupt, many, suite), case=case, variant="ours", rounds=1)
+    rounds = 3 if suite == "pointcloud_c" else 1
+    timed(lambda: generate(corrupt, many, suite), case=case, variant="ours", rounds=rounds)

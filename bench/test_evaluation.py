@@ -29,7 +29,7 @@ def model():
 @pytest.mark.parametrize("variant", ["ours", "model alone"])
 @pytest.mark.parametrize("count", [FEW, MANY])
 def test_evaluate_from_files(timed, folders, model, count, variant):
-    """Ours opens and checks the folder, reads each set and makes the report; the other has its batches ready."""
+    """Ours checks the folder, reads each set and makes the report; the other has its batches ready."""
     case = f"evaluate pointnet2_tiny on PointCloud-C files, {count} shapes"
     rounds = 3 if count == FEW else 1
     if variant == "ours":

@@ -62,10 +62,10 @@ class Camera(NamedTuple):
 
 @compiled
 def _draw_nearness(projected: np.ndarray, faces: np.ndarray, image: np.ndarray) -> None:
-    """Give each pixel the largest 1/depth of the triangles that cover it. Vertices are (column, row, 1/depth).
+    """Give each pixel the largest 1/depth of the triangles over it. Vertices are (column, row, 1/depth).
 
-    All rays share one origin, so this finds the hits of casting each at every triangle, in time that grows with
-    the pixels covered. 1/depth is linear in the image, which makes the interpolation exact.
+    All rays share one origin, so this finds the hits of casting each at every triangle, in time that grows
+    with the pixels covered. 1/depth is linear in the image, which makes the interpolation exact.
     """
     height, width = image.shape
     for face in range(len(faces)):

@@ -1,4 +1,4 @@
-"""Which corruptions there are. Each is known by its function's name, which is its name in the benchmark's files."""
+"""Which corruptions there are. Each has its function's name, which is its name in the benchmark's files."""
 
 from collections.abc import Callable
 

@@ -12,9 +12,9 @@ _STEP = np.uint64(0x9E3779B97F4A7C15)
 class Draws:
     """Random arrays with one row a shape.
 
-    Each number is a hash (SplitMix64) of the set's key, the shape's position, the call and the place in the row.
-    So a shape's numbers do not depend on the other shapes, on blocks or on threads. One NumPy generator a shape
-    would do the same, but seeding it takes longer than most corruptions.
+    Each number is a hash (SplitMix64) of the set's key, the shape's position, the call and the place in the
+    row. So a shape's numbers do not depend on the other shapes, on blocks or on threads. One NumPy generator
+    a shape would do the same, but seeding it takes longer than most corruptions.
     """
 
     def __init__(self, key: int, shapes: range) -> None:
@@ -53,7 +53,7 @@ class Draws:
         return _shuffle(self._bits(count), total)
 
     def deal(self, count: int, most: int) -> np.ndarray:
-        """`(B, most)` sizes of 1 to `most` heaps, among which `count` items fell at random. Unused heaps are last."""
+        """`(B, most)` sizes of 1 to `most` heaps that share `count` items at random. Unused ones are last."""
         return _deal(self._bits(count), 1 + self.integers(most), most)
 
     def generators(self) -> list[np.random.Generator]:

@@ -43,8 +43,8 @@ def corrupt(
     A shape's result depends on the arguments and its position in the batch, never on the other shapes.
 
     Args:
-        points: `(B, N, 3+F)`, in the unit ball. Other channels are carried along unchanged, and an added point
-            copies those of its nearest source point.
+        points: `(B, N, 3+F)`, in the unit ball. Other channels are carried along unchanged, and an added
+            point copies those of its nearest source point.
         corruption: `"pointcloud_c/<name>"` or `"modelnet40_c/<name>"` (see `CORRUPTIONS`), or `"viewpoint"`.
         severity: 1 to 5.
         seed: Fixes every draw. Torch's generator is neither read nor advanced.
@@ -92,13 +92,13 @@ def corrupt(
 def clean_points(
     points: Tensor, benchmark: str, *, seed: int = 0, num_points: int = OFFICIAL_POINTS
 ) -> Tensor:
-    """The benchmark's clean set, `(B, num_points, 3+F)`: the points from which its corruptions would start."""
+    """The benchmark's clean set, `(B, num_points, 3+F)`: the points that its corruptions start from."""
     check_name("benchmark", benchmark, CORRUPTIONS)
     return _Source(points, f"{benchmark}/clean", 0, seed, num_points).map(lambda clouds, _: clouds)
 
 
 class _Source:
-    """The checked clouds of one set, handed out in blocks with the points and draws that belong to that set."""
+    """The checked clouds of one set, handed out in blocks with that set's points and draws."""
 
     def __init__(self, points: Tensor, name: str, severity: int, seed: int, num_points: int) -> None:
         check_points(points)
@@ -165,13 +165,13 @@ def _check_radii(block: np.ndarray, start: int) -> None:
         raise ValueError(f"cloud {start + worst} has a non-finite coordinate, NaN or infinity")
     if radii[worst] > _LARGEST_RADIUS:
         raise ValueError(
-            f"cloud {start + worst} reaches {radii[worst]:.3g} from the origin, but the corruptions are sized "
-            "for the unit ball: centre and scale it, as load_dataset(..., normalize=True) does"
+            f"cloud {start + worst} reaches {radii[worst]:.3g} from the origin, but the corruptions are "
+            "sized for the unit ball: centre and scale it, as load_dataset(..., normalize=True) does"
         )
 
 
 def _warn_of_slices(xyz: np.ndarray, count: int) -> None:
-    """Warn if the first `count` points of each cloud lie apart from the rest, as they do in a scanner's order."""
+    """Warn if the first `count` points of each cloud lie apart from the rest, as in a scanner's order."""
     if not np.isfinite(xyz).all():
         return
     rows = np.ascontiguousarray(xyz.swapaxes(1, 2), np.float64)
@@ -180,7 +180,7 @@ def _warn_of_slices(xyz: np.ndarray, count: int) -> None:
     by_chance = rows.var(axis=2).sum(axis=1) * (1 / count + 1 / rest.shape[2])
     if (gap > 25 * by_chance).any():
         warnings.warn(
-            f"PointCloud-C starts from the first {count} points, which here are a slice of the shape: shuffle the "
-            f"points, or load them with num_points={count} (--num-points)",
+            f"PointCloud-C starts from the first {count} points, which here are a slice of the shape: "
+            f"shuffle the points, or load them with num_points={count} (--num-points)",
             stacklevel=4,
         )

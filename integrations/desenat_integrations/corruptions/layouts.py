@@ -70,7 +70,7 @@ def is_written(folder: Path, benchmark: str, corruption: str, severity: int) -> 
 
 
 class Contents(NamedTuple):
-    """The `sets` that a folder holds, the names of the `missing` files, and the `labels` `(S,)` of every set."""
+    """A folder's `sets`, the names of the `missing` files, and the `labels` `(S,)` of every set."""
 
     sets: list[tuple[str, int]]
     missing: list[str]

@@ -1,7 +1,8 @@
 """The per-point loops of the corruptions, in numba.
 
 Clouds are contiguous `(B, N, 3+F)` arrays, and only xyz moves. The loops are serial and release the GIL, so a
-thread pool can share out the blocks. Those that do much work a point first copy xyz into rows, which vectorise.
+thread pool can share out the blocks. Those that do much work a point first copy xyz into rows, which
+vectorise.
 """
 
 import numpy as np
@@ -157,8 +158,8 @@ def carve(
         spared: `(B, P, S)`: positions within each patch of points that stay after all.
 
     Returns:
-        `(B, N)` indices, first of the removed points patch by patch and then of the others in their order; and for
-        those others, an integer that grows with the distance from the last centre.
+        `(B, N)` indices, first of the removed points patch by patch and then of the others in their order;
+        and for those others, an integer that grows with the distance from the last centre.
     """
     total = clouds.shape[1]
     order = np.empty((len(clouds), total), np.int64)
@@ -210,7 +211,7 @@ def carve(
 
 @compiled
 def bend_by_lattice(clouds: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-    """Free-form deformation of the cube [−1, 1]³ by Bernstein polynomials of `(B, 5, 5, 5, 3)` shifts, in place."""
+    """Deform the cube [−1, 1]³ by Bernstein polynomials of `(B, 5, 5, 5, 3)` shifts, in place."""
     total = clouds.shape[1]
     rows = np.empty((3, total), np.float32)
     basis = np.empty((3, 5, total), np.float32)

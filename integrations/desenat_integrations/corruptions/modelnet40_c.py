@@ -1,4 +1,4 @@
-"""The thirteen corruptions of ModelNet40-C (Sun et al., 2022) that start from points. The other two are scans.
+"""The 13 corruptions of ModelNet40-C (Sun et al., 2022) that start from points. The other two are scans.
 
 Each takes clouds `(B, N, 3+F)` that it may overwrite, a severity from 1 to 5 and a source of random numbers.
 """

@@ -14,8 +14,8 @@ from desenat_integrations.corruptions.steps import scaled, take
 from desenat_integrations.data.clouds import z_up_to_y_up
 from desenat_integrations.data.meshes import Mesh
 
-# The radius of hidden point removal's sphere, in distances to the farthest point. A larger one keeps more of a
-# hollow, but lets points of the far side through the gaps of a sparse cloud.
+# The radius of hidden point removal's sphere, in distances to the farthest point. A larger one keeps more of
+# a hollow, but lets points of the far side through the gaps of a sparse cloud.
 _MIRROR_RADIUS = 30
 
 
@@ -50,7 +50,7 @@ def viewpoint(clouds: np.ndarray, severity: int, draws: Draws, *, num_points: in
 
 
 def visible_points(xyz: np.ndarray, eye: np.ndarray) -> np.ndarray:
-    """Hidden point removal (Katz et al., 2007): mirror `(N, 3)` in a sphere around `eye`, and keep the hull."""
+    """Hidden point removal (Katz et al., 2007): mirror `(N, 3)` in a sphere around `eye`; keep the hull."""
     rays = xyz - eye
     distance = np.linalg.norm(rays, axis=1, keepdims=True)
     mirrored = rays * (2 * _MIRROR_RADIUS * distance.max() / distance - 1)

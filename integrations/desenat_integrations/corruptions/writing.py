@@ -49,7 +49,8 @@ def write_benchmark(
 ) -> tuple[str, ...]:
     """Write the clean set and every corrupted set of `dataset` in the benchmark's official layout.
 
-    A second call with the same arguments writes only what is missing. A folder that holds anything else is refused.
+    A second call with the same arguments writes only what is missing. A folder that holds anything else is
+    refused.
 
     Returns:
         The corruptions that were left out because `dataset` has no meshes.

@@ -11,7 +11,7 @@ _VERSION = 1
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """docs/studies.md describes each entry. `request` is everything that decides the figures."""
+    """docs/formats.md describes each entry. `request` is everything that decides the figures."""
 
     row: str
     position: int

@@ -72,6 +72,6 @@ def _draw(path: Path, cloud: Tensor, scores: Tensor) -> None:
     draw_cloud(right, view, radius=radius, size=9)
     left.set_title("Shapley scores")
     middle.set_title(f"The top {1 - _PICTURED_SHARE:.0%} dropped")
-    right.set_title("Sheared and jittered: the adversarial view")
+    right.set_title("Warped: the adversarial view")
     with replacing(path) as partial:
         figure.savefig(partial, dpi=120)

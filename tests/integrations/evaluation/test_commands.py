@@ -11,6 +11,7 @@ from desenat_integrations.cli import app
 from desenat_integrations.data import save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.defences import DEFENCES
+from desenat_integrations.evaluation import predict
 from desenat_integrations.evaluation.run_reports import load_reports, report_path
 
 
@@ -28,8 +29,10 @@ def same_predictions(first, second):
 def trained(tmp_path_factory, shapes):
     folder = tmp_path_factory.mktemp("trained")
     save_npz(folder / "data.npz", train=synthetic_shapes(60, num_points=64, seed=1), test=shapes)
-    flags = "--model pointnet --method standard --epochs 2 --batch-size 8 --num-points 32 --z-up --cpu"
+    flags = "--model pointnet --method standard --epochs 6 --batch-size 8 --num-points 32 --z-up --cpu"
     desenat("train", "--data", folder / "data.npz", "--out", folder / "run", *flags.split())
+    answers = predict(load_model(folder / "run"), shapes.points)
+    assert len(answers.unique()) > 1, "a model with one answer would pass every comparison of predictions"
     return folder
 
 

@@ -2,8 +2,8 @@
 
     python kill_trial.py SETTINGS.json FOLDER TRIALS METHOD...
 
-Each start is a fork, which saves importing torch again. It dies at a random time or half way through writing a
-file, whichever comes first. It gets at most four files written, so it cannot pass a whole stage.
+Each start is a fork, which saves importing torch again. It dies at a random time or half way through writing
+a file, whichever comes first. It gets at most four files written, so it cannot pass a whole stage.
 """
 
 import json
@@ -57,7 +57,7 @@ def start_and_kill(settings, out, seconds, draws):
 
 
 def finished_work(out):
-    """Marks that doing anything again would change: an epoch's seconds, and when a stage's file was written."""
+    """What doing anything again would change: an epoch's seconds, and when a stage's file was written."""
     marks = {}
     for run in (out, out / "baseline"):
         checkpoint, metrics = run / "checkpoint.safetensors", run / "metrics.jsonl"
