@@ -49,8 +49,8 @@ class Backbone(nn.Module):
         check_points(points)
         if points.shape[2] != self.in_channels:
             raise ValueError(
-                f"points must be (B, N, {self.in_channels}), for a model with in_channels={self.in_channels}, "
-                f"got {tuple(points.shape)}"
+                f"points must be (B, N, {self.in_channels}), for a model with "
+                f"in_channels={self.in_channels}, got {tuple(points.shape)}"
             )
         points = points.to(precise_dtype(next(self.head.parameters()).dtype))
         if self.order_independent and not self.pointwise:

@@ -13,6 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from desenat_kernels.backend import forces_torch
+
 # Values in one block of a product: about a core's L2 cache.
 _BLOCK = 1 << 17
 _HAS_NUMBA = find_spec("numba") is not None
@@ -31,6 +33,7 @@ def has_shortcuts(x: Tensor) -> bool:
         and x.dtype == torch.float32
         and x.numel() > 0
         and not torch.is_autocast_enabled("cpu")
+        and not forces_torch("auto")
     )
 
 

@@ -107,7 +107,7 @@ class BallMLP(GroupedMLP):
 
 
 class EdgeConv(GroupedMLP):
-    """DGCNN's block: an MLP on the difference to each of `k` neighbours in feature space, and on the point."""
+    """DGCNN's block: an MLP on a point and its difference to each of `k` neighbours in feature space."""
 
     def __init__(
         self, features: int, widths: Sequence[int], k: int, *, reads_coordinates: bool = False

@@ -53,10 +53,8 @@ class PointMetaS(MaxPoolBackbone):
         self.head = classifier((512, 512, 256), num_classes, dropout=0.5)
 
     def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        xyz, features = (
-            points[..., :3],
-            project(points, self.stem.weight, self.stem.bias).to(self.stem.weight.dtype),
-        )
+        xyz = points[..., :3]
+        features = project(points, self.stem.weight, self.stem.bias).to(self.stem.weight.dtype)
         for stage in self.stages:
             xyz, features = stage(xyz, features)
         return features, xyz
@@ -65,5 +63,6 @@ class PointMetaS(MaxPoolBackbone):
         rows, xyz = super().local_features(points)
         return rows + self.positions(xyz), xyz
 
-    def forward(self, points: Tensor) -> Tensor:
-        return self.head(max_pool(self.local_features(points)[0]))
+    def encode(self, points: Tensor) -> Tensor:
+        rows, xyz = self.describe(points)
+        return max_pool(self.whole.each(rows) + self.positions(xyz))

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from desenat_integrations.models.backbone import MaxPoolBackbone
 from desenat_integrations.models.coordinates import read_coordinates
 from desenat_integrations.models.layers import SharedMLP, classifier
+from desenat_kernels.checks import check_choice
 
 
 class Alignment(nn.Module):
@@ -33,6 +34,8 @@ class PointNet(MaxPoolBackbone):
         order_independent: bool = False,
     ) -> None:
         super().__init__(in_channels, order_independent)
+        check_choice("input_transform", input_transform, (False, True))
+        check_choice("feature_transform", feature_transform, (False, True))
         self.pointwise = not (input_transform or feature_transform)
         self.input_transform = Alignment(3) if input_transform else None
         self.stem = SharedMLP((in_channels, 64, 64))

@@ -42,6 +42,8 @@ def test_a_factory_in_the_current_directory_gets_the_arguments_that_it_takes():
         ("dgcnn", {"num_classes": 0}, ValueError, "num_classes must be"),
         ("dgcnn", {"in_channels": 2}, ValueError, "at least 3"),
         ("dgcnn", {"order_independent": "no"}, ValueError, "order_independent must be"),
+        ("pointnet", {"input_transform": "no"}, ValueError, "input_transform must be"),
+        ("pointnet", {"feature_transform": "no"}, ValueError, "feature_transform must be"),
         ("absent_networks:plain", {}, ImportError, "No module named 'absent_networks'"),
         ("own_networks:absent", {}, ImportError, "no attribute 'absent'"),
         ("own_networks:built", {}, ValueError, "class or function"),
