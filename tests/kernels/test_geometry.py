@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -233,6 +235,7 @@ POINTS = torch.zeros(2, 5, 3)
         (farthest_point_sample, (POINTS, 0), "count must be an integer"),
         (knn, (POINTS, POINTS, 2.5), "k must be an integer"),
         (ball_query, (POINTS, POINTS, float("nan"), 2), "radius must be above 0"),
+        (partial(ball_query, order_independent="no"), (POINTS, POINTS, 1.0, 2), "order_independent must be"),
         (ball_query, (POINTS, POINTS[:1], 1.0, 2), "as many clouds, got 2 and 1"),
         (ball_query, (POINTS, POINTS.to("meta"), 1.0, 2), "cpu and meta"),
         (knn, (POINTS, POINTS[..., :2], 2), "same channels"),

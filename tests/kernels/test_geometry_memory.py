@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -28,6 +29,18 @@ def test_a_cloud_of_100_000_points_takes_under_1_gb():
         [sys.executable, "-c", LARGE_CLOUD], capture_output=True, text=True, check=True
     ).stdout
     assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024 < 1e9
+
+
+@pytest.mark.parametrize(
+    "search", [partial(ball_query, radius=0.1, k=4), partial(knn, k=4)], ids=["ball", "knn"]
+)
+def test_the_reference_never_holds_every_distance(monkeypatch, search):
+    points = torch.rand(2, 600, 3)
+    monkeypatch.setattr("desenat_kernels.geometry.reference._PAIRS", 60_000)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        search(points, points, backend="torch")
+    largest = max(event.self_cpu_memory_usage for event in profile.events())
+    assert 60_000 * 4 <= largest < 2 * 600 * 600 * 4 / 2
 
 
 def test_the_reference_gives_the_same_in_blocks(monkeypatch):

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from desenat_kernels.backend import Backend, forces_torch, use_triton
-from desenat_kernels.checks import check_count, check_floating, check_points, check_same_device
+from desenat_kernels.checks import check_choice, check_count, check_floating, check_points, check_same_device
 from desenat_kernels.geometry.order import canonical_order
 
 _HAS_NUMBA = find_spec("numba") is not None
@@ -62,6 +62,7 @@ def ball_query(
     check_points(centres, name="centres")
     _check_pair(points, "centres", centres)
     check_count("k", k)
+    check_choice("order_independent", order_independent, (False, True))
     if not radius > 0:
         raise ValueError(f"radius must be above 0, got {radius!r}")
     engine = _choose_engine(backend, points)
