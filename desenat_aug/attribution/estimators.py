@@ -14,12 +14,12 @@ MOST_EXACT_PLAYERS = 16
 def exact_values(game: Game, regions: Tensor, count: int, step: int) -> Tensor:
     """Enumerate every coalition of `(B, N)` regions, `step` of them and their complements at a time."""
     codes = torch.arange(2**count, device=regions.device)
-    worth = game.whole.new_empty(len(regions), len(codes))
-    worth[:, 0], worth[:, -1] = game.empty, game.whole
-    for start in range(1, len(codes) // 2, step):
-        some = codes[start : min(start + step, len(codes) // 2)]
-        sides = game.cuts((some[:, None] >> regions[:, None]) & 1, 2, 2)[..., 0]
-        worth[:, len(codes) - 1 - some], worth[:, some] = sides.unbind(2)
+    # The first half of the codes has the second half, backwards, as its complements.
+    halves = codes[: len(codes) // 2].split(step)
+    sides = torch.cat(
+        [game.cuts((some[:, None] >> regions[:, None]) & 1, 2, 2)[..., 1] for some in halves], 1
+    )
+    worth = torch.cat([sides[..., 1], sides[..., 0].flip(1)], dim=1)
     members = (codes >> torch.arange(count, device=codes.device)[:, None]) & 1
     weights = worth.new_tensor([1 / (count * comb(count - 1, size)) for size in range(count)] + [0])
     weights = weights[members.sum(0)]
@@ -42,14 +42,14 @@ def sampled_values(
         draw.to(clouds.device) for draw in _draw_pairs(len(clouds), pairs + odd, count, generator)
     )
     passes = [(slice(start, min(start + step, pairs)), 2) for start in range(0, pairs, step)]
-    total = game.whole.new_zeros(clouds.shape[:2])
+    total = torch.zeros(())
     for some, sides in passes + [(slice(pairs, None), 1)] * odd:
         if regions is None:
             partitions = _turned_regions(clouds, frames[:, some], count)
         else:
             partitions = regions[:, None].expand(-1, orders[:, some].shape[1], -1)
         gains = marginal_gains(game, orders[:, some].gather(2, partitions), orders[:, some], sides)
-        total += share_equally(gains, partitions).sum(1)
+        total = total + share_equally(gains, partitions).sum(1)
     return total / permutations
 
 
@@ -80,10 +80,6 @@ def marginal_gains(game: Game, ranks: Tensor, order: Tensor, sides: int) -> Tens
 
     `ranks` gives the same ranks by point.
     """
-    worth = game.cuts(ranks, order.shape[2], sides)
-    whole = game.whole[:, None, None].expand(-1, order.shape[1], 1)
-    empty = torch.full_like(whole, game.empty)
-    gains = worth[:, :, 0].diff(prepend=empty, append=whole)
-    if sides == 2:
-        gains -= worth[:, :, 1].diff(prepend=whole, append=empty)
+    steps = game.cuts(ranks, order.shape[2], sides).diff()
+    gains = steps[:, :, 0] - steps[:, :, 1] if sides == 2 else steps[:, :, 0]
     return gains.gather(2, order)

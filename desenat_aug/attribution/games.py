@@ -1,11 +1,12 @@
 """The worth of parts of a few clouds: from the model itself, or from its features before a max-pool.
 
 Both games answer one question. Given `(B, T, N)` ranks from 0 to R - 1, which are T orders of each cloud's
-regions, what are the points before each of the R - 1 cuts worth, and (with two `sides`) the points after it?
+regions, what are the points below rank 0, 1, ..., R worth, and (with two `sides`) all the other points?
 """
 
+from collections.abc import Callable, Iterable
 from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -15,19 +16,12 @@ from desenat_aug.attribution.payoffs import Payoff
 from desenat_aug.attribution.regions import region_sums
 
 
-class Game:
-    def __init__(self, outputs: Any, labels: Tensor, payoff: Payoff) -> None:
-        payoff.check_labels(outputs, labels)
-        self.labels, self.payoff = labels, payoff
-        self.whole = payoff(outputs, labels)
-        self.empty = payoff.of_nothing(outputs)
-
+class Game(Protocol):
     def cuts(self, ranks: Tensor, count: int, sides: int) -> Tensor:
-        """Return `(B, T, sides, count - 1)`."""
-        raise NotImplementedError
+        """Return `(B, T, sides, count + 1)`."""
 
 
-class ModelGame(Game):
+class ModelGame:
     """Runs the model on every coalition. Coalitions of one size share calls, whichever cloud they are of."""
 
     def __init__(
@@ -40,17 +34,21 @@ class ModelGame(Game):
         point_labels: bool,
         batch_size: int,
     ) -> None:
-        super().__init__(model(clouds.clone()), labels, payoff)
-        self.model, self.clouds = model, clouds
+        outputs = model(clouds.clone())
+        payoff.check_labels(outputs, labels)
+        self.whole, self.empty = payoff(outputs, labels), payoff.of_nothing(outputs)
+        self.model, self.clouds, self.labels, self.payoff = model, clouds.contiguous(), labels, payoff
         self.repeat, self.point_labels, self.batch_size = repeat, point_labels, batch_size
 
     def cuts(self, ranks: Tensor, count: int, sides: int) -> Tensor:
         size = ranks.shape[2]
-        before = region_sums(torch.ones_like(ranks), ranks, count).cumsum(2)[..., :-1]
+        before = region_sums(torch.ones_like(ranks), ranks + 1, count + 1).cumsum(2)
         sizes = torch.stack([before, size - before][:sides], dim=2)
-        lengths, order = ((sizes > 0) * size if self.repeat else sizes).flatten().sort(stable=True)
+        worth = self.whole[:, None, None, None].where(sizes == size, self.empty).flatten()
+        # No points and all points are known already: length 0 marks both.
+        unknown = sizes % size
+        lengths, order = ((unknown > 0) * size if self.repeat else unknown).flatten().sort(stable=True)
         coalitions = torch.cartesian_prod(*(torch.arange(n, device=ranks.device) for n in sizes.shape))[order]
-        worth = self.whole.new_full(order.shape, self.empty)
         # The one wait for the device; the calls below queue up behind one another.
         distinct, repeats = torch.stack(lengths.unique_consecutive(return_counts=True)).tolist()
         for length, group, places in zip(
@@ -60,49 +58,73 @@ class ModelGame(Game):
                 continue
             for rows, place in zip(group.split(self.batch_size), places.split(self.batch_size), strict=True):
                 cloud, walk, side, cut = rows.unbind(1)
-                present = (ranks[cloud, walk] > cut[:, None]) == side[:, None].bool()
+                present = (ranks[cloud, walk] >= cut[:, None]) == side[:, None].bool()
                 worth[place] = self._worth(cloud, present, length)
         return worth.view_as(sizes)
 
     def _worth(self, cloud: Tensor, present: Tensor, length: int) -> Tensor:
-        seen = present.cumsum(1)
-        wanted = torch.arange(length, device=seen.device) % seen[:, -1:]
-        kept = cloud[:, None], torch.searchsorted(seen, wanted, right=True)
-        return self.payoff(self.model(self.clouds[kept]), self.labels[kept if self.point_labels else cloud])
+        size = present.shape[1]
+        seen, places = present.cumsum(1), torch.arange(size, device=present.device)
+        # Present points go to columns 1, 2, ... in their order, and absent ones to column 0.
+        kept = seen.new_empty(len(cloud), size + 1).scatter_(1, seen * present, places.expand_as(seen))[:, 1:]
+        kept = kept.gather(1, places % seen[:, -1:]) if self.repeat else kept[:, :length]
+        rows = (kept + size * cloud[:, None]).flatten()
+        points = self.clouds.flatten(0, 1).index_select(0, rows).unflatten(0, kept.shape)
+        labels = self.labels[cloud[:, None], kept] if self.point_labels else self.labels[cloud]
+        return self.payoff(self.model(points), labels)
 
 
-class PooledGame(Game):
-    """Runs only the head on a coalition, with the largest of the `(B, M, D)` features that lie on its points.
+class PooledGame:
+    """Runs only the head on a coalition, with the largest of the features that lie on its points.
 
-    `homes`, `(B, M)`, says on which point each lies; with `None`, each has its own.
+    `blocks()` gives the `(B, M, D)` features, a few clouds at a time. `homes`, `(B, M)`, says on which point
+    each lies; with `None`, each has its own.
     """
 
-    def __init__(self, head: Model, features: Tensor, homes: Tensor | None, labels: Tensor, payoff: Payoff) -> None:
-        super().__init__(head(features.amax(1)), labels, payoff)
-        self.head, self.features, self.homes = head, features.contiguous(), homes
+    def __init__(
+        self,
+        head: Model,
+        blocks: Callable[[], Iterable[Tensor]],
+        homes: Tensor | None,
+        labels: Tensor,
+        payoff: Payoff,
+    ) -> None:
+        self.head, self.blocks, self.homes, self.labels, self.payoff = head, blocks, homes, labels, payoff
 
     def cuts(self, ranks: Tensor, count: int, sides: int) -> Tensor:
-        batch, walks, _ = ranks.shape
+        walks = ranks.shape[1]
         if self.homes is not None:
             ranks = ranks.gather(2, self.homes[:, None].expand(-1, walks, -1))
-        rows = self.features.flatten(0, 1)
-        slots = ranks + count * torch.arange(batch, device=ranks.device)[:, None, None]
-        largest = rows.new_full((walks, batch * count, rows.shape[1]), -torch.inf)
-        for walk in range(walks):
-            largest[walk].scatter_reduce_(0, slots[:, walk].reshape(-1, 1).expand_as(rows), rows, "amax")
-        largest = largest.unflatten(1, (batch, count)).transpose(0, 1)
+        parts, done = [], 0
+        for features in self.blocks():
+            parts.append(_region_maxima(features, ranks[done : done + len(features)], count))
+            done += len(features)
+        largest = torch.cat(parts)
         # The far side is taken backwards, so that both are running maxima.
-        pooled = torch.stack([largest[:, :, :-1], largest[:, :, 1:].flip(2)][:sides], dim=2)
-        pooled = _running_maxima(pooled)
-        vacant = pooled[..., :1] == -torch.inf
-        labels = self.labels.repeat_interleave(walks * sides * (count - 1), dim=0)
-        worth = self.payoff(self.head(pooled.nan_to_num_(neginf=0).flatten(0, 3)), labels)
-        worth = worth.view(pooled.shape[:4]).masked_fill(vacant[..., 0], self.empty)
+        pooled = _running_maxima(torch.stack([largest, largest.flip(2)][:sides], dim=2))
+        vacant = pooled[..., 0] == -torch.inf
+        outputs = self.head(pooled.nan_to_num_(nan=torch.nan, neginf=0).flatten(0, 3))
+        labels = self.labels.repeat_interleave(walks * sides * count, dim=0)
+        self.payoff.check_labels(outputs, labels)
+        empty = self.payoff.of_nothing(outputs)
+        worth = self.payoff(outputs, labels).view_as(vacant).masked_fill(vacant, empty)
+        worth = torch.nn.functional.pad(worth, (1, 0), value=empty)
         return torch.cat([worth[:, :, :1], worth[:, :, 1:].flip(3)], dim=2)
 
 
+def _region_maxima(features: Tensor, ranks: Tensor, count: int) -> Tensor:
+    """The largest of `(B, M, D)` features at each of their `(B, T, M)` ranks, `(B, T, count, D)`."""
+    batch, walks, _ = ranks.shape
+    rows = features.flatten(0, 1).contiguous()
+    slots = ranks + count * torch.arange(batch, device=ranks.device)[:, None, None]
+    largest = rows.new_full((walks, batch * count, rows.shape[1]), -torch.inf)
+    for walk in range(walks):
+        largest[walk].scatter_reduce_(0, slots[:, walk].reshape(-1, 1).expand_as(rows), rows, "amax")
+    return largest.unflatten(1, (batch, count)).transpose(0, 1)
+
+
 def _running_maxima(rows: Tensor) -> Tensor:
-    """Along the last axis but one, which may be overwritten. On a CPU the loop is far quicker than `cummax`."""
+    """Along the last axis but one, perhaps in place. On a CPU the loop is far quicker than `cummax`."""
     if not rows.is_cpu or torch.compiler.is_compiling():
         return rows.cummax(-2).values
     for before, row in pairwise(rows.unbind(-2)):

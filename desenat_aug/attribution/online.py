@@ -3,7 +3,7 @@
 Nothing here takes a gradient or waits for the device, so it compiles and replays as part of the step.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +22,7 @@ _REGIONS = 32
 _PAIRS_WITH_SHARED_FEATURES = 3
 # Features of single points are dear, and a few of a region's points have much the same maxima as all.
 _POINTWISE_STEP = 4
+_NEAR_THE_TOP = 0.5
 
 
 def can_share_features(model: nn.Module) -> bool:
@@ -47,12 +48,12 @@ def online_scores(
 ) -> Tensor:
     """`(B, N)` scores, of which only the order within a cloud has a meaning.
 
-    `local` is `model.local_features(points)`, where the caller has it. `repeat` says that the model needs N points.
+    `local` is `model.local_features(points)`, where the caller has it. `repeat`: the model needs N points.
     """
     xyz = (points.mT if channels_first else points)[..., :3]
     count = _REGIONS if xyz.shape[1] >= _REGIONS else xyz.shape[1]
     pairs = 1 if local is None else _PAIRS_WITH_SHARED_FEATURES
-    # Cells around farthest points cost less than median cuts, and a hierarchical network has features on each.
+    # Cells around farthest points cost less than median cuts, and hierarchical networks have features on each.
     centres = xyz.gather(1, farthest_point_sample(xyz, count)[..., None].expand(-1, -1, 3))
     regions = nearest(xyz, centres)
     orders = _random.uniform((len(xyz), pairs, count), 0, 1, xyz.device, generator).argsort(dim=2)
@@ -62,26 +63,34 @@ def online_scores(
             return _weigh_halves(model, points, labels, keys, repeat, channels_first)
         if local is None:
             step = _POINTWISE_STEP if is_pointwise(model) else 1
-            local = model.local_features((points[..., ::step] if channels_first else points[:, ::step]).clone())
+            local = model.local_features(
+                (points[..., ::step] if channels_first else points[:, ::step]).clone()
+            )
         features, positions = local
         payoff = Payoff(_probability, 0.0, torch.float32)
-        game = PooledGame(model.classify_pooled, features, nearest(positions, centres), labels, payoff)
+        homes = nearest(positions, centres)
+        game = PooledGame(model.classify_pooled, lambda: [features], homes, labels, payoff)
         return marginal_gains(game, orders, orders, 2).sum(1).gather(1, regions)
 
 
 def _weigh_halves(
     model: nn.Module, points: Tensor, labels: Tensor, keys: Tensor, repeat: bool, channels_first: bool
 ) -> Tensor:
-    """Halve each cloud by random `keys`, and give the higher ones to the half that is worth more alone."""
-    halves, kept = shapley_filter(
-        points.repeat(2, 1, 1),
-        torch.cat([keys, -keys]),
-        0.5,
-        mode="repeat" if repeat else "shrink",
-        channels_first=channels_first,
-    )
-    low, high = _probability(model(halves), torch.cat([labels, labels]), kept).chunk(2)
-    return keys.where((high >= low)[:, None], -keys)
+    """Halve each cloud by random `keys`, and give the higher ones to the half that the model leans on.
+
+    A classifier sees one half only, since one that samples a fixed number of centres pays in full for each.
+    """
+
+    def weigh(some_keys: Tensor) -> tuple[Tensor, Tensor]:
+        mode: Literal["repeat", "shrink"] = "repeat" if repeat else "shrink"
+        half, kept = shapley_filter(points, some_keys, 0.5, mode=mode, channels_first=channels_first)
+        logits = model(half)
+        return _probability(logits, labels, kept), logits
+
+    worth, logits = weigh(keys)
+    # The low half is enough if the true class stays near the top, or if it beats the other at segmenting.
+    enough = weigh(-keys)[0] if logits.dim() == 3 else _NEAR_THE_TOP * logits.float().softmax(1).amax(1)
+    return keys.where((worth <= enough)[:, None], -keys)
 
 
 def _probability(logits: Any, labels: Tensor, kept: Tensor | None = None) -> Tensor:

@@ -1,5 +1,7 @@
 """Cutting clouds into regions, and passing values between regions and their points."""
 
+from math import ceil
+
 import torch
 from torch import Tensor
 
@@ -16,7 +18,7 @@ def split_regions(points: Tensor, count: int) -> Tensor:
     """
     batch, size, _ = points.shape
     count = min(count, size)
-    xyz = points[..., :3].detach().float()
+    xyz = points[..., :3].detach().float().mT.contiguous()
     places = torch.arange(size, device=points.device)
     # The regions are fixed runs of places. Each level sorts the points within every part, which halves it.
     region_at = places * count // size
@@ -24,14 +26,16 @@ def split_regions(points: Tensor, count: int) -> Tensor:
     parts = 1
     while parts < count:
         part_at = region_at * parts // count
-        placed = xyz.gather(1, order[..., None].expand(-1, -1, 3))
-        index = part_at[None, :, None].expand_as(placed)
-        blank = placed.new_zeros(batch, parts, 3)
-        low = blank.scatter_reduce(1, index, placed, "amin", include_self=False)
-        high = blank.scatter_reduce(1, index, placed, "amax", include_self=False)
-        width, axis = (high - low).max(2, keepdim=True)
-        along = (placed - low[:, part_at]).gather(2, axis[:, part_at]) / width[:, part_at].clamp(min=1e-30)
-        order = order.gather(1, (2 * part_at + along[..., 0]).argsort(dim=1, stable=True))
+        bounds = torch.searchsorted(part_at, torch.arange(parts + 1, device=points.device))
+        # One row a part, padded with its last point.
+        longest = ceil(ceil(count / parts) * size / count)
+        rows, last = bounds[:-1, None] + places[:longest], bounds[1:, None] - 1
+        members = order.gather(1, rows.minimum(last).flatten().expand(batch, -1))
+        placed = xyz.gather(2, members[:, None].expand(-1, 3, -1)).unflatten(2, rows.shape)
+        axis = (placed.amax(3, keepdim=True) - placed.amin(3, keepdim=True)).argmax(1, keepdim=True)
+        along = placed.gather(1, axis.expand(-1, -1, -1, longest))[:, 0].masked_fill(rows > last, torch.inf)
+        members = members.view_as(along).gather(2, along.argsort(dim=2, stable=True))
+        order = members.flatten(1).gather(1, (part_at * longest + places - bounds[part_at]).expand(batch, -1))
         parts *= 2
     return torch.empty_like(order).scatter(1, order, region_at.expand(batch, size))
 

@@ -1,6 +1,7 @@
 """Shapley values of points: the arguments, and the loop over a few clouds at a time."""
 
 import sys
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import torch
@@ -19,6 +20,9 @@ from desenat_kernels.checks import (
     check_same_device,
     check_tensor,
 )
+
+# On a CPU, features of single points are made for so many at a time, and pooled while they are in its cache.
+_POINTS_IN_CACHE = 1024
 
 
 @torch.no_grad()
@@ -102,21 +106,37 @@ def shapley_values(
     def run(some: Tensor) -> Any:
         return model(laid_out(some))
 
+    def pooled_game(some: Tensor, some_labels: Tensor) -> PooledGame:
+        blocks = some.split(in_cache)
+
+        def fresh() -> Iterator[Tensor]:
+            return (pooling.local_features(laid_out(block).clone())[0] for block in blocks)
+
+        if len(blocks) > 1:
+            return PooledGame(pooling.classify_pooled, fresh, None, some_labels, rule)
+        features, positions = pooling.local_features(laid_out(some).clone())
+        homes = None if is_pointwise(model) else nearest(positions, some)
+        return PooledGame(pooling.classify_pooled, lambda: [features], homes, some_labels, rule)
+
     with eval_mode(model):
         check_repeatable(model, laid_out(clouds[:batch_size]).clone())
         pooled = shortcut == "always" or (
             shortcut == "auto" and not point_labels and pools_exactly(model, laid_out(clouds[:1, :16]))
         )
-        for start in range(0, len(clouds), batch_size):
-            rows = slice(start, start + batch_size)
+        at_once = in_cache = batch_size
+        if pooled and clouds.is_cpu and is_pointwise(model):
+            in_cache = max(1, _POINTS_IN_CACHE // clouds.shape[1])
+            # Features of several blocks are not kept, so all the permutations must fit in one pass over them.
+            walks = 2 ** (count - 1) if permutations == "exact" else (permutations + 1) // 2
+            at_once = min(batch_size, max(in_cache, batch_size // walks))
+        for start in range(0, len(clouds), at_once):
+            rows = slice(start, start + at_once)
             some = clouds[rows]
             if not some[..., :3].isfinite().all():
                 raise ValueError("points must have finite coordinates, got NaN or infinity")
             game: Game
             if pooled:
-                features, positions = pooling.local_features(laid_out(some).clone())
-                homes = None if is_pointwise(model) else nearest(positions, some)
-                game = PooledGame(pooling.classify_pooled, features, homes, labels[rows], rule)
+                game = pooled_game(some, labels[rows])
             else:
                 game = ModelGame(run, some, labels[rows], rule, removal == "repeat", point_labels, batch_size)
             if isinstance(regions, Tensor):
@@ -126,9 +146,7 @@ def shapley_values(
             else:
                 fixed = None if turn and permutations != "exact" else split_regions(some, count)
             step = batch_size // len(some)
-            if count == 1:
-                values[rows] = (game.whole[:, None] - game.empty) / some.shape[1]
-            elif permutations == "exact":
+            if permutations == "exact":
                 assert fixed is not None
                 values[rows] = exact_values(game, fixed, count, step)
             else:

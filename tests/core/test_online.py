@@ -20,7 +20,7 @@ class Plain(nn.Module):
         self.head = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Linear(8, 3))
 
     def rows(self, points):
-        return self.norm(self.encoder(points).mT).mT
+        return self.norm(self.encoder(points).flatten(0, 1)).unflatten(0, points.shape[:2])
 
     def forward(self, points):
         return self.head(self.rows(points).amax(1))

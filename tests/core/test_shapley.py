@@ -9,6 +9,7 @@ from torch import nn
 
 from desenat_aug import shapley_values
 from desenat_aug.attribution.regions import split_regions
+from desenat_integrations import create_model
 
 
 class Pooling(nn.Module):
@@ -144,11 +145,16 @@ def test_symmetry(size, shortcut):
     torch.testing.assert_close(values[:, 0], values[:, -1])
 
 
-@given(xs=st.lists(st.floats(-1, 1, width=32), min_size=1, max_size=7), count=SAMPLES)
-def test_null_player(xs, count):
-    points = on_x_axis(*xs, -1)
+@given(
+    xs=st.lists(st.floats(-1, 1, width=32), min_size=1, max_size=7),
+    count=SAMPLES,
+    shortcut=st.sampled_from(["never", "always"]),
+)
+def test_null_player(xs, count, shortcut):
+    model, points = Pooling(), on_x_axis(*xs, -1)
+    model.encoder, model.head = nn.Identity(), nn.ReLU()
     values = shapley_values(
-        lambda some: largest_x(some).relu(), points, ZERO, regions=None, permutations=count, payoff="logit"
+        model, points, ZERO, regions=None, permutations=count, payoff="logit", shortcut=shortcut
     )
     assert (values[points[..., 0] <= 0] == 0).all()
 
@@ -353,3 +359,23 @@ def test_bad_arguments_are_named(change, message):
     arguments = {"model": Pooling(), "points": torch.randn(2, 40, 3), "labels": torch.tensor([0, 1])}
     with pytest.raises((ValueError, TypeError), match=message):
         shapley_values(**arguments | change)
+
+
+@pytest.mark.parametrize("options", [{}, {"permutations": 5}, {"regions": 3, "permutations": "exact"}])
+def test_large_clouds_pooled_one_at_a_time_give_the_general_values(options):
+    model, points, labels = Pooling(), torch.randn(5, 600, 3), torch.randint(4, (5,))
+    options = {"regions": 6, **options}
+    fast = shapley_values(model, points, labels, generator=seeded(), **options)
+    general = shapley_values(model, points, labels, generator=seeded(), shortcut="never", **options)
+    torch.testing.assert_close(fast, general, atol=1e-7, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["pointnet", "pointnet2_tiny"])
+def test_the_shortcut_on_the_built_in_backbones(name):
+    """Exact on `pointnet`, and on a hierarchical network one pass whose values still add up."""
+    model, points, labels = create_model(name, 4).eval(), torch.rand(2, 256, 3), torch.tensor([1, 3])
+    options = {"payoff": "logit", "regions": 8}
+    fast = shapley_values(model, points, labels, generator=seeded(), shortcut="always", **options)
+    torch.testing.assert_close(fast.sum(1), model(points)[[0, 1], labels])
+    general = shapley_values(model, points, labels, generator=seeded(), shortcut="never", **options)
+    assert torch.allclose(fast, general, atol=1e-8, rtol=1e-4) == (name == "pointnet")

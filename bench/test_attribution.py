@@ -1,0 +1,64 @@
+"""What scores cost. `bench.faithfulness` says what they are worth."""
+
+import pytest
+import torch
+
+from desenat_aug import DesenAT, ShapleyFilter, shapley_values
+from desenat_integrations import create_model
+from desenat_integrations.data.synthetic import synthetic_shapes
+
+
+@pytest.mark.parametrize(("permutations", "clouds"), [(2, 16), (32, 4)])
+@pytest.mark.parametrize("variant", ["ours", "general path"])
+def test_exact_shortcut(timed, permutations, clouds, variant):
+    model, shapes = create_model("pointnet").eval(), synthetic_shapes(clouds)
+    shortcut = "auto" if variant == "ours" else "never"
+    shapley_values(model, shapes.points[:1], shapes.labels[:1], shortcut=shortcut)
+    timed(
+        lambda: shapley_values(
+            model, shapes.points, shapes.labels, permutations=permutations, shortcut=shortcut
+        ),
+        case=f"Shapley values of pointnet, {clouds}×1024, {permutations} permutations",
+        variant=variant,
+        rounds=15 if variant == "ours" else 3,
+    )
+
+
+@pytest.mark.parametrize("variant", ["ours", 'shortcut="always"'])
+def test_approximate_shortcut(timed, variant):
+    model, shapes = create_model("pointnet2_tiny").eval(), synthetic_shapes(32)
+
+    @torch.no_grad()
+    def run():
+        if variant == "ours":
+            return model(shapes.points)
+        return shapley_values(model, shapes.points, shapes.labels, shortcut="always")
+
+    timed(run, case="forward pass of pointnet2_tiny 32×1024, beside its Shapley values", variant=variant)
+
+
+@pytest.mark.parametrize(
+    ("name", "batch", "rounds"),
+    [
+        ("pointnet2_tiny", 32, 30),
+        ("pointnet2_tiny without the shortcut", 32, 30),
+        ("pointnet", 32, 7),
+        ("dgcnn", 8, 3),
+    ],
+)
+@pytest.mark.parametrize("variant", ["ours", "online"])
+def test_online_step(timed, name, batch, rounds, variant):
+    """Ours has stored scores. r is its mean, 0.75."""
+    backbone, _, hidden = name.partition(" ")
+    model = torch.nn.Sequential(create_model(backbone)) if hidden else create_model(backbone)
+    shapes, scores = synthetic_shapes(batch), torch.rand(batch, 1024) if variant == "ours" else None
+    step = DesenAT(model, filter=ShapleyFilter(0.75), scorer="online")
+    optimiser = torch.optim.AdamW(model.parameters(), fused=True)
+
+    def run():
+        optimiser.zero_grad()
+        step(shapes.points, shapes.labels, scores).loss.backward()
+        optimiser.step()
+
+    run()
+    timed(run, case=f"DesenAT step with stored scores, {name}, {batch}×1024", variant=variant, rounds=rounds)
