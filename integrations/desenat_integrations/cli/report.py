@@ -16,12 +16,28 @@ def report(
         list[Path] | None,
         typer.Option(help=f"The file to write. {FORMS} [default: report.html in the first run]"),
     ] = None,
+    analyse: Annotated[
+        int | None, typer.Option(min=1, help="Also show what each run leans on, in so many test clouds.")
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="The dataset for --analyse. [default: each run's]")
+    ] = None,
 ) -> None:
     """Write one self-contained HTML page about evaluated runs."""
+    if data is not None and analyse is None:
+        raise ValueError("--data goes with --analyse")
+    if analyse is not None and out and all(path.suffix.lower() != ".html" for path in out):
+        raise ValueError("--analyse adds to the HTML page: give an --out that ends in .html")
+
     from desenat_integrations.report import Section, write_reports
 
     reports, baselines = gather(runs, baseline, benchmark)
     sections: list[Section] = []
+    if analyse is not None:
+        from desenat_integrations.analysis import analysis_section
+        from desenat_integrations.analysis.survey import analyse_runs
+
+        sections.append(analysis_section(analyse_runs([*filter(None, [baseline]), *runs], analyse, data)))
     first = runs[0]
     for path in out or [first / "report.html" if first.is_dir() else first.with_suffix(".html")]:
         write_reports(path, reports, baseline=baselines, sections=sections)

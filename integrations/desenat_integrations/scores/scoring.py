@@ -1,6 +1,7 @@
 """Scoring a whole dataset into a file, a batch at a time, so that a kill loses one batch."""
 
 import inspect
+import sys
 import time
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -87,6 +88,8 @@ def attribute(
         weight = next(model.parameters(), dataset.points)
         batch_size = batch_size or (_CPU_BATCH if weight.is_cpu else _GPU_BATCH)
         batches = [rows for rows in missing.nonzero()[:, 0].split(batch_size) if len(rows)][rank::ranks]
+        if progress and rank == 0 and not missing.all():
+            print(f"Continuing after {int((~missing).sum()):,} of {len(missing):,} clouds", file=sys.stderr)
         for rows in with_progress(batches, "Scoring", show=progress and rank == 0):
             started, first = time.perf_counter(), int(rows[0])
             stream = np.random.SeedSequence([seed % 2**64, first]).generate_state(1)

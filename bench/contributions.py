@@ -1,0 +1,108 @@
+"""Does a robust model spread its contributions more evenly than a standard one?
+
+python -m bench.contributions STANDARD ROBUST --data DIR
+
+Both runs are trained on the "fit" split, and the clouds come from "val". This writes
+bench/results/contributions.json, and the table and pictures of docs/attribution.md.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from bench.pages import markdown_table, replace_section
+from desenat_integrations import analysis
+from desenat_integrations._allocator import keep_freed_memory
+from desenat_integrations.runs import load_model, open_run
+from desenat_integrations.runs.folder import take_subset
+from desenat_integrations.runs.machine import hardware
+
+ROOT = Path(__file__).parent.parent
+PERMUTATIONS, SEED, PICTURED = 16, 0, "chair"
+
+
+def record(one, permutations):
+    return {
+        "model": one.name,
+        "condition": one.condition,
+        "permutations": permutations,
+        "pruned": one.pruned,
+        "pruned_at_random": one.pruned_at_random,
+        # Per cloud. "peak" is the mean of its top 1 % of scores, times N: the paper's "key points".
+        "concentration": rounded(100 * analysis.concentration(one.scores)),
+        "peak": rounded(one.scores.topk(one.scores.shape[1] // 100).values.mean(1) * one.scores.shape[1]),
+    }
+
+
+def rounded(values):
+    return [round(value, 2) for value in values.tolist()]
+
+
+def table(records):
+    def compared(standard, robust, figure):
+        before, after = np.array(standard[figure]), np.array(robust[figure])
+        gap = after - before
+        margin = 1.96 * gap.std(ddof=1) / len(gap) ** 0.5
+        return [f"{before.mean():.1f} → {after.mean():.1f}", f"{gap.mean():+.1f} ± {margin:.1f}"]
+
+    half = len(records) // 2
+    rows = [
+        [
+            standard["condition"].removeprefix("pointcloud_c/"),
+            str(standard["permutations"]),
+            f"{100 * standard['pruned'][0]:.0f} → {100 * robust['pruned'][0]:.0f}",
+            *compared(standard, robust, "concentration"),
+            *compared(standard, robust, "peak"),
+            f"{100 * np.mean(standard['pruned'][1:]):.0f} → {100 * np.mean(robust['pruned'][1:]):.0f}",
+        ]
+        for standard, robust in zip(records[:half], records[half:], strict=True)
+    ]
+    header = ["Data", "Permutations", "Accuracy, %", "Concentration, %", "Change", "Peak", "Change"]
+    return markdown_table([*header, "Accuracy left, %"], rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("standard", type=Path)
+    parser.add_argument("robust", type=Path)
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--clouds", type=int, default=48)
+    arguments = parser.parse_args()
+    keep_freed_memory()
+    runs = [open_run(arguments.standard), open_run(arguments.robust)]
+    shapes = take_subset(runs[0].load_data("val", arguments.data), arguments.clouds)
+    analyses, records = [], []
+    for run in runs:
+        model, options = load_model(run), {"name": run.settings.method, "seed": SEED, "cache": run.path}
+        # Few permutations too, to show how much of a figure is sampling noise.
+        (rough,) = analysis.analyse(model, shapes, corruptions=[], permutations=4, **options)
+        found = analysis.analyse(model, shapes, permutations=PERMUTATIONS, progress=True, **options)
+        analyses += found
+        records += [record(rough, 4), *(record(one, PERMUTATIONS) for one in found)]
+
+    settings = ("model", "method", "split", "epochs", "seed")
+    results = {
+        "runs": [{name: getattr(run.settings, name) for name in settings} for run in runs],
+        "seed": SEED,
+        "hardware": hardware(torch.device("cpu")),
+        "records": records,
+    }
+    (ROOT / "bench" / "results" / "contributions.json").write_text(json.dumps(results) + "\n")
+    replace_section(ROOT / "docs" / "attribution.md", "contributions", table(records))
+    figures = {
+        "clouds": analysis.plot_clouds(
+            analyses, shapes.labels.tolist().index(shapes.classes.index(PICTURED))
+        ),
+        "histograms": analysis.plot_histograms(analyses),
+        "curves": analysis.plot_curves(analyses),
+        "pruning": analysis.plot_pruning(analyses),
+    }
+    for name, figure in figures.items():
+        figure.savefig(ROOT / "docs" / "img" / f"attribution_{name}.png", dpi=95)
+
+
+if __name__ == "__main__":
+    main()

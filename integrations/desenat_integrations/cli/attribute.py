@@ -1,0 +1,71 @@
+"""`desenat attribute`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def attribute(
+    run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
+    data: Annotated[Path | None, typer.Option(help="The dataset to score. [default: the run's]")] = None,
+    split: Annotated[
+        str | None, typer.Option(help="train, test, fit or val. [default: the one trained on]")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="The score file. [default: in RUN/scores]")] = None,
+    regions: Annotated[int | None, typer.Option(min=1, help="Players in a cloud. [default: 32]")] = None,
+    permutations: Annotated[
+        int | None, typer.Option(min=1, help="Orders of the regions to sample. [default: 2]")
+    ] = None,
+    payoff: Annotated[str | None, typer.Option(help="probability or logit. [default: probability]")] = None,
+    removal: Annotated[
+        str | None, typer.Option(help="drop, or repeat for a model that needs every point. [default: drop]")
+    ] = None,
+    shortcut: Annotated[
+        str | None,
+        typer.Option(
+            help="Run only the head on coalitions: auto (where exact), always or never. [default: auto]"
+        ),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Of the permutations. [default: the run's]")] = None,
+    device: Annotated[
+        str | None, typer.Option(help="Such as cpu or cuda:1. [default: a GPU, if any]")
+    ] = None,
+    batch_size: Annotated[
+        int | None, typer.Option(min=1, help="[default: 32 on a CPU, 256 on a GPU]")
+    ] = None,
+) -> None:
+    """Store each point's Shapley value under a run's model. After a kill, the same command continues."""
+    from desenat_integrations import scores
+    from desenat_integrations.analysis.measures import concentration
+    from desenat_integrations.evaluation.for_run import usable_device
+    from desenat_integrations.runs import load_model, open_run
+    from desenat_integrations.runs.ranks import launch
+    from desenat_integrations.scores.for_run import shapes_for
+
+    opened = open_run(run)
+    model, shapes = load_model(opened), shapes_for(opened, split, data)
+    given = {
+        "regions": regions,
+        "permutations": permutations,
+        "payoff": payoff,
+        "removal": removal,
+        "shortcut": shortcut,
+    }
+    options: dict = {name: value for name, value in given.items() if value is not None}
+    options["seed"] = opened.settings.seed if seed is None else seed
+    path = out or scores.scores_path(run, split or opened.settings.split, **options)
+    chosen = None if device is None else usable_device(device)
+
+    with launch(cpu=chosen is not None and chosen.type == "cpu") as ranks:
+        if ranks.num_processes > 1 and chosen is not None and chosen.index is not None:
+            raise ValueError(f"--device {device} would put every rank on one GPU: leave it out")
+        model.to(chosen or ranks.device)
+        values = scores.attribute(
+            model, shapes, path, batch_size=batch_size, progress=True, distributed=True, **options
+        )
+        if ranks.is_main_process:
+            typer.echo(f"{path} holds scores for {len(values):,} clouds of {values.shape[1]:,} points.")
+            typer.echo(
+                f"The top tenth of a cloud's points has {concentration(values).nanmean():.0%} of its gains."
+            )
