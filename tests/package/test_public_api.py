@@ -1,0 +1,63 @@
+"""Run as a script, this rewrites public_api.txt."""
+
+import inspect
+import re
+from importlib import import_module
+from pathlib import Path
+
+from typer.main import get_command
+
+from desenat_integrations.cli import app
+from desenat_integrations.corruptions import CORRUPTIONS
+from desenat_integrations.defences import DEFENCES
+from desenat_integrations.models import MODELS
+from desenat_integrations.training.methods import METHODS
+
+PINNED = Path(__file__).with_name("public_api.txt")
+PAGE = Path(__file__).parents[2] / "docs" / "api.md"
+
+
+def documented():
+    rows = re.findall(r"^\| `(desenat_[\w.]+)` \| (.*?) \|", PAGE.read_text(encoding="utf-8"), re.M)
+    return [(module, name) for module, names in rows for name in re.findall(r"\w+", names)]
+
+
+def call(function):
+    signature = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    return str(inspect.Signature(bare))
+
+
+def describe(name, value):
+    yield name + call(value)
+    owners = [kind for kind in getattr(value, "__mro__", ()) if kind.__module__.startswith("desenat")]
+    for member in sorted({key for kind in owners for key in vars(kind) if not key.startswith("_")}):
+        found = getattr(value, member)
+        if member != "extra_repr":
+            yield f"{name}.{member}{call(found) if inspect.isroutine(found) and callable(found) else ''}"
+
+
+def public_api():
+    for module, name in documented():
+        yield from describe(f"{module}.{name}", getattr(import_module(module), name))
+    for name, command in sorted(get_command(app).commands.items()):
+        yield from (f"desenat {name} {' '.join(each.opts + each.secondary_opts)}" for each in command.params)
+    for name, method in sorted(METHODS.items()):
+        if method.__module__.startswith("desenat"):
+            yield f"method {name} {method.defaults}"
+    for kind, names in [("model", MODELS), ("corruption", CORRUPTIONS), ("defence", DEFENCES)]:
+        yield from (f"{kind} {name}" for name in sorted(names))
+
+
+def test_public_names_and_signatures_are_as_pinned():
+    assert list(public_api()) == PINNED.read_text(encoding="utf-8").splitlines()
+
+
+def test_what_the_three_packages_export_is_documented():
+    for package in ("desenat_aug", "desenat_aug.functional", "desenat_kernels", "desenat_integrations"):
+        listed = {name for module, name in documented() if module == package}
+        assert set(import_module(package).__all__) - {"functional"} == listed
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in public_api()), encoding="utf-8")
