@@ -142,8 +142,10 @@ class _Source:
         first = changed(0)
         result = np.empty((len(self._clouds), *first.shape[1:]), first.dtype)
         result[:_BLOCK] = first
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            list(pool.map(fill, range(_BLOCK, len(result), _BLOCK)))
+        starts, threads = range(_BLOCK, len(result), _BLOCK), torch.get_num_threads()
+        with ThreadPoolExecutor(threads) as pool:
+            # Handing the blocks to a single other thread only costs time.
+            list(pool.map(fill, starts) if threads > 1 else map(fill, starts))
         return torch.from_numpy(result).to(self._points)
 
     def _block(self, start: int) -> np.ndarray:
