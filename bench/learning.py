@@ -2,11 +2,13 @@
 
 python -m bench.learning DATA RESULTS.json [--into docs/backbones.md]
 
-Backbones that RESULTS.json already holds are not trained again.
+Backbones that RESULTS.json already holds are not trained again. Times are CPU time on one thread.
+Each result has a validation accuracy, by which a setting is to be judged, and the test accuracy.
 """
 
 import argparse
 import time
+import timeit
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ import torch.nn.functional as F
 
 from bench.pages import markdown_table, replace_section
 from desenat_integrations import create_model, load_dataset
+from desenat_integrations._allocator import keep_freed_memory
 from desenat_integrations._files import read_json, write_json
 from desenat_integrations.evaluation import predict
 
@@ -38,17 +41,18 @@ class Setting(NamedTuple):
     classes: int
     points: int
     epochs: int
+    most_shapes_a_class: int | None = None
 
 
 SETTINGS = {
-    "pointnet2_tiny": Setting(40, 1024, 2),
+    "pointnet2_tiny": Setting(40, 512, 2),
     "pointnet": Setting(40, 256, 2),
-    "pointnet2_ssg": Setting(10, 128, 1),
-    "pointnet2_msg": Setting(10, 64, 1),
-    "pointmeta_s": Setting(10, 256, 1),
-    "dgcnn": Setting(10, 128, 1),
-    "apes_global": Setting(10, 128, 1),
-    "apes_local": Setting(10, 128, 1),
+    "pointnet2_ssg": Setting(10, 1024, 1, 200),
+    "pointnet2_msg": Setting(10, 64, 1, 200),
+    "pointmeta_s": Setting(10, 128, 1),
+    "dgcnn": Setting(10, 64, 1),
+    "apes_global": Setting(10, 64, 1, 200),
+    "apes_local": Setting(10, 64, 1, 200),
 }
 
 
@@ -59,6 +63,11 @@ def load(data, split, setting):
     wanted = torch.tensor([dataset.classes.index(name) for name in TEN_CLASSES])
     shapes, labels = (dataset.labels[:, None] == wanted).nonzero(as_tuple=True)
     return dataset.points[shapes], labels
+
+
+def first_of_each_class(points, labels, count):
+    kept = torch.cat([(labels == label).nonzero()[:count, 0] for label in labels.unique()])
+    return points[kept], labels[kept]
 
 
 def train(model, points, labels, epochs):
@@ -74,41 +83,59 @@ def train(model, points, labels, epochs):
             schedule.step()
 
 
+def accuracy(model, points, labels):
+    return (predict(model, points, batch_size=32) == labels).float().mean().item()
+
+
+@torch.no_grad()
+def seconds_a_cloud(model, points):
+    model.eval()
+    return min(timeit.repeat(lambda: model(points), timer=time.process_time, repeat=3, number=1)) / len(
+        points
+    )
+
+
 def measure(name, data):
     setting = SETTINGS[name]
-    training, (points, labels) = load(data, "train", setting), load(data, "test", setting)
+    points, labels = load(data, "fit", setting)
+    if setting.most_shapes_a_class:
+        points, labels = first_of_each_class(points, labels, setting.most_shapes_a_class)
     torch.manual_seed(0)
     model = create_model(name, setting.classes)
     started = time.process_time()
-    train(model, *training, setting.epochs)
-    trained = time.process_time()
-    correct = predict(model, points, batch_size=32) == labels
-    return setting._asdict() | {
-        "parameters": sum(parameter.numel() for parameter in model.parameters()),
-        "training_seconds": trained - started,
-        "seconds_a_cloud": (time.process_time() - trained) / len(points),
-        "accuracy": correct.float().mean().item(),
+    train(model, points, labels, setting.epochs)
+    return {
+        "classes": setting.classes,
+        "points": setting.points,
+        "epochs": setting.epochs,
+        "training_seconds": time.process_time() - started,
+        "training_shapes": len(labels),
+        "validation_accuracy": accuracy(model, *load(data, "val", setting)),
+        "test_accuracy": accuracy(model, *load(data, "test", setting)),
+        "seconds_a_cloud": seconds_a_cloud(model, load_dataset(data, "val", num_points=1024).points[:4]),
     }
 
 
 def table(results):
     header = [
         "Backbone",
-        "Parameters",
         "Classes",
+        "Shapes",
         "Points",
         "Epochs",
         "Training",
-        "Inference a cloud",
-        "Accuracy",
+        "Validation",
+        "Test",
+        "Inference",
     ]
     rows = [
         [
             f"`{name}`",
-            *(f"{result[key]:,}" for key in ("parameters", *Setting._fields)),
+            *(f"{result[key]:,}" for key in ("classes", "training_shapes", "points", "epochs")),
             f"{result['training_seconds']:.0f} s",
+            f"{result['validation_accuracy'] * 100:.1f} %",
+            f"{result['test_accuracy'] * 100:.1f} %",
             f"{result['seconds_a_cloud'] * 1e3:.1f} ms",
-            f"{result['accuracy'] * 100:.1f} %",
         ]
         for name, result in results.items()
     ]
@@ -122,12 +149,13 @@ def main():
     parser.add_argument("--into", type=Path)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
+    keep_freed_memory()
     results = read_json(arguments.results, "learning", 1) if arguments.results.exists() else {}
     for name in SETTINGS:
         if name not in results:
             results[name] = measure(name, arguments.data)
             write_json(arguments.results, "learning", 1, results)
-            print(name, results[name], flush=True)
+            print(f"{name}: validation {results[name]['validation_accuracy']:.1%}", flush=True)
     print(table(results))
     if arguments.into:
         replace_section(arguments.into, "learning", table(results))

@@ -137,8 +137,9 @@ def test_local_features_are_what_the_global_pool_sees(name, options):
     features, positions = model.local_features(points)
     assert positions.shape == (*features.shape[:2], 3)
     assert (positions[:, :, None] == points[:, None]).all(dim=3).any(dim=2).all()
-    assert hasattr(model, "classify_pooled") == name.startswith("point")
-    if name.startswith("point"):
+    pools_once = name not in ("dgcnn", "apes_global", "apes_local")
+    assert hasattr(model, "classify_pooled") == pools_once
+    if pools_once:
         logits = model.classify_pooled(features.amax(dim=1))
         torch.testing.assert_close(logits, model(points), rtol=1e-3, atol=1e-3)
     assert model.pointwise == (name == "pointnet" and not options)
