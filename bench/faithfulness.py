@@ -100,6 +100,18 @@ def measure(model, points, labels, ways):
     ]
 
 
+def measure_turning(model, points, labels, seed):
+    """Whether turning pays shows only with many permutations, which the shortcut makes affordable."""
+    torch.manual_seed(seed)
+    ways = {
+        (f'shortcut="always", turn={turn}', f"{count} permutations"): partial(
+            shapley_values, shortcut="always", turn=turn, permutations=count
+        )
+        for turn, count in [(True, 32), (False, 32), (False, 64)]
+    }
+    return measure(model, points, labels, ways)
+
+
 def measure_run(path, data, clouds, seed):
     keep_freed_memory()
     torch.set_num_threads(1)
@@ -124,6 +136,7 @@ def measure_run(path, data, clouds, seed):
         "forward_cpu_ms": forward,
         "rows": measure(model, shapes.points, shapes.labels, ways),
         "close_rows": measure(model, every.points, every.labels, {name: ways[name] for name in CLOSE}),
+        "turning_rows": measure_turning(model, every.points, every.labels, seed),
     }
 
 
@@ -151,8 +164,8 @@ def tables(results):
         f"{table(results['rows'])}\n\n{results['clouds']} clouds, seed {results['seed']}; "
         f"{results['hardware']}; {versions}. With every point the model scores {results['accuracy']:.1f} %, "
         f"and a forward pass takes {results['forward_cpu_ms']:.2f} ms a cloud.\n\n"
-        f"The closest rows again, on all {len(results['close_rows'][0]['right'])} validation clouds:\n\n"
-        f"{table(results['close_rows'])}"
+        f"Smaller gaps, on all {len(results['close_rows'][0]['right'])} validation clouds:\n\n"
+        f"{table(results['close_rows'] + results['turning_rows'])}"
     )
 
 
@@ -167,8 +180,10 @@ def curve(results):
         axes.plot(*zip(*places, strict=True), marker=marker, linestyle="-" if swept else "", label=family)
         for row, place in zip(rows, places, strict=True):
             note = row["setting"].split()[0] if swept else row["setting"]
-            axes.annotate(note, place, (5, 4), textcoords="offset points", fontsize=8)
+            offset, side = ((5, 3), "left") if swept and family != "captum" else ((-6, -3), "right")
+            axes.annotate(note, place, offset, textcoords="offset points", fontsize=8, ha=side)
     axes.set(xscale="log", xlabel="CPU ms a cloud, one thread", ylabel="accuracy left, % (lower is better)")
+    axes.margins(x=0.1)
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right upper", frameon=False)
     return figure

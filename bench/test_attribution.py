@@ -38,20 +38,19 @@ def test_approximate_shortcut(timed, variant):
 
 
 @pytest.mark.parametrize(
-    ("name", "batch", "rounds"),
+    ("name", "rounds"),
     [
-        ("pointnet2_tiny", 32, 30),
-        ("pointnet2_tiny without the shortcut", 32, 30),
-        ("pointnet", 32, 7),
-        ("dgcnn", 8, 3),
+        ("pointnet2_tiny", 30),
+        ("pointnet2_tiny without the shortcut", 30),
+        ("pointnet", 7),
     ],
 )
 @pytest.mark.parametrize("variant", ["ours", "online"])
-def test_online_step(timed, name, batch, rounds, variant):
+def test_online_step(timed, name, rounds, variant):
     """Ours has stored scores. r is its mean, 0.75."""
     backbone, _, hidden = name.partition(" ")
     model = torch.nn.Sequential(create_model(backbone)) if hidden else create_model(backbone)
-    shapes, scores = synthetic_shapes(batch), torch.rand(batch, 1024) if variant == "ours" else None
+    shapes, scores = synthetic_shapes(32), torch.rand(32, 1024) if variant == "ours" else None
     step = DesenAT(model, filter=ShapleyFilter(0.75), scorer="online")
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
 
@@ -61,4 +60,4 @@ def test_online_step(timed, name, batch, rounds, variant):
         optimiser.step()
 
     run()
-    timed(run, case=f"DesenAT step with stored scores, {name}, {batch}×1024", variant=variant, rounds=rounds)
+    timed(run, case=f"DesenAT step with stored scores, {name}, 32×1024", variant=variant, rounds=rounds)

@@ -53,7 +53,7 @@ def online_scores(
     xyz = (points.mT if channels_first else points)[..., :3]
     count = _REGIONS if xyz.shape[1] >= _REGIONS else xyz.shape[1]
     pairs = 1 if local is None else _PAIRS_WITH_SHARED_FEATURES
-    # Cells around farthest points cost less than median cuts, and hierarchical networks have features on each.
+    # Cells around farthest points cost less than median cuts, and a hierarchy has features on each.
     centres = xyz.gather(1, farthest_point_sample(xyz, count)[..., None].expand(-1, -1, 3))
     regions = nearest(xyz, centres)
     orders = _random.uniform((len(xyz), pairs, count), 0, 1, xyz.device, generator).argsort(dim=2)
