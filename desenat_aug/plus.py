@@ -45,7 +45,7 @@ class DesenATPlus(nn.Module):
         self,
         model: nn.Module,
         *,
-        chance: float = 0.33,
+        chance: float = 0.3,
         loss: GraphSelfDistillLoss | None = None,
         channels_first: bool = False,
     ) -> None:
