@@ -60,6 +60,7 @@ def table(records):
         ]
         for standard, robust in zip(records[:half], records[half:], strict=True)
     ]
+    rows.sort(key=lambda row: (row[0], int(row[1])))
     header = ["Data", "Permutations", "Accuracy, %", "Concentration, %", "Change", "Peak", "Change"]
     return markdown_table([*header, "Accuracy left, %"], rows)
 
@@ -77,11 +78,13 @@ def main():
     analyses, records = [], []
     for run in runs:
         model, options = load_model(run), {"name": run.settings.method, "seed": SEED, "cache": run.path}
-        # Few permutations too, to show how much of a figure is sampling noise.
-        (rough,) = analysis.analyse(model, shapes, corruptions=[], permutations=4, **options)
+        # Fewer and more permutations too, to show how much of a figure is sampling noise.
+        for count in (4, 64):
+            (clean,) = analysis.analyse(model, shapes, corruptions=[], permutations=count, **options)
+            records.append(record(clean, count))
         found = analysis.analyse(model, shapes, permutations=PERMUTATIONS, progress=True, **options)
         analyses += found
-        records += [record(rough, 4), *(record(one, PERMUTATIONS) for one in found)]
+        records += [record(one, PERMUTATIONS) for one in found]
 
     settings = ("model", "method", "split", "epochs", "seed")
     results = {

@@ -181,9 +181,11 @@ def curve(results):
         for row, place in zip(rows, places, strict=True):
             note = row["setting"].split()[0] if swept else row["setting"]
             offset, side = ((5, 3), "left") if swept and family != "captum" else ((-6, -3), "right")
+            if note in ("by point", "as in the paper's code"):
+                offset, side = (0, 7), "center"
             axes.annotate(note, place, offset, textcoords="offset points", fontsize=8, ha=side)
     axes.set(xscale="log", xlabel="CPU ms a cloud, one thread", ylabel="accuracy left, % (lower is better)")
-    axes.margins(x=0.1)
+    axes.margins(x=0.13)
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right upper", frameon=False)
     return figure
