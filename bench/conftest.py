@@ -1,4 +1,4 @@
-"""Every benchmark times one variant of a case; `python -m bench.tables` sets each beside the case's "ours"."""
+"""Every benchmark times one variant of a case; `python -m bench.tables` sets each beside its "ours"."""
 
 import tracemalloc
 from itertools import accumulate

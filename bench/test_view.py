@@ -1,4 +1,4 @@
-"""The filter and perturbation together, which make the adversarial view. Three quarters of the points stay."""
+"""The adversarial view: the filter and perturbation together. Three quarters of the points stay."""
 
 from functools import partial
 

@@ -155,6 +155,6 @@ def check_target(target: Tensor, logits: Tensor) -> Tensor:
         if len(shape) == 2 and target.shape == (shape[0], 1):
             return target.squeeze(1)
     raise ValueError(
-        f"target must be integer class indices of shape {positions} or probabilities of shape {tuple(shape)}, "
-        f"got {target.dtype} of shape {tuple(target.shape)}"
+        f"target must be integer class indices of shape {positions} "
+        f"or probabilities of shape {tuple(shape)}, got {target.dtype} of shape {tuple(target.shape)}"
     )

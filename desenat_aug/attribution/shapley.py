@@ -139,6 +139,7 @@ def shapley_values(
                 game = pooled_game(some, labels[rows])
             else:
                 game = ModelGame(run, some, labels[rows], rule, removal == "repeat", point_labels, batch_size)
+            fixed: Tensor | None
             if isinstance(regions, Tensor):
                 fixed = renumber_regions(regions[rows])
             elif count == some.shape[1]:

@@ -60,7 +60,7 @@ def evaluate(
     check_name("benchmark", benchmark, evaluation.BENCHMARKS)
     check_name("protocol", protocol, PROTOCOLS)
     opened = open_run(run)
-    model = load_model(opened, **({"order_independent": True} if order_independent else {}))
+    model = load_model(opened, order_independent=True) if order_independent else load_model(opened)
     test_time = ["order_independent"] * order_independent
     if defence is not None:
         from desenat_integrations.defences import DEFENCES

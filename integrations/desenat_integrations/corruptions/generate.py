@@ -117,17 +117,18 @@ class _Source:
             )
         if not isinstance(seed, Integral):
             raise ValueError(f"seed must be an integer, got {seed!r}")
-        self._points = points
+        self._points: Tensor = points
         working = torch.promote_types(points.dtype, torch.float32)
-        self._clouds = points.detach().to("cpu", working).contiguous().numpy()
+        self._clouds: np.ndarray = points.detach().to("cpu", working).contiguous().numpy()
         digest = hashlib.sha256(f"{name} {severity} {int(seed)}".encode()).digest()
-        self._key, subset_key = int.from_bytes(digest[:8]), int.from_bytes(digest[8:16])
-        self._count = min(stored, num_points * _OVERSAMPLED.get(name, 1))
+        self._key: int = int.from_bytes(digest[:8])
+        subset = Draws(int.from_bytes(digest[8:16]), range(1)).subset
+        self._count: int = min(stored, num_points * _OVERSAMPLED.get(name, 1))
         # ModelNet40-C draws one subset for all the shapes of a file.
         in_order = name.startswith("pointcloud_c/")
         if in_order and stored > num_points:
             _warn_of_slices(self._clouds[:4, :, :3], num_points)
-        self._subset = None if in_order else Draws(subset_key, range(1)).subset(stored, self._count)
+        self._subset: np.ndarray | None = None if in_order else subset(stored, self._count)
 
     def map(self, change: Callable[[np.ndarray, Draws], np.ndarray]) -> Tensor:
         """Join `change(clouds, draws)` over all blocks, on as many threads as torch uses."""
@@ -136,12 +137,13 @@ class _Source:
             clouds = self._block(start)
             return change(clouds, Draws(self._key, range(start, start + len(clouds))))
 
-        def fill(start: int) -> None:
-            result[start : start + _BLOCK] = changed(start)
-
         first = changed(0)
         result = np.empty((len(self._clouds), *first.shape[1:]), first.dtype)
         result[:_BLOCK] = first
+
+        def fill(start: int) -> None:
+            result[start : start + _BLOCK] = changed(start)
+
         starts, threads = range(_BLOCK, len(result), _BLOCK), torch.get_num_threads()
         with ThreadPoolExecutor(threads) as pool:
             # Handing the blocks to a single other thread only costs time.

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -105,7 +106,7 @@ def _with_decimal_points(rows: list[str]) -> list[str]:
 
 def _parse(rows: list[str], positions: list[int], delimiter: str | None, unread: list[int]) -> np.ndarray:
     def table(some: list[str]) -> np.ndarray:
-        zeros = dict.fromkeys(unread, lambda _: 0.0)
+        zeros: Any = dict.fromkeys(unread, lambda _: 0.0)
         return np.loadtxt(some, delimiter=delimiter, comments=None, quotechar='"', converters=zeros, ndmin=2)
 
     try:

@@ -68,7 +68,8 @@ def evaluate(
         )
     prepare = _as_in_paper if protocol == "paper" else as_stored
     pictured = {corruption: (corruption, severity) for corruption, severity in benchmark.sets}.values()
-    predictions, point_counts, examples = {}, {}, {}
+    predictions: dict[tuple[str, int], np.ndarray] = {}
+    point_counts, examples = {}, {}
     with classifier(model, batch_size=batch_size, device=device, distributed=distributed) as classify:
         for key in with_progress(benchmark.sets, TITLES[benchmark.name], show=progress):
             points = benchmark.load(*key)

@@ -29,7 +29,7 @@ class PointNet2(MaxPoolBackbone):
         self,
         stages: Sequence[SetAbstraction],
         widths: Sequence[int],
-        head: nn.Module,
+        head: nn.Sequential,
         in_channels: int,
         order_independent: bool,
     ) -> None:

@@ -121,7 +121,7 @@ def tidy_table(lineups: Sequence[Lineup]) -> Table:
     rows = []
     for lineup in lineups:
         for report in lineup.reports:
-            about = [report.name, " + ".join(report.test_time)]
+            about: list[object] = [report.name, " + ".join(report.test_time)]
             about += [getattr(report.conditions, key) for key in conditions]
             about += [report.partial, lineup.baseline and lineup.baseline.title]
             for *figure, value, interval in _figures(report, lineup.comparisons.get(report)):

@@ -46,7 +46,7 @@ class Planner:
         used = sorted({each.benchmark for trial in self.study.trials for each in trial.evaluations})
         for benchmark, folder in self.files.items():
             check_name("benchmark of this study", benchmark, used)
-            BENCHMARKS[benchmark].check_exists(folder)
+            BENCHMARKS[benchmark].check_exists(folder, "leave out --files to generate the sets")
             if self.study.split != "test" or self.study.test_subset:
                 raise ValueError(
                     "--files holds a whole test set, so it goes with neither val nor test_subset"

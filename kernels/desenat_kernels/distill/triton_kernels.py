@@ -5,10 +5,12 @@ without and with the temperature, L_KD / T², and the target's total share. The 
 denominators of the two terms.
 """
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
-Tensor = tl.tensor
+Tensor: TypeAlias = tl.tensor
 
 
 @triton.jit

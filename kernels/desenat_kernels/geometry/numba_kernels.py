@@ -74,7 +74,7 @@ def _farthest_point_sample(planes: NDArray, chosen: NDArray, all_nearest: NDArra
             first = np.int32(size)
             for i in range(size):
                 first = min(first, np.int32(i) if bits[i] == farthest else np.int32(size))
-            latest = np.int64(first)
+            latest = int(first)
 
 
 @njit(nogil=True, cache=True)

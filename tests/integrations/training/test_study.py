@@ -104,6 +104,16 @@ def test_a_validation_study_trains_on_the_rest(study):
     assert "10 shapes of 64 points (val split)" in Path("results/tables.md").read_text()
 
 
+def test_a_folder_of_sets_takes_the_place_of_generating(study, desenat, shapes_file):
+    text, files = f"{SETTINGS}{GRID}[evaluations.pointcloud_c]", ["--files", "pointcloud_c=sets"]
+    assert "unpack it there, or leave out --files" in study(text, *files)[0]
+    how = ["--benchmark", "pointcloud_c", "--num-points", 64, "--seed", 7]
+    assert desenat("corrupt", "--data", shapes_file, "--out", "sets", *how)[0] == 0
+    assert study(text, *files)[0] == 0
+    assert "seed 7" in read_results(Path("results"))[0].test
+    assert not Path("out/benchmarks").exists()
+
+
 def test_only_runs_some_rows_and_what_they_need(study):
     code, printed = study(SMALL, "--only", "no_distillation", "--dry-run")
     assert code == 0

@@ -70,7 +70,7 @@ def test_a_very_short_cycle_stays_within_its_peak(steps):
 
 def test_each_epoch_draws_new_batches_and_progress_counts_steps(tiny, recorded):
     train(tiny(method="recorded", epochs=2), "run", cpu=True)
-    first, second = torch.stack([batch.index for batch in recorded[1:]]).view(2, -1)
+    first, second = torch.stack([batch.rows for batch in recorded[1:]]).view(2, -1)
     assert len(first.unique()) == len(second.unique()) == 40
     assert not first.equal(second)
     assert [float(batch.progress) for batch in recorded[1:]] == pytest.approx([n / 10 for n in range(10)])
@@ -84,9 +84,9 @@ def test_points_are_shuffled_with_their_scores(tiny, device):
     stepper = Stepper(method, shapes, shapes.points[..., 0], settings, accelerator)
     stepper.start_epoch(torch.randperm(42))
     batch = stepper.next_batch()
-    stored = shapes.points[batch.index.cpu()].to(device)
+    stored = shapes.points[batch.rows.cpu()].to(device)
     assert batch.scores.equal(batch.points[..., 0])
-    assert batch.labels.cpu().equal(shapes.labels[batch.index.cpu()])
+    assert batch.labels.cpu().equal(shapes.labels[batch.rows.cpu()])
     assert not batch.points.equal(stored)
     assert batch.points.sort(1).values.equal(stored.sort(1).values)
 

@@ -89,7 +89,7 @@ class PyGPerturb(nn.Module):
         rows, normals = data.pos, None
         if self.normals is not None:
             rows, normals = torch.cat([rows, per_point(data, self.normals, 3)], dim=1), slice(3, 6)
-        matrix, noise = self.perturb._draw(*real.shape, real.device, generator)
+        matrix, noise = self.perturb._draw(len(real), real.shape[1], real.device, generator)
         rows = spatial_perturb(padded(rows, real), matrix, noise, normals=normals)[real]
         moved = copy.copy(data)
         moved.pos = rows[:, :3].to(data.pos.dtype).contiguous()

@@ -18,7 +18,7 @@ class Batch(NamedTuple):
     points: Tensor  # (B, N, 3+F)
     labels: Tensor  # (B,)
     scores: Tensor | None  # (B, N), if the method has the option `scores`
-    index: Tensor  # (B,): each cloud's row in the training set
+    rows: Tensor  # (B,): each cloud's row in the training set
     progress: Tensor  # (): the share of all steps already made, from 0 to just under 1
 
 

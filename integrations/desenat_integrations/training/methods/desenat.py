@@ -21,7 +21,7 @@ class SelfDistilled(Adversarial, name="desenat_sd"):
     """Both views, joined by the graph self-distillation loss."""
 
     defaults = FILTER | PERTURB | LOSS | SCORES
-    cost = 2
+    cost = 2.0
 
     def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
         super().__init__(model, job, options)

@@ -29,13 +29,13 @@ class Progressive(Adversarial, name="desenat_pskd"):
             }
 
     def target(self, batch: Batch) -> Tensor:
-        label, previous = self.one_hot(batch.labels), self.state["previous"][batch.index]
+        label, previous = self.one_hot(batch.labels), self.state["previous"][batch.rows]
         alpha = self.final_alpha * self.state["epoch"] / self.job.epochs
         return torch.where(previous.any(1, keepdim=True), label.lerp(previous, alpha), label)
 
     def forward(self, batch: Batch) -> Tensor:
         logits = self.model(self.view(batch.points, batch.scores)).float()
-        self.state["current"].index_copy_(0, batch.index, logits.detach().softmax(1))
+        self.state["current"].index_copy_(0, batch.rows, logits.detach().softmax(1))
         return self.cross_entropy(logits, self.target(batch))
 
     def after_epoch(self) -> None:
