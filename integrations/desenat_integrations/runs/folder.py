@@ -79,6 +79,8 @@ class Run:
     def create_model(self, **model_options: Any) -> nn.Module:
         """The run's network, untrained."""
         options = {**self.settings.model_options, **model_options}
+        if taken := sorted(options.keys() & {"name", "num_classes", "in_channels"}):
+            raise ValueError(f"a model option cannot set {taken[0]}: it follows from the run and its data")
         return create_model(self.settings.model, len(self.classes), in_channels=self.channels, **options)
 
 

@@ -50,8 +50,8 @@ def create_method(run: Run, shapes: PointDataset, accelerator: Accelerator) -> M
     )
     set_seed(derive_seed(settings.seed))
     model = run.create_model().to(device)
-    # This pass also gives lazy modules their parameters.
-    sample = shapes.points[:2].to(device)
+    # This pass also gives lazy modules their parameters. A copy, because some models edit their input.
+    sample = shapes.points[:2].to(device, copy=True)
     with eval_mode(model), torch.no_grad():
         outputs = check_logits(model(sample), len(sample)).shape[1]
     if outputs != job.classes:

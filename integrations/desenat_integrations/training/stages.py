@@ -81,9 +81,10 @@ def _train(
             return open_run(out)
         scores, cost = None, {}
         if standard := baseline_settings(settings):
-            baseline = baseline or _train(
-                standard, out / "baseline", shapes, None, accelerator, tensorboard, progress
-            )
+            if baseline is None:
+                # A shared accelerator would carry the baseline's loss scale and optimiser into this run.
+                its_own = accelerator_for(standard.precision, cpu=accelerator.device.type == "cpu")
+                baseline = _train(standard, out / "baseline", shapes, None, its_own, tensorboard, progress)
             scores, seconds = _shapley_scores(baseline, settings, shapes, accelerator, progress)
             cost = {"baseline": baseline.seconds()["training"], "scoring": seconds}
         elif "scores" in settings.options:

@@ -48,6 +48,17 @@ class LazyAndTied(nn.Module):
         return self.third(self.second(self.first(points).amax(1)))
 
 
+class Editing(Small):
+    """Halves its input, in place or not."""
+
+    def __init__(self, num_classes, in_place):
+        super().__init__(num_classes)
+        self.in_place = in_place
+
+    def forward(self, points):
+        return super().forward(points.div_(2) if self.in_place else points / 2)
+
+
 def forty_logits(num_classes):
     return Small(40)
 

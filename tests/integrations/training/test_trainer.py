@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from accelerate import Accelerator
 from torch.optim.lr_scheduler import CosineAnnealingLR, OneCycleLR
 
 from desenat_integrations.runs import load_model
@@ -130,6 +131,25 @@ def test_mixed_precision_is_close_to_full(tiny, device):
     assert list(losses.values()) == pytest.approx([losses["fp32"]] * len(losses), rel=0.1)
 
 
+def test_the_baseline_and_its_run_share_no_loss_scaler(tiny, monkeypatch):
+    # An accelerator has one scaler, which unscales every optimiser that it has ever prepared.
+    preparers, prepare = [], Accelerator.prepare
+    monkeypatch.setattr(
+        Accelerator, "prepare", lambda self, *parts: preparers.append(self) or prepare(self, *parts)
+    )
+    train(tiny(method="desenat", epochs=1, options={"regions": 2}), "run", cpu=True)
+    first, second = preparers
+    assert first is not second
+
+
+def test_a_model_that_edits_its_input_leaves_the_training_set_alone(tiny):
+    editing, careful = (
+        train(tiny(model="outside_nets:Editing", model_options={"in_place": flag}), str(flag), cpu=True)
+        for flag in (True, False)
+    )
+    torch.testing.assert_close(load_model(editing).state_dict(), load_model(careful).state_dict())
+
+
 def test_compile_trains_one_graph_to_the_same_weights(tiny, monkeypatch):
     graphs, compile_ = [], torch.compile
 
@@ -183,6 +203,8 @@ def test_tensorboard_gets_each_epoch(tiny):
         ({"batch_size": 1}, "BatchNorm"),
         ({"model": "outside_nets:forty_logits"}, "gives 40 logits, but the data has 10 classes"),
         ({"model_options": {"depth": 3}}, "depth"),
+        ({"model_options": {"in_channels": 6}}, "cannot set in_channels"),
+        ({"model_options": {"num_classes": 5}}, "cannot set num_classes"),
     ],
 )
 def test_what_cannot_train_is_refused_before_a_folder_is_made(tiny, changes, message):
