@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,8 @@ class Evaluation:
         check_type("model_options", self.model_options, dict)
         if self.defence is not None:
             check_name("defence", self.defence, DEFENCES)
+            _, *options = signature(DEFENCES[self.defence]).parameters
+            _check_table("defence_options", self.defence_options, options)
         elif self.defence_options:
             raise ValueError("defence_options has no effect without a defence")
 

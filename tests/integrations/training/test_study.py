@@ -153,6 +153,10 @@ def test_a_failure_stops_no_other_run_and_a_changed_row_is_not_taken_for_done(st
         (GRID + "[models.dgcnn]\nlr = 1", "unknown model of this study"),
         (GRID + '[evaluations.pointcloud_c]\nrows = ["standrd"]', "Did you mean 'standard'"),
         (GRID + '[evaluations.pointcloud_c]\ndefence = "magic"', "unknown defence"),
+        (
+            GRID + '[evaluations.pointcloud_c]\ndefence = "refocus"\ndefence_options.kep = 0.9',
+            "Did you mean 'keep'",
+        ),
         (GRID + '[rows.spatial]\n[evaluations.pointcloud_c]\nrows = ["standard"]', "no evaluation scores"),
         (
             GRID + '[evaluations.pointcloud_c]\n[evaluations.again]\nbenchmark = "pointcloud_c"',
