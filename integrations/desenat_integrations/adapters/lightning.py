@@ -1,4 +1,4 @@
-"""`DesenAT` as a Lightning module."""
+"""`DesenAT` or `DesenATPlus` as a Lightning module."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from desenat_aug import DesenAT
+from desenat_aug import DesenAT, DesenATPlus
 
 try:
     from lightning.pytorch import LightningModule
@@ -26,16 +26,21 @@ class LightningDesenAT(LightningModule):
     prediction see the clean view alone.
 
     Args:
-        step: holds the model, as `step.model`.
+        step: a `DesenAT` or a `DesenATPlus`. It holds the model, as `step.model`.
         optimizer: takes the parameters, and returns anything that `configure_optimizers` may.
     """
 
     def __init__(
-        self, step: DesenAT, *, optimizer: Callable[[Iterator[nn.Parameter]], OptimizerLRScheduler] = _ADAMW
+        self,
+        step: DesenAT | DesenATPlus,
+        *,
+        optimizer: Callable[[Iterator[nn.Parameter]], OptimizerLRScheduler] = _ADAMW,
     ) -> None:
         super().__init__()
-        if not isinstance(step, DesenAT):
-            raise TypeError(f"step must be a DesenAT, such as DesenAT(model), got {type(step).__name__}")
+        if not isinstance(step, DesenAT | DesenATPlus):
+            raise TypeError(
+                f"step must be a DesenAT or a DesenATPlus, such as DesenAT(model), got {type(step).__name__}"
+            )
         if not callable(optimizer):
             raise TypeError(
                 "optimizer must be a function of the parameters, such as partial(torch.optim.SGD, lr=0.1), "
@@ -51,7 +56,9 @@ class LightningDesenAT(LightningModule):
         # Lightning leaves modes as they are, and in eval mode the step would quietly be a standard one.
         if not self.step.training:
             raise RuntimeError("the DesenAT step is in eval mode: call train() on it before fit()")
-        loss = self.step(*_checked(batch)).loss
+        if len(_checked(batch)) == 3 and isinstance(self.step, DesenATPlus):
+            raise ValueError("DesenATPlus takes no scores: a batch must be (points, labels)")
+        loss = self.step(*batch).loss
         self.log("train_loss", loss, prog_bar=True, batch_size=len(batch[0]))
         return loss
 

@@ -9,7 +9,7 @@ from lightning import Trainer
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from desenat_aug import DesenAT
+from desenat_aug import DesenAT, DesenATPlus
 from desenat_integrations.adapters.lightning import LightningDesenAT
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(many workers|in eval mode at the start|LeafSpec)")
@@ -42,8 +42,9 @@ def trainer(tmp_path):
     return partial(Trainer, accelerator="cpu", default_root_dir=tmp_path, **quiet)
 
 
-def test_fit_ends_with_the_weights_of_a_bare_loop(data, trainer):
-    step = DesenAT(Net())
+@pytest.mark.parametrize("kind", [DesenAT, DesenATPlus])
+def test_fit_ends_with_the_weights_of_a_bare_loop(data, trainer, kind):
+    step, data = kind(Net()), data if kind is DesenAT else data[:2]
     optimizer = SGD(step.parameters())
     for _ in range(2):
         for batch in loader(*data):
@@ -52,9 +53,9 @@ def test_fit_ends_with_the_weights_of_a_bare_loop(data, trainer):
             optimizer.step()
 
     fitted = trainer(max_epochs=2)
-    fitted.fit(LightningDesenAT(DesenAT(Net()), optimizer=SGD), loader(*data), loader(*data[:2]))
+    fitted.fit(LightningDesenAT(kind(Net()), optimizer=SGD), loader(*data), loader(*data[:2]))
     path = fitted.checkpoint_callback.best_model_path
-    loaded = LightningDesenAT.load_from_checkpoint(path, step=DesenAT(Net()), weights_only=True)
+    loaded = LightningDesenAT.load_from_checkpoint(path, step=kind(Net()), weights_only=True)
     torch.testing.assert_close(loaded.step.state_dict(), step.state_dict())
     assert set(fitted.callback_metrics) == {"train_loss", "val_loss", "val_accuracy"}
 
@@ -96,3 +97,5 @@ def test_mistakes_are_named():
         LightningDesenAT(step, optimizer=SGD(step.parameters()))
     with pytest.raises(ValueError, match=r"\(points, labels, scores\), got dict"):
         LightningDesenAT(step).training_step({"pos": torch.rand(2, 9, 3)})
+    with pytest.raises(ValueError, match="DesenATPlus takes no scores"):
+        LightningDesenAT(DesenATPlus(Net())).training_step([torch.rand(2, 9, 3)] * 3)
