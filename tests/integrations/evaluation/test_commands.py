@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.nn.modules.module import register_module_forward_pre_hook
 from typer.testing import CliRunner
 
 from desenat_integrations import PointCloudC, Report, evaluate, load_dataset, load_model
@@ -59,8 +60,22 @@ def test_evaluate_reads_data_as_the_run_did(run, data, tmp_path):
 
 
 def test_evaluate_runs_on_the_best_device(device, run, data):
-    desenat("evaluate", run, "--data", data, "--benchmark", "modelnet40_c", "--protocol", "paper")
+    seen = set()
+    with register_module_forward_pre_hook(lambda _, inputs: seen.add(inputs[0].device.type)):
+        desenat("evaluate", run, "--data", data, "--benchmark", "modelnet40_c", "--protocol", "paper")
+    assert seen == {device.type}
     assert [report.conditions.protocol for report in load_reports(run)] == ["paper"]
+
+
+def test_viewpoint_is_scored_and_stands_beside_a_run_without_it(run, data, tmp_path):
+    plain = shutil.copytree(run, tmp_path / "plain")
+    desenat("evaluate", plain, "--data", data)
+    assert "viewpoint is outside the benchmark" in desenat("evaluate", run, "--data", data, "--viewpoint")
+    assert load_reports(run)[0].moa == load_reports(plain)[0].moa
+    forms = [tmp_path / f"out.{suffix}" for suffix in ("md", "csv", "html")]
+    desenat("report", run, "--baseline", plain, *(f"--out={path}" for path in forms))
+    assert all("viewpoint" in path.read_text(encoding="utf-8") for path in forms)
+    assert "| viewpoint | – | " in forms[0].read_text(encoding="utf-8")
 
 
 def test_test_time_changes_get_a_report_of_their_own(run, data):

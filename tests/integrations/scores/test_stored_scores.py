@@ -1,5 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from threading import Thread
 
 import numpy as np
 import pytest
@@ -108,11 +108,9 @@ def test_loading_refuses_other_data_and_other_files(model, dataset, path):
 
 
 def test_two_jobs_on_one_file_score_each_cloud_once(model, dataset, path):
-    jobs = [Thread(target=attribute, args=(model, dataset, path), kwargs=OPTIONS) for _ in range(2)]
-    for job in jobs:
-        job.start()
-    for job in jobs:
-        job.join()
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: attribute(model, dataset, path, **OPTIONS), range(2))
+    assert torch.equal(first, second)
     assert model.seen == 10
 
 

@@ -11,6 +11,7 @@ import pytest
 import torch
 from matplotlib.image import imread
 
+from desenat_integrations import training
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.evaluation import Report
 from desenat_integrations.runs import load_model, open_run
@@ -102,6 +103,30 @@ def test_a_network_from_outside_trains_resumes_and_is_evaluated_on_a_folder_of_s
 )
 def test_bad_input_ends_in_one_message(desenat, arguments, message):
     assert message in desenat("train", "--out", "run", *arguments)[0]
+
+
+def test_every_flag_reaches_its_setting(desenat, monkeypatch):
+    calls = []
+    monkeypatch.setattr(training, "train", lambda settings, out, **how: calls.append((settings, how)))
+    flags = (
+        "--data shapes --model pointnet --method rsmix --epochs 2 --seed 3 --split fit --subset 4 "
+        "--num-points 5 --normalize --z-up --xyz-only --batch-size 6 --lr 0.7 --weight-decay 0.8 "
+        "--schedule cosine --clip 0.9 --label-smoothing 0.1 --precision bf16 --no-tf32 --compile "
+        "--cuda-graph -o alpha=2.0 --model-option input_transform=true --tensorboard --cpu"
+    )
+    assert desenat("train", "--out", "run", *flags.split())[0] == 0
+    assert desenat("train", "--out", "run", "--data", "shapes", "--preset", "paper_apes")[0] == 0
+    (settings, how), (preset, _) = calls
+    expected = {
+        **{"data": "shapes", "model": "pointnet", "method": "rsmix", "epochs": 2, "seed": 3, "split": "fit"},
+        **{"subset": 4, "num_points": 5, "normalize": True, "z_up": True, "xyz_only": True, "batch_size": 6},
+        **{"lr": 0.7, "weight_decay": 0.8, "schedule": "cosine", "clip": 0.9, "label_smoothing": 0.1},
+        **{"precision": "bf16", "tf32": False, "compile": True, "cuda_graph": True},
+        **{"options": {"alpha": 2.0, "probability": 0.5}, "model_options": {"input_transform": True}},
+    }
+    assert settings.stored() == expected
+    assert (how["tensorboard"], how["cpu"]) == (True, True)
+    assert (preset.epochs, preset.batch_size) == (200, 8)
 
 
 def test_help_loads_no_torch():

@@ -173,7 +173,7 @@ def test_only_cutmix_k_replaces_the_neighbours_of_one_point(name, one_patch):
 def test_mixup_moves_points_along_the_optimal_matching_by_the_labels_share():
     method, given = build("mixup", alpha=20.0), batch()
     # Channel 3 is 0 in the first cloud and 1 in the second, so in a mix it is the second's share.
-    pair = Batch(given.points[:2], given.labels[:2], None, given.index[:2], given.progress)
+    pair = Batch(given.points[:2], given.labels[:2], None, given.rows[:2], given.progress)
     for _ in range(8):
         loss = method(pair)
         second = method.model.inputs[-1][:, 0, 3]
