@@ -16,8 +16,8 @@ from desenat_integrations.corruptions import corrupt
 from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.runs import load_model, open_run
 from desenat_integrations.runs.folder import take_subset
+from desenat_integrations.runs.other_data import shapes_for
 from desenat_integrations.scores import attribute, scores_path
-from desenat_integrations.scores.for_run import shapes_for
 from desenat_integrations.scores.store import weights_fingerprint
 
 # The paper's three kinds, from the benchmark that does not also rescale the shape.

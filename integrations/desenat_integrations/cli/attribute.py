@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from desenat_integrations.cli._devices import BatchSize, Device, launch_on
+
 
 def attribute(
     run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
@@ -28,20 +30,14 @@ def attribute(
         ),
     ] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Of the permutations. [default: the run's]")] = None,
-    device: Annotated[
-        str | None, typer.Option(help="Such as cpu or cuda:1. [default: a GPU, if any]")
-    ] = None,
-    batch_size: Annotated[
-        int | None, typer.Option(min=1, help="[default: 32 on a CPU, 256 on a GPU]")
-    ] = None,
+    device: Device = None,
+    batch_size: BatchSize = None,
 ) -> None:
     """Store each point's Shapley value under a run's model. After a kill, the same command continues."""
     from desenat_integrations import scores
     from desenat_integrations.analysis.measures import concentration
-    from desenat_integrations.evaluation.for_run import usable_device
     from desenat_integrations.runs import load_model, open_run
-    from desenat_integrations.runs.ranks import launch
-    from desenat_integrations.scores.for_run import shapes_for
+    from desenat_integrations.runs.other_data import shapes_for
 
     opened = open_run(run)
     model, shapes = load_model(opened), shapes_for(opened, split, data)
@@ -55,16 +51,13 @@ def attribute(
     options: dict = {name: value for name, value in given.items() if value is not None}
     options["seed"] = opened.settings.seed if seed is None else seed
     path = out or scores.scores_path(run, split or opened.settings.split, **options)
-    chosen = None if device is None else usable_device(device)
 
-    with launch(cpu=chosen is not None and chosen.type == "cpu") as ranks:
-        if ranks.num_processes > 1 and chosen is not None and chosen.index is not None:
-            raise ValueError(f"--device {device} would put every rank on one GPU: leave it out")
-        model.to(chosen or ranks.device)
+    with launch_on(device) as (chosen, is_main):
+        model.to(chosen)
         values = scores.attribute(
             model, shapes, path, batch_size=batch_size, progress=True, distributed=True, **options
         )
-        if ranks.is_main_process:
+        if is_main:
             typer.echo(f"{path} holds scores for {len(values):,} clouds of {values.shape[1]:,} points.")
             typer.echo(
                 f"The top tenth of a cloud's points has {concentration(values).nanmean():.0%} of its gains."

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from desenat_integrations.cli._devices import BatchSize, Device, launch_on
+
 
 def evaluate(
     run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
@@ -33,12 +35,8 @@ def evaluate(
     order_independent: Annotated[
         bool, typer.Option("--order-independent", help="Group points without regard to their order.")
     ] = False,
-    device: Annotated[
-        str | None, typer.Option(help="Such as cpu or cuda:1. [default: a GPU, if any]")
-    ] = None,
-    batch_size: Annotated[
-        int | None, typer.Option(min=1, help="[default: 32 on a CPU, 256 on a GPU]")
-    ] = None,
+    device: Device = None,
+    batch_size: BatchSize = None,
 ) -> None:
     """Score a run on a corruption benchmark, and keep the report in RUN/reports."""
     if (data is None) == (files is None):
@@ -55,7 +53,6 @@ def evaluate(
     from desenat_integrations.evaluation.run_reports import report_path
     from desenat_integrations.report import print_reports
     from desenat_integrations.runs import load_model, open_run
-    from desenat_integrations.runs.ranks import launch
 
     check_name("benchmark", benchmark, evaluation.BENCHMARKS)
     check_name("protocol", protocol, PROTOCOLS)
@@ -68,11 +65,8 @@ def evaluate(
         check_name("defence", defence, DEFENCES)
         model = DEFENCES[defence](model)
         test_time.append(defence)
-    chosen = None if device is None else for_run.usable_device(device)
 
-    with launch(cpu=chosen is not None and chosen.type == "cpu") as ranks:
-        if ranks.num_processes > 1 and chosen is not None and chosen.index is not None:
-            raise ValueError(f"--device {device} would put every rank on one GPU: leave it out")
+    with launch_on(device) as (chosen, is_main):
         if data is not None:
             sets = for_run.generated_sets(opened, benchmark, data, seed=seed or 0, viewpoint=viewpoint)
         elif files is not None:
@@ -82,13 +76,13 @@ def evaluate(
             sets,
             protocol=protocol,
             batch_size=batch_size,
-            device=chosen or ranks.device,
-            progress=ranks.is_main_process,
+            device=chosen,
+            progress=is_main,
             distributed=True,
             name=run.resolve().name,
             test_time=test_time,
         )
-        if ranks.is_main_process:
+        if is_main:
             print_reports(report)
             for path in filter(None, [report_path(run, report), json]):
                 report.save(path)

@@ -7,15 +7,14 @@ from itertools import chain
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from desenat_aug._inference import Model, check_logits, check_repeatable, eval_mode
+from desenat_integrations._sharing import default_batch_size, rank_among, without_ddp
 from desenat_kernels.checks import check_count, check_points
 
 Device = torch.device | str | None
 
 NO_ANSWER = -1
-_CPU_BATCH, _GPU_BATCH = 32, 256
 
 
 def predict(
@@ -47,7 +46,7 @@ class Classifier:
 
     def __init__(self, model: Model, batch_size: int | None, device: Device, distributed: bool) -> None:
         self.model, self.batch_size, self.device = model, batch_size, device
-        self.shared = distributed and dist.is_available() and dist.is_initialized()
+        self.rank, self.ranks = rank_among(distributed)
         self.dtype = next((weight.dtype for weight in _weights(model) if weight.is_floating_point()), None)
         self.classes = 0
 
@@ -58,8 +57,7 @@ class Classifier:
         device = points.device if self.device is None else torch.device(self.device)
         if not self.classes and len(points):
             check_repeatable(self.model, prepare(points[:2].to(device, copy=True)))
-        rank, ranks = (dist.get_rank(), dist.get_world_size()) if self.shared else (0, 1)
-        start, stop = len(points) * rank // ranks, len(points) * (rank + 1) // ranks
+        start, stop = len(points) * self.rank // self.ranks, len(points) * (self.rank + 1) // self.ranks
 
         # Each rank fills its own slice. The last entry tells ranks that had no shape the number of classes.
         answers = torch.full((len(points) + 1,), NO_ANSWER, device=device)
@@ -68,14 +66,14 @@ class Classifier:
             answers[start + first : start + first + len(logits)] = predicted
             self.classes = logits.shape[1]
         answers[-1:].fill_(self.classes)
-        if self.shared:
+        if self.ranks > 1:
             dist.all_reduce(answers, dist.ReduceOp.MAX)
         answers = answers.cpu()
         self.classes = int(answers[-1])
         return answers[:-1]
 
     def _logits(self, points: Tensor, prepare: Callable[[Tensor], Tensor]) -> Iterator[tuple[int, Tensor]]:
-        size = self.batch_size or (_CPU_BATCH if points.device.type == "cpu" else _GPU_BATCH)
+        size = self.batch_size or default_batch_size(points.device)
         first = 0
         while first < len(points):
             # A copy, because some models edit their input.
@@ -102,9 +100,7 @@ def classifier(
         raise TypeError(f"model must be an nn.Module or a function, got {type(model).__name__}")
     if batch_size is not None:
         check_count("batch_size", batch_size)
-    # DDP's forward is a collective, and ranks may have unequal numbers of batches.
-    if isinstance(model, DistributedDataParallel):
-        model = model.module
+    model = without_ddp(model)
     home = next((weight.device for weight in _weights(model)), None)
     with eval_mode(model), _moved(model, home, device):
         yield Classifier(model, batch_size, home if device is None else device, distributed)

@@ -14,18 +14,18 @@ import torch
 import torch.distributed as dist
 from filelock import FileLock
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from desenat_aug import shapley_values
 from desenat_integrations._files import PathLike
 from desenat_integrations._names import check_name
 from desenat_integrations._progress import with_progress
+from desenat_integrations._sharing import default_batch_size, rank_among, without_ddp
 from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.scores.store import (
-    read_tensors,
+    read_score_file,
     scoring_seconds,
     weights_fingerprint,
-    write_tensors,
+    write_score_file,
 )
 from desenat_kernels.checks import check_count
 
@@ -33,7 +33,6 @@ _DEFAULTS = {
     name: inspect.signature(shapley_values).parameters[name].default
     for name in ("regions", "permutations", "payoff", "removal", "turn", "shortcut", "empty_payoff")
 }
-_CPU_BATCH, _GPU_BATCH = 32, 256
 
 
 def attribute(
@@ -65,28 +64,26 @@ def attribute(
         )
     if batch_size is not None:
         check_count("batch_size", batch_size)
-    # DDP's forward is a collective, and ranks may have unequal numbers of batches.
-    model = model.module if isinstance(model, DistributedDataParallel) else model
+    model = without_ddp(model)
     path, options = Path(path), _with_defaults(options)
     data = fingerprint(dataset.points, dataset.labels)
     origin = {"data": data, "model": weights_fingerprint(model), "seed": seed, **options}
-    shared = distributed and dist.is_available() and dist.is_initialized()
-    rank, ranks = (dist.get_rank(), dist.get_world_size()) if shared else (0, 1)
-    meet = dist.barrier if shared else lambda: None
+    rank, ranks = rank_among(distributed)
+    meet = dist.barrier if ranks > 1 else lambda: None
 
     path.parent.mkdir(parents=True, exist_ok=True)
     folder = path.with_name(f"{path.name}.parts")
     with FileLock(path.with_name(f".{path.name}.lock")) if rank == 0 and not path.exists() else nullcontext():
         meet()
         if path.exists():
-            return read_tensors(path, origin)["scores"]
+            return read_score_file(path, origin)["scores"]
         missing = torch.ones(len(dataset), dtype=torch.bool)
         for part in _parts(folder):
-            missing[read_tensors(part, origin)["rows"]] = False
+            missing[read_score_file(part, origin)["rows"]] = False
         meet()
 
         weight = next(model.parameters(), dataset.points)
-        batch_size = batch_size or (_CPU_BATCH if weight.is_cpu else _GPU_BATCH)
+        batch_size = batch_size or default_batch_size(weight.device)
         batches = [rows for rows in missing.nonzero()[:, 0].split(batch_size) if len(rows)][rank::ranks]
         if progress and rank == 0 and not missing.all():
             print(f"Continuing after {int((~missing).sum()):,} of {len(missing):,} clouds", file=sys.stderr)
@@ -104,14 +101,14 @@ def attribute(
             if not scores.isfinite().all():
                 raise ValueError(f"the model gave NaN or infinity on part of a cloud from number {first} on")
             tensors = {"rows": rows.clone(), "scores": scores.float().cpu()}
-            write_tensors(
+            write_score_file(
                 folder / f"{first}.safetensors", tensors, origin, (time.perf_counter() - started) / ranks
             )
         meet()
         if rank == 0:
             _join(folder, path, origin, dataset.points.shape[:2])
         meet()
-    return read_tensors(path, origin)["scores"]
+    return read_score_file(path, origin)["scores"]
 
 
 def scores_path(run: PathLike, split: str, *, seed: int = 0, **options: Any) -> Path:
@@ -143,11 +140,11 @@ def _parts(folder: Path) -> list[Path]:
 def _join(folder: Path, path: Path, origin: Mapping[str, Any], shape: torch.Size) -> None:
     scores, parts, found = torch.empty(shape), _parts(folder), 0
     for part in parts:
-        tensors = read_tensors(part, origin)
+        tensors = read_score_file(part, origin)
         scores[tensors["rows"]] = tensors["scores"]
         found += len(tensors["rows"])
     if found != len(scores):
         raise ValueError(f"{folder} holds {found} of {len(scores)} clouds: every rank must see this folder")
-    write_tensors(path, {"scores": scores}, origin, sum(map(scoring_seconds, parts)))
+    write_score_file(path, {"scores": scores}, origin, sum(map(scoring_seconds, parts)))
     if parts:
         rmtree(folder)

@@ -24,7 +24,7 @@ _OTHER = {
 
 def load_scores(path: PathLike, dataset: PointDataset) -> Tensor:
     """Read the `(S, N)` scores that `attribute` stored for exactly this dataset. Any other is refused."""
-    return read_tensors(Path(path), {"data": fingerprint(dataset.points, dataset.labels)})["scores"]
+    return read_score_file(Path(path), {"data": fingerprint(dataset.points, dataset.labels)})["scores"]
 
 
 def scoring_seconds(path: PathLike) -> float:
@@ -42,7 +42,9 @@ def weights_fingerprint(model: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def write_tensors(path: Path, tensors: dict[str, Tensor], origin: Mapping[str, Any], seconds: float) -> None:
+def write_score_file(
+    path: Path, tensors: dict[str, Tensor], origin: Mapping[str, Any], seconds: float
+) -> None:
     header = {
         "format": "desenat-scores",
         "version": _VERSION,
@@ -53,7 +55,7 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], origin: Mapping[str, A
         partial.write_bytes(save(tensors, {key: str(value) for key, value in header.items()}))
 
 
-def read_tensors(path: Path, origin: Mapping[str, Any]) -> dict[str, Tensor]:
+def read_score_file(path: Path, origin: Mapping[str, Any]) -> dict[str, Tensor]:
     """Read a score file, whose origin must agree with every entry of `origin`."""
     with _opened(path) as file:
         stored = json.loads(file.metadata()["origin"])

@@ -1,0 +1,36 @@
+"""Where `attribute` and `evaluate` run a model."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    import torch
+
+Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda:1. [default: a GPU, if any]")]
+BatchSize = Annotated[int | None, typer.Option(min=1, help="[default: 32 on a CPU, 256 on a GPU]")]
+
+
+@contextmanager
+def launch_on(name: str | None) -> Iterator[tuple["torch.device", bool]]:
+    """Join the launcher's ranks. Yield this process's device, and whether it is the first process."""
+    from desenat_integrations.runs.ranks import launch
+
+    chosen = None if name is None else _usable(name)
+    with launch(cpu=chosen is not None and chosen.type == "cpu") as ranks:
+        if ranks.num_processes > 1 and chosen is not None and chosen.index is not None:
+            raise ValueError(f"--device {name} would put every rank on one GPU: leave it out")
+        yield chosen or ranks.device, ranks.is_main_process
+
+
+def _usable(name: str) -> "torch.device":
+    import torch
+
+    try:
+        torch.empty(1, device=name).cpu()
+    # A build without CUDA asserts.
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(f"cannot use device {name!r}: {str(error).splitlines()[0]}") from error
+    return torch.device(name)
