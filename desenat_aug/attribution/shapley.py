@@ -20,6 +20,7 @@ from desenat_kernels.checks import (
     check_same_device,
     check_tensor,
 )
+from desenat_kernels.masking.reference import exact_dtype
 
 # On a CPU, features of single points are made for so many at a time, and pooled while they are in its cache.
 _POINTS_IN_CACHE = 1024
@@ -94,7 +95,7 @@ def shapley_values(
     count = _count_players(regions, clouds, batch_size)
     if permutations == "exact" and count > MOST_EXACT_PLAYERS:
         raise ValueError(f'permutations="exact" takes at most {MOST_EXACT_PLAYERS} regions, got {count}')
-    values = clouds.new_empty(clouds.shape[:2], dtype=torch.promote_types(clouds.dtype, torch.float32))
+    values = clouds.new_empty(clouds.shape[:2], dtype=exact_dtype(clouds))
     if len(clouds) == 0:
         return values
     pooling: Any = model

@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 
 from desenat_kernels.geometry.order import canonical_order
+from desenat_kernels.masking.reference import exact_dtype
 
 
 def coordinates(clouds: Tensor) -> Tensor:
     """The xyz of `(..., 3+F)` points, in float32 at least."""
-    return clouds[..., :3].to(torch.promote_types(clouds.dtype, torch.float32))
+    return clouds[..., :3].to(exact_dtype(clouds))
 
 
 def with_coordinates(clouds: Tensor, xyz: Tensor) -> Tensor:

@@ -2,13 +2,14 @@
 
 from torch import nn
 
+from desenat_aug._inference import check_module
+
 
 class ModelWrapper(nn.Module):
     """Holds `.model`, so that `eval()`, `to()` and `parameters()` reach it, and starts in its mode."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        if not isinstance(model, nn.Module):
-            raise TypeError(f"model must be an nn.Module, got {type(model).__name__}")
+        check_module(model)
         self.model = model
         self.training = model.training

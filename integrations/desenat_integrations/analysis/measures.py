@@ -10,6 +10,7 @@ from desenat_aug import ShapleyFilter
 from desenat_aug._inference import Model
 from desenat_integrations.evaluation import predict
 from desenat_kernels.checks import check_count, check_floating
+from desenat_kernels.masking.reference import exact_dtype
 
 DROPPED = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
 
@@ -75,4 +76,4 @@ def _checked(scores: Tensor) -> Tensor:
         raise ValueError(f"scores must be (S, N), with at least one of each, got {tuple(scores.shape)}")
     if not scores.isfinite().all():
         raise ValueError("scores must be finite, got NaN or infinity")
-    return scores.detach().to(torch.promote_types(scores.dtype, torch.float32))
+    return scores.detach().to(exact_dtype(scores))

@@ -18,6 +18,7 @@ from desenat_integrations.corruptions.draws import Draws
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS, with_channels
 from desenat_integrations.data.meshes import Mesh
 from desenat_kernels.checks import check_count, check_points
+from desenat_kernels.masking.reference import exact_dtype
 
 # So many shapes are corrupted at a time, which keeps them in cache.
 _BLOCK = 128
@@ -118,8 +119,7 @@ class _Source:
         if not isinstance(seed, Integral):
             raise ValueError(f"seed must be an integer, got {seed!r}")
         self._points: Tensor = points
-        working = torch.promote_types(points.dtype, torch.float32)
-        self._clouds: np.ndarray = points.detach().to("cpu", working).contiguous().numpy()
+        self._clouds: np.ndarray = points.detach().to("cpu", exact_dtype(points)).contiguous().numpy()
         digest = hashlib.sha256(f"{name} {severity} {int(seed)}".encode()).digest()
         self._key: int = int.from_bytes(digest[:8])
         subset = Draws(int.from_bytes(digest[8:16]), range(1)).subset

@@ -13,6 +13,7 @@ from desenat_integrations._clouds import coordinates, distances_from, hashed_ran
 from desenat_integrations._wrapper import ModelWrapper
 from desenat_kernels import farthest_point_sample, mask_points
 from desenat_kernels.checks import check_points
+from desenat_kernels.masking.reference import exact_dtype
 
 
 class AverageViews(ModelWrapper):
@@ -51,8 +52,7 @@ class AverageViews(ModelWrapper):
     def forward(self, points: Tensor) -> Tensor:
         check_points(points)
         logits = torch.stack([check_logits(self.model(view), len(points)) for view in self._views(points)])
-        exact = torch.promote_types(logits.dtype, torch.float32)
-        return logits.log_softmax(-1, dtype=exact).logsumexp(0) - math.log(len(logits))
+        return logits.log_softmax(-1, dtype=exact_dtype(logits)).logsumexp(0) - math.log(len(logits))
 
     def _views(self, points: Tensor) -> Iterator[Tensor]:
         count, xyz = points.shape[1], coordinates(points.detach())

@@ -2,11 +2,11 @@
 
 from torch import Tensor, nn
 
-from desenat_integrations.models.coordinates import precise_dtype
 from desenat_integrations.models.grouping import take
 from desenat_integrations.models.layers import SharedMLP
 from desenat_kernels.checks import check_choice, check_points
 from desenat_kernels.geometry.order import canonical_order
+from desenat_kernels.masking.reference import exact_dtype
 
 
 class Backbone(nn.Module):
@@ -52,7 +52,7 @@ class Backbone(nn.Module):
                 f"points must be (B, N, {self.in_channels}), for a model with "
                 f"in_channels={self.in_channels}, got {tuple(points.shape)}"
             )
-        points = points.to(precise_dtype(next(self.head.parameters()).dtype))
+        points = points.to(exact_dtype(next(self.head.parameters())))
         if self.order_independent and not self.pointwise:
             return take(points, canonical_order(points.detach()))
         return points

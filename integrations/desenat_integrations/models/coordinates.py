@@ -8,10 +8,6 @@ from desenat_integrations.models import cpu
 from desenat_integrations.models.layers import NARROW, Layer
 
 
-def precise_dtype(dtype: torch.dtype) -> torch.dtype:
-    return torch.promote_types(dtype, torch.float32)
-
-
 def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` in the dtype of `x`."""
     if torch.compiler.is_compiling() and x.shape[-1] <= NARROW:

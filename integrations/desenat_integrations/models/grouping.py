@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from desenat_integrations.models import cpu
-from desenat_integrations.models.coordinates import precise_dtype, project, read_coordinates
+from desenat_integrations.models.coordinates import project, read_coordinates
 from desenat_integrations.models.layers import SharedMLP, max_pool
 from desenat_kernels import ball_query, farthest_point_sample, knn
+from desenat_kernels.masking.reference import exact_dtype
 
 # Grouped values in flight during CPU inference: they stay in the cache, and their memory is reused.
 _GROUPED_VALUES = 1 << 19
@@ -28,7 +29,7 @@ def take(values: Tensor, indices: Tensor) -> Tensor:
 
 def group(values: Tensor, neighbours: Tensor) -> Tensor:
     """`take`, in float32 at least: its gradient sums many rows, which half precision does badly."""
-    return take(values.to(precise_dtype(values.dtype)), neighbours)
+    return take(values.to(exact_dtype(values)), neighbours)
 
 
 def at_most(count: int, size: int) -> int:

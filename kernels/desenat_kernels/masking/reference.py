@@ -28,9 +28,9 @@ def gather_points(points: Tensor, indices: Tensor) -> Tensor:
     return points.gather(1, indices.unsqueeze(2).expand(-1, -1, points.shape[2]))
 
 
-def exact_dtype(points: Tensor) -> torch.dtype:
-    """The dtype in which points are moved: half precision would round away the noise."""
-    return torch.float64 if points.dtype == torch.float64 else torch.float32
+def exact_dtype(values: Tensor) -> torch.dtype:
+    """float32 at least, to compute in: half precision would round away a point's noise."""
+    return torch.float64 if values.dtype == torch.float64 else torch.float32
 
 
 def warp(points: Tensor, matrix: Tensor, noise: Tensor | None) -> Tensor:
