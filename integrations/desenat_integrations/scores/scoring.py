@@ -66,6 +66,8 @@ def attribute(
         check_count("batch_size", batch_size)
     model = without_ddp(model)
     path, options = Path(path), _with_defaults(options)
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder: name the score file, such as scores.safetensors in it")
     data = fingerprint(dataset.points, dataset.labels)
     origin = {"data": data, "model": weights_fingerprint(model), "seed": seed, **options}
     rank, ranks = rank_among(distributed)

@@ -71,6 +71,14 @@ def test_options_reach_the_estimator(run, data, tmp_path):
     assert len(scores[0].unique()) == 2
 
 
+def test_the_remaining_flags_are_recorded(run):
+    flags = "--regions 2 --permutations 3 --removal repeat --shortcut never --seed 5"
+    desenat("attribute", run, *flags.split())
+    assert [path.stem for path in run.glob("scores/[!.]*")] == [
+        "train-seed=5-regions=2-permutations=3-removal=repeat-shortcut=never"
+    ]
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_the_command_continues_after_a_kill(run, data, tmp_path):
     words = ["attribute", str(run), "--batch-size", "4", "--device", "cpu", "--out"]

@@ -121,6 +121,11 @@ def test_options_that_a_file_cannot_record_are_refused(model, dataset, path):
         attribute(model, dataset, path, region=4)
 
 
+def test_a_folder_is_not_taken_for_the_file(model, dataset, tmp_path):
+    with pytest.raises(IsADirectoryError, match="name the score file"):
+        attribute(model, dataset, tmp_path)
+
+
 def test_a_model_that_gives_nan_stores_nothing(model, dataset, path):
     nn.init.constant_(model.linear.bias, torch.nan)
     with pytest.raises(ValueError, match="NaN"):
