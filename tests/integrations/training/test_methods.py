@@ -1,5 +1,7 @@
 """Each method's defining property, seen from what its network is given and what loss comes out."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -67,6 +69,24 @@ def test_a_single_view_gets_one_smoothed_cross_entropy(name):
     loss = method(given)
     (logits,) = method.model.outputs
     torch.testing.assert_close(loss, F.cross_entropy(logits, given.labels, label_smoothing=0.2))
+
+
+@pytest.mark.parametrize("name", sorted(METHODS))
+def test_a_step_that_may_be_captured_reads_nothing_on_the_host(name, monkeypatch):
+    # Meta tensors have no values, and refuse to mix with a CPU's. They know neither autocast nor Dirichlet.
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
+    monkeypatch.setattr(torch, "autocast", lambda *_, enabled: nullcontext())
+    monkeypatch.setattr(torch, "_sample_dirichlet", lambda concentration, generator: concentration)
+    device, fixed = torch.device("meta"), {"mode": "repeat", "matching": "approximate"}
+    options = {key: value for key, value in fixed.items() if key in METHODS[name].defaults}
+    options = settle({"data": "", "method": name, "options": options}).options
+    method = METHODS[name](Spy(), Job(C, 2 * B, (B, N, 5), 4, 8, 0.1, device), options).to(device)
+    given = Batch(*(part.to(device) for part in batch()))
+    assert method.graph_obstacle() is None
+    method(given).backward()
+    with torch.no_grad():
+        method.after_step(given)
+    assert all(tensor.is_meta for tensor in (method.model.weight.grad, *method.state.values()))
 
 
 def test_standard_changes_nothing():
