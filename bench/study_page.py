@@ -4,45 +4,34 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import mean, stdev
 
-from bench.pages import markdown_table
+from bench.pages import markdown_table, with_section
 from desenat_integrations.study.results import read_results
 
 ROOT = Path(__file__).parents[1]
+TITLES = {"pointcloud_c": "PointCloud-C", "modelnet40_c": "ModelNet40-C"}
 HEADLINE = ("standard", "wolfmix", "desenat_sd", "desenat_plus")
 
 
-def read(*studies):
+def read(study):
     """For each row and evaluation, one result a seed."""
     found = defaultdict(lambda: defaultdict(list))
-    for study in studies:
-        for result in read_results(ROOT / "bench" / "results" / study):
-            found[result.row][result.request["evaluation"]["name"]].append(result)
+    for result in read_results(ROOT / "bench" / "results" / study):
+        found[result.row][result.request["evaluation"]["name"]].append(result)
     return found
 
 
 def percent(values):
     values = [100 * value for value in values]
-    if not values:
-        return ""
     return f"{mean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
 
 
-def summary(rows, names):
-    return markdown_table(
-        ["Training", "Seeds", "Clean", "PointCloud-C", "ModelNet40-C"],
-        [
-            [
-                f"`{name}`",
-                str(len(rows[name]["pointcloud_c"])),
-                percent(result.clean for result in rows[name]["pointcloud_c"]),
-                *(
-                    percent(result.moa for result in rows[name][test])
-                    for test in ("pointcloud_c", "modelnet40_c")
-                ),
-            ]
-            for name in names
-        ],
-    )
+def summary(rows, names, tests=tuple(TITLES)):
+    lines = []
+    for name in names:
+        seeds = rows[name]["pointcloud_c"]
+        corrupted = (percent(result.moa for result in rows[name][test]) for test in tests)
+        lines.append([f"`{name}`", str(len(seeds)), percent(result.clean for result in seeds), *corrupted])
+    return markdown_table(["Training", "Seeds", "Clean", *(TITLES[test] for test in tests)], lines)
 
 
 def by_corruption(columns):
@@ -57,3 +46,54 @@ def by_corruption(columns):
     ]
     lines.append(["mean", *(percent(result.moa for result in seeds) for seeds in columns.values())])
     return markdown_table(["Corruption", *columns], lines)
+
+
+def first_seed(results):
+    return [result for result in results if result.settings["seed"] == 0]
+
+
+def protocols(rows, others):
+    header, lines = ["Training", "Test", "Official protocol", "The paper's protocol"], []
+    for test, added in zip(TITLES, [("add_global", "add_local"), ("background", "upsampling")], strict=True):
+        for name in ("standard", "desenat_sd"):
+            pair = *first_seed(rows[name][test]), *others[name][f"{test}_paper"]
+            lines.append([f"`{name}`", f"{TITLES[test]}, mean", *(percent([result.moa]) for result in pair)])
+            for corruption in added:
+                cells = (percent([mean(result.accuracy[corruption])]) for result in pair)
+                lines.append(["", f"`{corruption}`", *cells])
+    return markdown_table(header, lines)
+
+
+def at_test_time(rows, others):
+    def cell(results):
+        return " / ".join(percent([value]) for result in results for value in (result.clean, result.moa))
+
+    helps = ("order_independent", "remove_outliers", "refocus", "average_views")
+    lines = [["nothing", *(cell(first_seed(rows[name]["pointcloud_c"])) for name in others)]]
+    lines += [[f"`{help}`", *(cell(others[name][help]) for name in others)] for help in helps]
+    return markdown_table(["Added", *(f"`{name}`" for name in others)], lines)
+
+
+def pages():
+    """Each page as it should be."""
+    rows, others, validation = read("modelnet40"), read("modelnet40_test_time"), read("validation")
+    sections = {
+        "README.md": {"headline": summary(rows, HEADLINE)},
+        "docs/study.md": {
+            "summary": summary(rows, list(rows)),
+            **{test: by_corruption({f"`{name}`": rows[name][test] for name in HEADLINE}) for test in TITLES},
+            "protocols": protocols(rows, others),
+            "test time": at_test_time(rows, others),
+            "validation": summary(validation, list(validation), tests=["pointcloud_c"]),
+        },
+    }
+    for name, tables in sections.items():
+        text = (ROOT / name).read_text(encoding="utf-8")
+        for section, table in tables.items():
+            text = with_section(text, section, table)
+        yield ROOT / name, text
+
+
+if __name__ == "__main__":
+    for path, text in pages():
+        path.write_text(text, encoding="utf-8")

@@ -1,6 +1,7 @@
 """The `desenat` program, also as `python -m desenat_integrations` for `torchrun -m`."""
 
 import sys
+import warnings
 
 from desenat_integrations._allocator import keep_freed_memory
 from desenat_integrations._extras import train_extra
@@ -9,6 +10,7 @@ from desenat_integrations._extras import train_extra
 def main() -> None:
     """Run a command. A fault in its input ends it with one message and exit code 1."""
     keep_freed_memory()
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         with train_extra():
             from desenat_integrations.cli import app

@@ -1,6 +1,7 @@
 """The paper's Fig. 1 to 3. Scores are drawn times N, so that 1 is an even share of a certain answer."""
 
 from collections.abc import Iterator, Sequence
+from itertools import cycle
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from desenat_integrations.analysis.measures import DROPPED, contribution_curve, score_histogram
 from desenat_integrations.analysis.survey import Analysis
 from desenat_integrations.report.clouds import draw_cloud, view_radius
+from desenat_integrations.report.page import COLOURS
 
 _SCORE = "Shapley value × N"
 
@@ -95,9 +97,10 @@ def _panels(
         axis.set_xlabel(across)
         axis.grid(alpha=0.3)
     panels[0].set_ylabel(up)
-    pens = [panels[0].plot([], [], color=f"C{number}")[0] for number in range(len(names))]
+    colours = dict(zip(names, cycle(COLOURS)))
+    pens = [panels[0].plot([], [], color=colour)[0] for colour in colours.values()]
     legend = figure.legend(pens, names, loc="outside lower center", ncols=4, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
     for one in analyses:
-        yield panels[conditions.index(one.condition)], one, f"C{names.index(one.name)}"
+        yield panels[conditions.index(one.condition)], one, colours[one.name]

@@ -59,6 +59,5 @@ def attribute(
         )
         if is_main:
             typer.echo(f"{path} holds scores for {len(values):,} clouds of {values.shape[1]:,} points.")
-            typer.echo(
-                f"The top tenth of a cloud's points has {concentration(values).nanmean():.0%} of its gains."
-            )
+            share = concentration(values).nanmean()
+            typer.echo(f"A cloud's top tenth of points holds {share:.0%} of its positive score; 10% is even.")

@@ -12,7 +12,8 @@ def evaluate(
     run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
     benchmark: Annotated[str, typer.Option(help="pointcloud_c or modelnet40_c.")] = "pointcloud_c",
     data: Annotated[
-        Path | None, typer.Option(help="Generate the sets from this dataset's test split.")
+        Path | None,
+        typer.Option(help="Generate the sets from this dataset's test split. [default: the run's]"),
     ] = None,
     files: Annotated[
         Path | None, typer.Option(help="Read the sets here: the official files, or `desenat corrupt`'s.")
@@ -21,12 +22,10 @@ def evaluate(
     protocol: Annotated[
         str, typer.Option(help="official: every point, as stored. paper: normalised, first 1,024 points.")
     ] = "official",
-    seed: Annotated[
-        int | None, typer.Option(min=0, help="Of the sets that --data generates. [default: 0]")
-    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Of the generated sets. [default: 0]")] = None,
     viewpoint: Annotated[
         bool,
-        typer.Option("--viewpoint", help="With --data, also score a one-sided scan, outside every mean."),
+        typer.Option("--viewpoint", help="Also generate and score a one-sided scan, outside every mean."),
     ] = False,
     partial: Annotated[
         bool, typer.Option("--partial", help="With --files, score what is there if files are missing.")
@@ -39,11 +38,11 @@ def evaluate(
     batch_size: BatchSize = None,
 ) -> None:
     """Score a run on a corruption benchmark, and keep the report in RUN/reports."""
-    if (data is None) == (files is None):
+    if data is not None and files is not None:
         raise ValueError("give either --data, to generate the sets, or --files, to read them")
     if files is not None and (seed is not None or viewpoint):
         raise ValueError("--seed and --viewpoint go with --data: the sets in --files are already made")
-    if data is not None and partial:
+    if files is None and partial:
         raise ValueError("--partial goes with --files")
 
     from desenat_integrations import evaluation
@@ -67,9 +66,10 @@ def evaluate(
         test_time.append(defence)
 
     with launch_on(device) as (chosen, is_main):
-        if data is not None:
+        if files is None:
+            data = data or Path(opened.settings.data)
             sets = for_run.generated_sets(opened, benchmark, data, seed=seed or 0, viewpoint=viewpoint)
-        elif files is not None:
+        else:
             sets = for_run.stored_sets(opened, benchmark, files, partial=partial)
         report = evaluation.evaluate(
             model,

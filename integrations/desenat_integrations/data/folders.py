@@ -49,7 +49,9 @@ def find_class_folders(folder: Path, split: str, max_bytes: int) -> Source | Non
     if not classes:
         return None
     files, labels = [], []
-    unread = [path for stray in candidates if not splits[stray] for path in visible(stray) if _is_shape(path)]
+    # Shapes beside the splits, or in a folder such as a misspelt split.
+    beside = [path for home in candidates for path in visible(home) if path not in splits[home]]
+    unread = [path for path in sorted(beside) if _is_shape(path) or _holds_shapes(path)]
     for label, home in enumerate(classes):
         entries = [path for inner in splits[home] if inner.name.lower() == split for path in visible(inner)]
         for path in sorted(entries, key=_name):
@@ -62,14 +64,17 @@ def find_class_folders(folder: Path, split: str, max_bytes: int) -> Source | Non
     if not files:
         raise FileNotFoundError(f"{folder} has no {split} split: expected {expected}")
     if unread:
-        warnings.warn(
-            f"passed over {unread[0]} and {len(unread) - 1} more: only {expected} is read", stacklevel=3
-        )
+        more = f" and {len(unread) - 1} more" if unread[1:] else ""
+        warnings.warn(f"passed over {unread[0]}{more}: only {expected} is read", stacklevel=3)
     return Source(files, np.array(labels, np.int64), [_name(home) for home in classes])
 
 
 def _is_shape(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and not path.is_dir()
+    return path.suffix.lower() in SUFFIXES and path.stem.lower() != "readme" and not path.is_dir()
+
+
+def _holds_shapes(path: Path) -> bool:
+    return path.is_dir() and any(map(_is_shape, visible(path)))
 
 
 def _name(path: Path) -> str:

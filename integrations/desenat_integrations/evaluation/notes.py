@@ -4,6 +4,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from desenat_integrations.corruptions import CORRUPTIONS, SEVERITIES
+from desenat_integrations.corruptions.layouts import CLEAN
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.evaluation.conditions import OFFICIAL_SHAPES, SetName
 from desenat_integrations.evaluation.inference import NO_ANSWER
@@ -43,6 +44,12 @@ def caveats(report: "Report") -> list[str]:
     if unanswered := sum(int((row == NO_ANSWER).sum()) for row in report.predictions.values()):
         notes.append(
             f"The logits of {report.title} held NaN for {unanswered:,} clouds, which count as errors."
+        )
+    clean = report.predictions.get(CLEAN, ())
+    if len(set(clean) - {NO_ANSWER}) == 1 < len(set(report.labels)):
+        notes.append(
+            f"{report.title} gives every clean shape one class. It may need more training, or these shapes "
+            "may be at another scale than it was trained on."
         )
     return notes
 

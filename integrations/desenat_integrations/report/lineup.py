@@ -48,16 +48,17 @@ def line_up(reports: Sequence[Report], baselines: Sequence[Report] = ()) -> list
     if not reports:
         raise ValueError("there are no reports to show")
     tests: dict[object, list[Report]] = {}
-    for report in dict.fromkeys([*baselines, *reports]):
+    others = [report for report in reports if report not in baselines]
+    # A test that only a baseline took comes last.
+    for report in dict.fromkeys([*others, *baselines]):
         tests.setdefault((report.conditions, tuple(report.missing)), []).append(report)
     lineups = []
     for members in tests.values():
         candidates = [report for report in members if report in baselines]
         baseline = min(candidates, key=lambda report: bool(report.test_time), default=None)
-        members.sort(key=lambda report: report is not baseline)
+        members.sort(key=lambda report: (report is not baseline, report not in baselines))
         members = list(_told_apart(members))
         lineups.append(Lineup(members, members[0] if baseline and len(members) > 1 else None))
-    others = [report for report in reports if report not in baselines]
     if baselines and others and not any(lineup.baseline for lineup in lineups):
         check_same_test(others[0], baselines[0])
     return lineups

@@ -21,7 +21,7 @@ from desenat_integrations.report.lineup import Lineup
 from desenat_integrations.report.table import Table, printable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart; dashes take over when they run out.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")
 _DASHES = ("none", "6 3", "2 3")
 
 
@@ -57,7 +57,7 @@ def render_page(lineups: Sequence[Lineup], sections: Sequence[Section] = ()) -> 
         tables=tables,
         cards=_cards,
         floor=_floor,
-        colours=_COLOURS,
+        colours=COLOURS,
         dashes=_DASHES,
     )
 

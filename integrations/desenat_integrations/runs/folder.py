@@ -124,6 +124,8 @@ def take_subset(shapes: PointDataset, count: int | None) -> PointDataset:
 def open_run(path: PathLike) -> Run:
     """Read a run's record. The run need not be finished."""
     path = Path(path)
+    if not path.exists():
+        raise FileNotFoundError(f"there is no run at {path}: no such folder")
     if not (path / _RECORD).is_file():
         raise FileNotFoundError(f"{path} is not a run: it has no {_RECORD}")
     record = read_json(path / _RECORD, "run", _VERSION)

@@ -18,12 +18,14 @@ from desenat_integrations._progress import with_progress
 from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.runs import Run
 from desenat_integrations.runs.tensors import write_tensors
+from desenat_integrations.training.batch_norm import STEPS_TO_SETTLE, measure_statistics
 from desenat_integrations.training.checkpoint import restore_checkpoint, save_checkpoint
 from desenat_integrations.training.methods import Job, Method, find_method
 from desenat_integrations.training.stepper import Stepper
 
 # Reading the loss waits for the device, so it is not read at every step.
 _STEPS_BETWEEN_CHECKS = 100
+_BATCHES_FOR_STATISTICS = 8
 
 
 def derive_seed(*parts: int) -> int:
@@ -112,6 +114,11 @@ def fit(
             started = time.perf_counter()
     with torch.no_grad():
         method.finish()
+    if method.job.steps < STEPS_TO_SETTLE:
+        # Dealt again, as a run that continues after its last epoch has not dealt it.
+        _start_epoch(run, stepper, run.settings.epochs)
+        last = range(min(len(stepper.batches), _BATCHES_FOR_STATISTICS))
+        measure_statistics(method, (stepper.batch_at(stepper.count - 1 - back) for back in last))
     # No process may still be reading the checkpoint when it goes.
     accelerator.wait_for_everyone()
     if main:
@@ -126,12 +133,17 @@ def _title(run: Run, epoch: int) -> str:
     return f"{run.settings.method}, epoch {epoch}/{run.settings.epochs}"
 
 
-def _run_epoch(run: Run, stepper: Stepper, step: Callable[[], None], epoch: int, *, progress: bool) -> float:
-    """Return the mean loss. The random state follows from the seed, the epoch and the process alone."""
-    seed, accelerator, steps = run.settings.seed, stepper.accelerator, len(stepper.batches)
-    shuffler = torch.Generator().manual_seed(derive_seed(seed, epoch))
+def _start_epoch(run: Run, stepper: Stepper, epoch: int) -> None:
+    """The random state follows from the seed, the epoch and the process alone."""
+    shuffler = torch.Generator().manual_seed(derive_seed(run.settings.seed, epoch))
     stepper.start_epoch(torch.randperm(len(stepper.labels), generator=shuffler))
-    set_seed(derive_seed(seed, epoch, accelerator.process_index))
+    set_seed(derive_seed(run.settings.seed, epoch, stepper.accelerator.process_index))
+
+
+def _run_epoch(run: Run, stepper: Stepper, step: Callable[[], None], epoch: int, *, progress: bool) -> float:
+    """Return the mean loss."""
+    accelerator, steps = stepper.accelerator, len(stepper.batches)
+    _start_epoch(run, stepper, epoch)
     for made in with_progress(range(1, steps + 1), _title(run, epoch), show=progress):
         step()
         if made % _STEPS_BETWEEN_CHECKS == 0 or made == steps:

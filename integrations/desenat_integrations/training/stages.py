@@ -78,6 +78,8 @@ def _train(
     with claim(run) if accelerator.is_main_process else nullcontext():
         accelerator.wait_for_everyone()
         if run.finished:
+            if progress and accelerator.is_main_process:
+                print(f"{out} had already finished, so nothing is trained again", file=sys.stderr)
             return open_run(out)
         scores, cost = None, {}
         if standard := baseline_settings(settings):

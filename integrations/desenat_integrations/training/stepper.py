@@ -86,16 +86,17 @@ class Stepper:
         self.batches.copy_(dealt[:, self.accelerator.process_index])
         self.loss_sum.zero_()
 
-    def next_batch(self) -> Batch:
-        index = self.batches.index_select(0, self.count % len(self.batches))[0]
+    def batch_at(self, count: Tensor) -> Batch:
+        """The batch that follows `count` steps, which is a `(1,)` tensor within this epoch."""
+        index = self.batches.index_select(0, count % len(self.batches))[0]
         order = torch.rand(len(index), self.points.shape[1], device=index.device).argsort(dim=1)
         rows = index[:, None]
         scores = None if self.scores is None else self.scores[rows, order]
-        progress = self.count[0] / len(self.rates)
+        progress = count[0] / len(self.rates)
         return Batch(self.points[rows, order], self.labels[index], scores, index, progress)
 
     def step(self) -> None:
-        batch = self.next_batch()
+        batch = self.batch_at(self.count)
         self.rate.copy_(self.rates.index_select(0, self.count)[0])
         self.optimiser.zero_grad(set_to_none=True)
         loss = self.loss(batch)

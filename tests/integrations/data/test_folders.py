@@ -58,11 +58,22 @@ def test_only_the_split_asked_for_need_exist(tmp_path, put):
         load_dataset(tmp_path, "train")
 
 
-@pytest.mark.parametrize("name", ["a/test/2.pcd", "a/test/deeper/2.npy", "b/2.npy"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a/test/2.pcd",
+        "a/test/deeper/2.npy",
+        "a/test/README.txt",
+        "a/2.npy",
+        "a/tset/2.npy",
+        "b/2.npy",
+        "b/tset/2.npy",
+    ],
+)
 def test_what_is_passed_over_is_said(tmp_path, put, name):
     put("a/test/1.npy")
     put(name)
-    with pytest.warns(UserWarning, match="passed over"):
+    with pytest.warns(UserWarning, match=r"passed over \S+: only"):
         assert len(load_dataset(tmp_path, "test")) == 1
 
 

@@ -59,6 +59,10 @@ def test_evaluate_reads_data_as_the_run_did(run, data, tmp_path):
         assert same_predictions(report, expected)
 
 
+def test_evaluate_defaults_to_the_runs_data(run, data):
+    assert desenat("evaluate", run) == desenat("evaluate", run, "--data", data)
+
+
 def test_evaluate_runs_on_the_best_device(device, run, data):
     seen = set()
     with register_module_forward_pre_hook(lambda _, inputs: seen.add(inputs[0].device.type)):
@@ -121,7 +125,7 @@ def test_data_that_does_not_suit_the_run_is_refused(run, shapes, tmp_path, chang
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("", "either --data"),
+        ("--partial", "--partial"),
         ("--data a --files b", "either --data"),
         ("--files b --seed 1", "--seed"),
         ("--data a --partial", "--partial"),
@@ -155,6 +159,19 @@ def test_compare_sets_runs_side_by_side(tmp_path):
     assert "| Accuracy, % (CE) | standard | a/robust | b/robust |" in table
     assert "| jitter | 60.0 | 80.0 (0.500) | 90.0 (0.250) |" in table
     assert "ModelNet40-C" not in desenat("compare", "standard", "a/robust", "--benchmark", "pointcloud_c")
+
+
+@pytest.mark.usefixtures("evaluated")
+@pytest.mark.parametrize(
+    ("lacking", "order"),
+    [("point*", ["ModelNet40-C", "PointCloud-C"]), ("model*", ["PointCloud-C", "ModelNet40-C"])],
+)
+def test_a_test_that_only_the_baseline_took_comes_last(tmp_path, lacking, order):
+    next((tmp_path / "a/robust/reports").glob(lacking)).unlink()
+    desenat("report", "a/robust", "--baseline", "standard", "--out", "out.html")
+    page = (tmp_path / "out.html").read_text(encoding="utf-8")
+    first, second = (page.index(f"<h2>{title}</h2>") for title in order)
+    assert first < second < page.index("<li>standard alone</li>")
 
 
 @pytest.mark.usefixtures("evaluated")

@@ -44,6 +44,12 @@ def test_points_take_the_models_dtype(dtype):
     assert torch.equal(predict(model, points), model(points.to(dtype)).argmax(1))
 
 
+def test_a_model_with_one_answer_is_pointed_out(make_folder, scripted):
+    sets = PointCloudC(make_folder("pointcloud_c"))
+    assert "one class" in evaluate(lambda points: scripted(points) * 0, sets).notes[-1]
+    assert "one class" not in " ".join(evaluate(scripted, sets).notes)
+
+
 def test_nan_logits_count_as_errors_and_are_reported(make_folder, scripted):
     sets = PointCloudC(make_folder("pointcloud_c", points={"jitter": 5}))
     report = evaluate(lambda points: scripted(points) * (torch.nan if points.shape[1] == 5 else 1), sets)

@@ -19,6 +19,19 @@ class Small(nn.Module):
         return self.head(self.points(points).relu().amax(1))
 
 
+class Frozen(Small):
+    """Keeps BatchNorm's statistics, as when a trained model is fine-tuned."""
+
+    def __init__(self, num_classes):
+        super().__init__(num_classes)
+        self.head[0].running_var.fill_(2)
+        self.head[0].running_mean.fill_(3)
+
+    def train(self, mode=True):
+        super().train(mode).head[0].eval()
+        return self
+
+
 class Counting(Small):
     """Calls `Counting.on_step(model, number)` before each training pass."""
 

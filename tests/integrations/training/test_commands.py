@@ -87,6 +87,8 @@ def test_a_network_from_outside_trains_resumes_and_is_evaluated_on_a_folder_of_s
     assert "standard, epoch 2/2" in printed
     expected = {"keep": [0.6, 1.0], "regions": 4, "mode": "repeat", "detach_clean": True}
     assert expected.items() <= open_run("run").settings.options.items()
+    assert "already finished" in desenat(*command)[1]
+    assert desenat("evaluate", "absent")[0] == "error: there is no run at absent: no such folder"
     assert desenat("evaluate", "run", "--data", "my scans", "--json", "report.json")[0] == 0
     assert Report.load("report.json").conditions.shapes == 20
 

@@ -70,7 +70,7 @@ def test_a_very_short_cycle_stays_within_its_peak(steps):
 
 
 def test_each_epoch_draws_new_batches_and_progress_counts_steps(tiny, recorded):
-    train(tiny(method="recorded", epochs=2), "run", cpu=True)
+    train(tiny(method="recorded", model="outside_nets:LazyAndTied", epochs=2), "run", cpu=True)
     first, second = torch.stack([batch.rows for batch in recorded[1:]]).view(2, -1)
     assert len(first.unique()) == len(second.unique()) == 40
     assert not first.equal(second)
@@ -84,7 +84,7 @@ def test_points_are_shuffled_with_their_scores(tiny, device):
     method = Standard(torch.nn.Linear(3, 10), job, {}).to(device)
     stepper = Stepper(method, shapes, shapes.points[..., 0], settings, accelerator)
     stepper.start_epoch(torch.randperm(42))
-    batch = stepper.next_batch()
+    batch = stepper.batch_at(stepper.count)
     stored = shapes.points[batch.rows.cpu()].to(device)
     assert batch.scores.equal(batch.points[..., 0])
     assert batch.labels.cpu().equal(shapes.labels[batch.rows.cpu()])
@@ -117,6 +117,16 @@ def test_a_methods_hooks_can_average_weights(tiny, monkeypatch):
 @pytest.mark.parametrize(("subset", "batch_size"), [(5, 2), (5, 32)])
 def test_batchnorm_never_meets_a_last_batch_of_one(tiny, subset, batch_size):
     assert train(tiny(subset=subset, batch_size=batch_size), "run", cpu=True).finished
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_short_run_ends_with_the_statistics_of_its_last_weights(tiny, frozen):
+    model = "outside_nets:Frozen" if frozen else "outside_nets:Small"
+    settings = tiny(model=model, batch_size=42)
+    model = load_model(train(settings, "run", cpu=True))
+    features = model.points(load_shapes(settings).points).relu().amax(1)
+    expected = (torch.full((16,), 2.0), torch.full((16,), 3.0)) if frozen else torch.var_mean(features, 0)
+    torch.testing.assert_close((model.head[0].running_var, model.head[0].running_mean), expected)
 
 
 def test_mixed_precision_is_close_to_full(tiny, device):
