@@ -22,6 +22,7 @@ class PointDataset(Dataset[tuple[Tensor, Tensor]]):
         meshes: One mesh a shape where the source has them. `occlusion` and `lidar` need them.
 
     Example:
+        >>> import torch
         >>> PointDataset(torch.zeros(2, 16, 3), torch.tensor([1, 0]), ["chair", "table"])
         PointDataset(2 shapes, 16 points, 3 channels, 2 classes)
     """

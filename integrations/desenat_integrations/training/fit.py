@@ -25,7 +25,7 @@ from desenat_integrations.training.stepper import Stepper
 
 # Reading the loss waits for the device, so it is not read at every step.
 _STEPS_BETWEEN_CHECKS = 100
-_BATCHES_FOR_STATISTICS = 8
+_BATCHES_FOR_STATISTICS = 4
 
 
 def derive_seed(*parts: int) -> int:
