@@ -1,8 +1,9 @@
-"""Every benchmark times one variant of a case; `python -m bench.tables` sets each beside its "ours"."""
+"""Benchmarks time the variants of a case; `python -m bench.tables` sets each beside its "ours"."""
 
 import tracemalloc
 from itertools import accumulate
 from statistics import median
+from time import perf_counter
 
 import pytest
 import torch
@@ -21,6 +22,25 @@ def timed(benchmark):
             return benchmark.pedantic(function, rounds=rounds)
         function()
         return benchmark(function)
+
+    return run
+
+
+@pytest.fixture
+def timed_in_turn(benchmark):
+    def run(variants, *, case, rounds):
+        """Time named functions by turns, so that a machine whose speed drifts slows them all alike."""
+        seconds = {name: [] for name in variants}
+
+        def one_round():
+            for name, function in variants.items():
+                start = perf_counter()
+                function()
+                seconds[name].append(perf_counter() - start)
+
+        benchmark.group = case
+        benchmark.pedantic(one_round, rounds=rounds)
+        benchmark.extra_info["in_turn"] = {name: median(times) for name, times in seconds.items()}
 
     return run
 

@@ -1,6 +1,6 @@
 """Turn runs of `pytest --benchmark-only --benchmark-json FILE` into the table and plot of the docs.
 
-python -m bench.tables FILE [--into docs/speed.md --section cpu] [--plot docs/images/speed.png]
+python -m bench.tables FILE... [--into docs/speed.md --section cpu] [--plot docs/img/speed.png]
 """
 
 import argparse
@@ -11,11 +11,14 @@ from pathlib import Path
 from bench.pages import markdown_table, replace_section
 
 
-def read_cases(run):
+def read_cases(runs):
     """For each case, its variants' figures, with the median `seconds` of one call."""
     cases = defaultdict(dict)
-    for entry in run["benchmarks"]:
+    for entry in (entry for run in runs for entry in run["benchmarks"]):
         figures = entry["extra_info"]
+        if "in_turn" in figures:
+            cases[entry["group"]] = {name: {"seconds": value} for name, value in figures["in_turn"].items()}
+            continue
         seconds = entry["stats"]["median"] / figures.get("calls", 1)
         cases[entry["group"]][figures["variant"]] = {"seconds": seconds} | figures
     return cases
@@ -71,7 +74,8 @@ def table(cases):
 
 
 def _bandwidth(figures):
-    return figures["moved_bytes"] / figures["replay_seconds"]
+    # A device copy is slower in a graph than outside one.
+    return figures["moved_bytes"] / min(figures["seconds"], figures["replay_seconds"])
 
 
 def plot(cases, title, path):
@@ -100,15 +104,15 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("run", type=Path)
+    parser.add_argument("runs", type=Path, nargs="+", help="from one machine")
     parser.add_argument(
         "--into", type=Path, help="a Markdown page to update; by default the table is printed"
     )
     parser.add_argument("--section", default="cpu", help="the marked section of that page")
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
-    run = json.loads(arguments.run.read_bytes())
-    cases, machine = read_cases(run), describe_machine(run)
+    runs = [json.loads(path.read_bytes()) for path in arguments.runs]
+    cases, machine = read_cases(runs), describe_machine(runs[0])
     text = f"{machine}\n\n{table(cases)}"
     if arguments.into:
         replace_section(arguments.into, arguments.section, text)

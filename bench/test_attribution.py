@@ -1,5 +1,7 @@
 """What scores cost. `bench.faithfulness` says what they are worth."""
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -8,19 +10,15 @@ from desenat_integrations import create_model
 from desenat_integrations.data.synthetic import synthetic_shapes
 
 
-@pytest.mark.parametrize(("permutations", "clouds"), [(2, 16), (32, 4)])
-@pytest.mark.parametrize("variant", ["ours", "general path"])
-def test_exact_shortcut(timed, permutations, clouds, variant):
+@pytest.mark.parametrize(("permutations", "clouds", "rounds"), [(2, 16, 7), (32, 4, 3)])
+def test_exact_shortcut(timed_in_turn, permutations, clouds, rounds):
     model, shapes = create_model("pointnet").eval(), synthetic_shapes(clouds)
-    shortcut = "auto" if variant == "ours" else "never"
-    shapley_values(model, shapes.points[:1], shapes.labels[:1], shortcut=shortcut)
-    timed(
-        lambda: shapley_values(
-            model, shapes.points, shapes.labels, permutations=permutations, shortcut=shortcut
-        ),
+    score = partial(shapley_values, model, shapes.points, shapes.labels, permutations=permutations)
+    score()
+    timed_in_turn(
+        {"ours": score, "general path": partial(score, shortcut="never")},
         case=f"Shapley values of pointnet, {clouds}×1024, {permutations} permutations",
-        variant=variant,
-        rounds=15 if variant == "ours" else 3,
+        rounds=rounds,
     )
 
 
@@ -42,22 +40,25 @@ def test_approximate_shortcut(timed, variant):
     [
         ("pointnet2_tiny", 30),
         ("pointnet2_tiny without the shortcut", 30),
-        ("pointnet", 7),
+        ("pointnet", 15),
     ],
 )
-@pytest.mark.parametrize("variant", ["ours", "online"])
-def test_online_step(timed, name, rounds, variant):
+def test_online_step(timed_in_turn, name, rounds):
     """Ours has stored scores. r is its mean, 0.75."""
     backbone, _, hidden = name.partition(" ")
     model = torch.nn.Sequential(create_model(backbone)) if hidden else create_model(backbone)
-    shapes, scores = synthetic_shapes(32), torch.rand(32, 1024) if variant == "ours" else None
+    shapes, scores = synthetic_shapes(32), torch.rand(32, 1024)
     step = DesenAT(model, filter=ShapleyFilter(0.75), scorer="online")
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
 
-    def run():
+    def run(scores):
         optimiser.zero_grad()
         step(shapes.points, shapes.labels, scores).loss.backward()
         optimiser.step()
 
-    run()
-    timed(run, case=f"DesenAT step with stored scores, {name}, 32×1024", variant=variant, rounds=rounds)
+    run(scores), run(None)
+    timed_in_turn(
+        {"ours": partial(run, scores), "online": partial(run, None)},
+        case=f"DesenAT step with stored scores, {name}, 32×1024",
+        rounds=rounds,
+    )

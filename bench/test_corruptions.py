@@ -4,7 +4,7 @@ The loop is written as one would for speed: float32 where it can be, partitions 
 interpolation system inverted once. `occlusion` and `lidar` are left out, as they start from meshes.
 """
 
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from math import comb
 
@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist
 
 from desenat_integrations.corruptions import CORRUPTIONS, NEEDS_MESHES, SEVERITIES, corrupt
 from desenat_integrations.data.synthetic import synthetic_shapes
+from desenat_integrations.evaluation.conditions import OFFICIAL_SHAPES
 
 NODES = np.array(list(product(np.linspace(-1, 1, 5), repeat=3)))
 BINOMIALS = np.array([comb(4, i) for i in range(5)], np.float32)
@@ -200,27 +201,19 @@ def on_one_thread(points, name, severity):
         torch.set_num_threads(threads)
 
 
-MAKERS = {"ours": corrupt, "ours on one thread": on_one_thread, "NumPy loop": by_loop}
-
-
 @pytest.fixture(scope="module")
 def points():
-    return synthetic_shapes(400, num_points=2048).points
+    """As many shapes as the benchmarks have."""
+    return synthetic_shapes(OFFICIAL_SHAPES, num_points=2048).points
 
 
-@pytest.mark.parametrize("variant", MAKERS)
-@pytest.mark.parametrize("suite", CORRUPTIONS)
-def test_generation(timed, points, suite, variant):
+@pytest.mark.parametrize(("suite", "rounds"), [("pointcloud_c", 3), ("modelnet40_c", 1)])
+def test_generation(timed_in_turn, points, suite, rounds):
     assert generate(by_loop, points[:2], suite) == generate(corrupt, points[:2], suite)
-    case = f"generate {suite}, {len(points):,} shapes"
-    rounds = 7 if suite == "pointcloud_c" else 1 if variant == "NumPy loop" else 3
-    timed(lambda: generate(MAKERS[variant], points, suite), case=case, variant=variant, rounds=rounds)
-
-
-@pytest.mark.parametrize("suite", CORRUPTIONS)
-def test_generation_of_ten_times_the_shapes(timed, points, suite):
-    generate(corrupt, points[:2], suite)
-    many = points.repeat(10, 1, 1)
-    case = f"generate {suite}, {len(many):,} shapes"
-    rounds = 3 if suite == "pointcloud_c" else 1
-    timed(lambda: generate(corrupt, many, suite), case=case, variant="ours", rounds=rounds)
+    variants = {
+        "ours": partial(generate, corrupt, points, suite),
+        "on one thread": partial(generate, on_one_thread, points, suite),
+        "a tenth of the shapes": partial(generate, corrupt, points[: len(points) // 10], suite),
+        "NumPy loop": partial(generate, by_loop, points, suite),
+    }
+    timed_in_turn(variants, case=f"generate {suite}, {len(points):,} shapes", rounds=rounds)

@@ -33,17 +33,13 @@ def training_step(name, mode, device):
     return run
 
 
-@pytest.mark.parametrize(("name", "rounds"), [("pointnet2_tiny", 60), ("pointnet2_ssg", 7)])
-@pytest.mark.parametrize("mode", [None, "repeat", "shrink"])
-def test_step_on_cpu(timed, name, rounds, mode):
-    run = training_step(name, mode, "cpu")
-    run()
-    timed(
-        run,
-        case=f"standard {name} step 32×1024",
-        variant=f"DesenAT {mode}" if mode else "ours",
-        rounds=rounds,
-    )
+@pytest.mark.parametrize(("name", "rounds"), [("pointnet2_tiny", 60), ("pointnet2_ssg", 5)])
+def test_step_on_cpu(timed_in_turn, name, rounds):
+    modes = {"ours": None, "DesenAT repeat": "repeat", "DesenAT shrink": "shrink"}
+    steps = {variant: training_step(name, mode, "cpu") for variant, mode in modes.items()}
+    for step in steps.values():
+        step()
+    timed_in_turn(steps, case=f"standard {name} step 32×1024", rounds=rounds)
 
 
 @pytest.mark.parametrize("variant", ["ours", "eager"])

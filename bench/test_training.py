@@ -2,7 +2,6 @@
 
 from itertools import count
 
-import pytest
 import torch
 import torch.nn.functional as F
 
@@ -31,8 +30,7 @@ def bare_loop(data, epochs):
             schedule.step()
 
 
-@pytest.mark.parametrize("variant", ["ours", "bare loop"])
-def test_trainer(timed, tmp_path, variant):
+def test_trainer(timed_in_turn, tmp_path):
     """Ours is the whole of `train`: its checks, the run's folder and a checkpoint every epoch."""
     data, folders = tmp_path / "shapes.npz", count()
     save_npz(data, train=synthetic_shapes(SHAPES))
@@ -41,7 +39,9 @@ def test_trainer(timed, tmp_path, variant):
         settings = settle({"data": str(data), "method": "standard", "epochs": epochs})
         train(settings, tmp_path / str(next(folders)), cpu=True)
 
-    run = ours if variant == "ours" else bare_loop
-    run(data, 1)
-    case = f"train pointnet2_tiny, {EPOCHS} epochs of {SHAPES}x1024"
-    timed(lambda: run(data, EPOCHS), case=case, variant=variant, rounds=5)
+    ours(data, 1), bare_loop(data, 1)
+    timed_in_turn(
+        {"ours": lambda: ours(data, EPOCHS), "bare loop": lambda: bare_loop(data, EPOCHS)},
+        case=f"train pointnet2_tiny, {EPOCHS} epochs of {SHAPES}x1024",
+        rounds=7,
+    )

@@ -12,7 +12,8 @@ from desenat_aug._inference import check_logits
 PayoffRule = Literal["probability", "logit"] | Callable[[Any, Tensor], Tensor]
 
 
-@dataclass(frozen=True)
+# Not frozen: the compiler of torch 2.11 loses the fields of a frozen one that is made while it traces.
+@dataclass
 class Payoff:
     rule: PayoffRule
     empty: float | None

@@ -10,8 +10,9 @@ from tests.core.networks import Pooled
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
     torch.compiler.reset()
-    # Otherwise Inductor draws other numbers than eager does.
-    with torch._inductor.config.patch(fallback_random=True):
+    # Otherwise Inductor draws other numbers than eager does, or on CUDA draws them in another order.
+    in_order = {"reorder_for_locality": False, "reorder_for_peak_memory": False}
+    with torch._inductor.config.patch(fallback_random=True, **in_order):
         yield
 
 

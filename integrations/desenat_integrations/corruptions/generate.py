@@ -22,6 +22,8 @@ from desenat_kernels.masking.reference import exact_dtype
 
 # So many shapes are corrupted at a time, which keeps them in cache.
 _BLOCK = 128
+# With fewer, a thread costs more to start than it saves.
+_BLOCKS_A_THREAD = 4
 # The ten holes of `cutout` must leave something.
 _FEWEST_POINTS = 16
 # The corners of the cube [−1, 1]³ are within it.
@@ -144,7 +146,8 @@ class _Source:
         def fill(start: int) -> None:
             result[start : start + _BLOCK] = changed(start)
 
-        starts, threads = range(_BLOCK, len(result), _BLOCK), torch.get_num_threads()
+        starts = range(_BLOCK, len(result), _BLOCK)
+        threads = max(1, min(torch.get_num_threads(), len(starts) // _BLOCKS_A_THREAD))
         with ThreadPoolExecutor(threads) as pool:
             # Handing the blocks to a single other thread only costs time.
             list(pool.map(fill, starts) if threads > 1 else map(fill, starts))
