@@ -56,7 +56,7 @@ def test_epoch_on_gpu(cuda, real_data, benchmark, tmp_path):
     settings = {"data": str(data), "model": "pointnet2_ssg", "method": "desenat_sd", "epochs": 3}
     settings |= {"precision": "bf16", "compile": True, "cuda_graph": True}
     options = {"mode": "repeat", "scores": "random_regions"}
+    benchmark.group = f"GPU epoch of desenat_sd, pointnet2_ssg, {len(load_dataset(data, 'train')):,} shapes"
     benchmark.pedantic(partial(train, settle(settings, {"options": options}), tmp_path / "run"), rounds=1)
     last = json.loads((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()[-1])
-    benchmark.group = f"GPU epoch of desenat_sd, pointnet2_ssg, {len(load_dataset(data, 'train')):,} shapes"
     benchmark.extra_info.update(variant="ours", seconds=last["seconds"])
