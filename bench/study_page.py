@@ -25,13 +25,21 @@ def percent(values):
     return f"{mean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
 
 
-def summary(rows, names, tests=tuple(TITLES)):
+def minutes(results):
+    """The fastest seed's time for each stage, as the machine had other work."""
+    stages = [stage for stage in ("baseline", "scoring", "training") if stage in results[0].seconds]
+    return " + ".join(f"{min(result.seconds[stage] for result in results) / 60:.0f}" for stage in stages)
+
+
+def summary(rows, names, tests=tuple(TITLES), *, cost=False):
     lines = []
     for name in names:
         seeds = rows[name]["pointcloud_c"]
         corrupted = (percent(result.moa for result in rows[name][test]) for test in tests)
         lines.append([f"`{name}`", str(len(seeds)), percent(result.clean for result in seeds), *corrupted])
-    return markdown_table(["Training", "Seeds", "Clean", *(TITLES[test] for test in tests)], lines)
+        lines[-1] += [minutes(seeds)] * cost
+    header = ["Training", "Seeds", "Clean", *(TITLES[test] for test in tests), *["Minutes"] * cost]
+    return markdown_table(header, lines)
 
 
 def by_corruption(columns):
@@ -66,7 +74,8 @@ def protocols(rows, others):
 
 def at_test_time(rows, others):
     def cell(results):
-        return " / ".join(percent([value]) for result in results for value in (result.clean, result.moa))
+        figures = (percent([value]) for result in results for value in (result.clean, result.moa))
+        return " / ".join(figures) or "–"
 
     helps = ("order_independent", "remove_outliers", "refocus", "average_views")
     lines = [["nothing", *(cell(first_seed(rows[name]["pointcloud_c"])) for name in others)]]
@@ -80,7 +89,7 @@ def pages():
     sections = {
         "README.md": {"headline": summary(rows, HEADLINE)},
         "docs/study.md": {
-            "summary": summary(rows, list(rows)),
+            "summary": summary(rows, list(rows), cost=True),
             **{test: by_corruption({f"`{name}`": rows[name][test] for name in HEADLINE}) for test in TITLES},
             "protocols": protocols(rows, others),
             "test time": at_test_time(rows, others),

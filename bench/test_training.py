@@ -1,4 +1,4 @@
-"""The trainer beside a bare loop that makes the same steps."""
+"""The trainer beside a bare loop that makes the same steps, and each method beside standard training."""
 
 from itertools import count
 
@@ -8,8 +8,11 @@ import torch.nn.functional as F
 from desenat_integrations import create_model, load_dataset
 from desenat_integrations.data import save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
+from desenat_integrations.runs.ranks import accelerator_for
 from desenat_integrations.training import train
+from desenat_integrations.training.methods import METHODS, Job
 from desenat_integrations.training.recipes import settle
+from desenat_integrations.training.stepper import Stepper
 
 SHAPES, BATCH, EPOCHS = 384, 32, 2
 
@@ -45,3 +48,25 @@ def test_trainer(timed_in_turn, tmp_path):
         case=f"train pointnet2_tiny, {EPOCHS} epochs of {SHAPES}x1024",
         rounds=7,
     )
+
+
+def method_step(name, shapes):
+    options = {"matching": "approximate"} if "matching" in METHODS[name].defaults else {}
+    settings = settle({"data": "unread", "method": name, "options": options})
+    accelerator = accelerator_for(cpu=True)
+    job = Job(
+        len(shapes.classes), SHAPES, (BATCH, 1024, 3), 10, 10 * SHAPES // BATCH, 0.0, accelerator.device
+    )
+    method = METHODS[name](create_model("pointnet2_tiny", job.classes), job, settings.options)
+    scores = torch.rand(SHAPES, 1024) if "scores" in settings.options else None
+    stepper = Stepper(method, shapes, scores, settings, accelerator)
+    stepper.start_epoch(torch.randperm(SHAPES))
+    stepper.step()
+    return stepper.step
+
+
+def test_methods(timed_in_turn):
+    """Scores are already stored, and the mixes match points approximately."""
+    shapes = synthetic_shapes(SHAPES)
+    steps = {"ours" if name == "standard" else name: method_step(name, shapes) for name in METHODS}
+    timed_in_turn(steps, case="standard step of the trainer, pointnet2_tiny 32×1024", rounds=11)

@@ -22,6 +22,9 @@ def eval_mode(model: Model) -> Iterator[None]:
     finally:
         for module, training in modes:
             module.training = training
+        # Older torch keeps the weights that autocast cast without gradients, for a training pass to reuse.
+        if not torch.compiler.is_compiling():
+            torch.clear_autocast_cache()
 
 
 def check_module(model: object) -> None:

@@ -48,7 +48,8 @@ def test_whole_step_in_repeat_mode(device, backend):
         "filter": ShapleyFilter(mode="repeat", backend=backend),
         "loss": GraphSelfDistillLoss(backend=backend),
     }
-    step = DesenAT(Pooled(), **parts).to(device)
+    # Under torch 2.7, Inductor gives the maximum of a tanh NaN gradients, with or without this package.
+    step = DesenAT(Pooled(activation=torch.relu), **parts).to(device)
     points = torch.randn(4, 30, 3, device=device, requires_grad=True)
     batch = points, torch.arange(4, device=device), torch.rand(4, 30, device=device)
     assert_agrees_with_eager(lambda *x: step(*x).loss, *batch, wrt=[points, step.model.lift.weight])

@@ -31,7 +31,7 @@ class SelectLogits(ModelWrapper):
         # Indexing it would quietly pick one cloud's row.
         if isinstance(outputs, Tensor):
             raise TypeError("the model returned one tensor, so SelectLogits has nothing to select from")
-        if isinstance(outputs, tuple | list) and isinstance(self.key, int):
+        if isinstance(outputs, (tuple, list)) and isinstance(self.key, int):
             logits = outputs[self.key] if -len(outputs) <= self.key < len(outputs) else None
         elif isinstance(outputs, Mapping):
             logits = outputs.get(self.key)

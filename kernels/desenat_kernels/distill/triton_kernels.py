@@ -286,10 +286,14 @@ def _store_loss(
     total_weight: Tensor,
     MEAN: tl.constexpr,
 ) -> None:
-    count = tl.where((count != 0) & MEAN, count, 1.0)
-    total_weight = tl.where((total_weight != 0) & MEAN, total_weight, 1.0)
-    tl.store(loss, distilled / count + labelled / total_weight)
-    _store_denominators(statistics, rows, count, total_weight)
+    if MEAN:
+        count = tl.where(count != 0, count, 1.0)
+        total_weight = tl.where(total_weight != 0, total_weight, 1.0)
+        tl.store(loss, distilled / count + labelled / total_weight)
+        _store_denominators(statistics, rows, count, total_weight)
+    else:
+        tl.store(loss, distilled + labelled)
+        _store_denominators(statistics, rows, 1.0, 1.0)
 
 
 @triton.jit

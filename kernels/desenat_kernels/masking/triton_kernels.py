@@ -88,7 +88,8 @@ def _select(
 
     # Bit by bit, find the largest cut with at most `count` keys below it. No sort is needed.
     cut = tl.cast(0, first_keys.dtype)
-    bit = tl.cast(1, first_keys.dtype) << (first_keys.dtype.primitive_bitwidth - 1)
+    WIDTH: tl.constexpr = first_keys.dtype.primitive_bitwidth
+    bit = tl.cast(1, first_keys.dtype) << (WIDTH - 1)
     below_cut = 0
     while (bit != 0) & (below_cut < count):
         below = (first_keys < (cut | bit)).to(tl.int32)
