@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from bench.study_page import pages
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -20,3 +22,8 @@ def test_readme_links_lead_to_files():
     links = re.findall(r"\]\((?!https:)([^)#]+)", (ROOT / "README.md").read_text(encoding="utf-8"))
     assert links
     assert [link for link in links if not (ROOT / link).exists()] == []
+
+
+def test_the_studys_tables_agree_with_its_raw_results():
+    for path, text in pages():
+        assert path.read_text(encoding="utf-8") == text, "run: python -m bench.study_page"
