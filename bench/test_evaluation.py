@@ -26,25 +26,14 @@ def model():
     return model
 
 
-@pytest.mark.parametrize("variant", ["ours", "model alone"])
-@pytest.mark.parametrize("count", [FEW, MANY])
-def test_evaluate_from_files(timed, folders, model, count, variant):
+@pytest.mark.parametrize(("count", "rounds"), [(FEW, 7), (MANY, 2)])
+def test_evaluate_from_files(timed_in_turn, folders, model, count, rounds):
     """Ours checks the folder, reads each set and makes the report; the other has its batches ready."""
-    case = f"evaluate pointnet2_tiny on PointCloud-C files, {count} shapes"
-    rounds = 3 if count == FEW else 1
-    if variant == "ours":
-        timed(
-            lambda: evaluate(model, PointCloudC(folders[count])).moa,
-            case=case,
-            variant=variant,
-            rounds=rounds,
-        )
-        return
     sets = PointCloudC(folders[count])
     batches = [batch for name in sets.sets for batch in sets.load(*name).split(32)]
-    timed(
-        torch.no_grad()(lambda: [model(batch) for batch in batches]),
-        case=case,
-        variant=variant,
-        rounds=rounds,
-    )
+    variants = {
+        "ours": lambda: evaluate(model, PointCloudC(folders[count])).moa,
+        "model alone": torch.no_grad()(lambda: [model(batch) for batch in batches]),
+    }
+    case = f"evaluate pointnet2_tiny on PointCloud-C files, {count} shapes"
+    timed_in_turn(variants, case=case, rounds=rounds)

@@ -2,6 +2,7 @@
 
 from itertools import count
 
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -14,7 +15,7 @@ from desenat_integrations.training.methods import METHODS, Job
 from desenat_integrations.training.recipes import settle
 from desenat_integrations.training.stepper import Stepper
 
-SHAPES, BATCH, EPOCHS = 384, 32, 2
+SHAPES, BATCH = 384, 32
 
 
 def bare_loop(data, epochs):
@@ -33,8 +34,12 @@ def bare_loop(data, epochs):
             schedule.step()
 
 
-def test_trainer(timed_in_turn, tmp_path):
-    """Ours is the whole of `train`: its checks, the run's folder and a checkpoint every epoch."""
+@pytest.mark.parametrize(("epochs", "rounds"), [(2, 7), (9, 3)])
+def test_trainer(timed_in_turn, tmp_path, epochs, rounds):
+    """Ours is the whole of `train`: its checks, the run's folder and a checkpoint every epoch.
+
+    In the shorter run it also measures BatchNorm's statistics afresh, which the bare loop does not.
+    """
     data, folders = tmp_path / "shapes.npz", count()
     save_npz(data, train=synthetic_shapes(SHAPES))
 
@@ -44,9 +49,9 @@ def test_trainer(timed_in_turn, tmp_path):
 
     ours(data, 1), bare_loop(data, 1)
     timed_in_turn(
-        {"ours": lambda: ours(data, EPOCHS), "bare loop": lambda: bare_loop(data, EPOCHS)},
-        case=f"train pointnet2_tiny, {EPOCHS} epochs of {SHAPES}x1024",
-        rounds=7,
+        {"ours": lambda: ours(data, epochs), "bare loop": lambda: bare_loop(data, epochs)},
+        case=f"train pointnet2_tiny, {epochs} epochs of {SHAPES}x1024",
+        rounds=rounds,
     )
 
 
