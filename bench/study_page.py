@@ -72,17 +72,6 @@ def protocols(rows, others):
     return markdown_table(header, lines)
 
 
-def at_test_time(rows, others):
-    def cell(results):
-        figures = (percent([value]) for result in results for value in (result.clean, result.moa))
-        return " / ".join(figures) or "–"
-
-    helps = ("order_independent", "remove_outliers", "refocus", "average_views")
-    lines = [["nothing", *(cell(first_seed(rows[name]["pointcloud_c"])) for name in others)]]
-    lines += [[f"`{help}`", *(cell(others[name][help]) for name in others)] for help in helps]
-    return markdown_table(["Added", *(f"`{name}`" for name in others)], lines)
-
-
 def pages():
     """Each page as it should be."""
     rows, others, validation = read("modelnet40"), read("modelnet40_test_time"), read("validation")
@@ -92,7 +81,6 @@ def pages():
             "summary": summary(rows, list(rows), cost=True),
             **{test: by_corruption({f"`{name}`": rows[name][test] for name in HEADLINE}) for test in TITLES},
             "protocols": protocols(rows, others),
-            "test time": at_test_time(rows, others),
             "validation": summary(validation, list(validation), tests=["pointcloud_c"]),
         },
     }
