@@ -10,6 +10,7 @@ from torch import Tensor
 
 from desenat_integrations._clouds import coordinates, take
 from desenat_integrations._extras import train_extra
+from desenat_integrations.models.cpu import has_shortcuts
 from desenat_kernels.checks import check_choice
 
 Matching = Literal["exact", "approximate"]
@@ -65,7 +66,7 @@ def approximate_matching(xyz: Tensor, others: Tensor) -> Tensor:
     for direction in _directions(_ROUNDS_PER_DOUBLING * (count.bit_length() + 1), xyz)[..., None, None]:
         matched = other_planes.gather(2, matches.expand(3, -1, -1))
         # The last few pairs of an uneven count sit this round out.
-        order = ((planes + matched) * direction).sum(0).argsort(dim=1)[:, : blocks * size]
+        order = _argsort(((planes + matched) * direction).sum(0))[:, : blocks * size]
         members = order.expand(3, -1, -1)
         exchange = _best_exchanges(
             planes.gather(2, members).view(3, batch, blocks, size),
@@ -77,13 +78,27 @@ def approximate_matching(xyz: Tensor, others: Tensor) -> Tensor:
     return matches
 
 
+def _argsort(keys: Tensor) -> Tensor:
+    # NumPy's sort is vectorised, and torch's is not.
+    return torch.from_numpy(keys.numpy().argsort(axis=1)) if has_shortcuts(keys) else keys.argsort(dim=1)
+
+
 def _best_exchanges(planes: Tensor, matched: Tensor, slots: Tensor) -> Tensor:
     """A permutation of each block that swaps two pairs' matches where each is the other's best offer."""
+    best = _best_offers(planes, matched)
+    return torch.where(best.gather(-1, best) == slots, best, slots)
+
+
+def _best_offers(planes: Tensor, matched: Tensor) -> Tensor:
+    if has_shortcuts(planes):
+        from desenat_integrations.augmentations._matching_loop import best_offers
+
+        best = best_offers(planes.flatten(1, 2).numpy(), matched.flatten(1, 2).numpy())
+        return torch.from_numpy(best).view(planes.shape[1:])
     # Not cdist: on CUDA it is either slow or a matrix product, which may run in reduced precision.
     distances = (planes[..., :, None] - matched[..., None, :]).square_().sum(0).sqrt_()
     extra = distances - distances.diagonal(dim1=-2, dim2=-1)[..., None]
-    best = (extra + extra.mT).argmin(dim=-1)
-    return torch.where(best.gather(-1, best) == slots, best, slots)
+    return (extra + extra.mT).argmin(dim=-1)
 
 
 def _directions(count: int, like: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ class PointCutMix(Mix):
         mode: replace points at `"random"`, or the nearest neighbours (`"knn"`) of one random point.
         alpha: λ is drawn from Beta(alpha, alpha).
         probability: the chance that a cloud is mixed.
-        matching: `"exact"` (SciPy, on the CPU) or `"approximate"` (torch, on the points' device).
+        matching: `"exact"` (SciPy, on the CPU) or `"approximate"` (on the points' device).
         channels_first: take and return `(B, 3+F, N)`.
     """
 

@@ -17,7 +17,7 @@ class PointMixup(Mix):
     Args:
         alpha: λ is drawn from Beta(alpha, alpha) and folded to at most 0.5.
         probability: the chance that a cloud is mixed.
-        matching: `"exact"` (SciPy, on the CPU) or `"approximate"` (torch, on the points' device).
+        matching: `"exact"` (SciPy, on the CPU) or `"approximate"` (on the points' device).
         channels_first: take and return `(B, 3+F, N)`.
 
     Example:
