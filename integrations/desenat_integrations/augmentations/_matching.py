@@ -1,6 +1,7 @@
 """One-to-one matchings at least total distance: exact on the CPU, or nearly so on any device."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
@@ -56,6 +57,12 @@ def approximate_matching(xyz: Tensor, others: Tensor) -> Tensor:
     An exchange pays where two pairs' segments come close. So each round sorts the pairs by their midpoints
     along a new direction, and looks for exchanges only within runs of `_BLOCK` pairs.
     """
+    argsort_rows: Callable[[Tensor], Tensor] = torch.argsort
+    best_offers: Callable[[Tensor, Tensor], Tensor] = _best_offers
+    if has_shortcuts(xyz):
+        from desenat_integrations.augmentations import _matching_cpu
+
+        argsort_rows, best_offers = _matching_cpu.argsort_rows, _matching_cpu.best_offers
     batch, count, _ = xyz.shape
     blocks = math.ceil(count / _BLOCK)
     size = count // blocks
@@ -66,35 +73,21 @@ def approximate_matching(xyz: Tensor, others: Tensor) -> Tensor:
     for direction in _directions(_ROUNDS_PER_DOUBLING * (count.bit_length() + 1), xyz)[..., None, None]:
         matched = other_planes.gather(2, matches.expand(3, -1, -1))
         # The last few pairs of an uneven count sit this round out.
-        order = _argsort(((planes + matched) * direction).sum(0))[:, : blocks * size]
+        order = argsort_rows(((planes + matched) * direction).sum(0))[:, : blocks * size]
         members = order.expand(3, -1, -1)
-        exchange = _best_exchanges(
+        best = best_offers(
             planes.gather(2, members).view(3, batch, blocks, size),
             matched.gather(2, members).view(3, batch, blocks, size),
-            slots,
         )
+        # Two pairs swap where each is the other's best offer.
+        exchange = torch.where(best.gather(-1, best) == slots, best, slots)
         exchanged = matches.gather(1, order).view(batch, blocks, size).gather(2, exchange)
         matches.scatter_(1, order, exchanged.flatten(1))
     return matches
 
 
-def _argsort(keys: Tensor) -> Tensor:
-    # NumPy's sort is vectorised, and torch's is not.
-    return torch.from_numpy(keys.numpy().argsort(axis=1)) if has_shortcuts(keys) else keys.argsort(dim=1)
-
-
-def _best_exchanges(planes: Tensor, matched: Tensor, slots: Tensor) -> Tensor:
-    """A permutation of each block that swaps two pairs' matches where each is the other's best offer."""
-    best = _best_offers(planes, matched)
-    return torch.where(best.gather(-1, best) == slots, best, slots)
-
-
 def _best_offers(planes: Tensor, matched: Tensor) -> Tensor:
-    if has_shortcuts(planes):
-        from desenat_integrations.augmentations._matching_loop import best_offers
-
-        best = best_offers(planes.flatten(1, 2).numpy(), matched.flatten(1, 2).numpy())
-        return torch.from_numpy(best).view(planes.shape[1:])
+    """Within each block, the pair with which each pair would best swap matches."""
     # Not cdist: on CUDA it is either slow or a matrix product, which may run in reduced precision.
     distances = (planes[..., :, None] - matched[..., None, :]).square_().sum(0).sqrt_()
     extra = distances - distances.diagonal(dim1=-2, dim2=-1)[..., None]
