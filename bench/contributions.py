@@ -17,8 +17,8 @@ from bench.pages import markdown_table, replace_section
 from desenat_integrations import analysis
 from desenat_integrations._allocator import keep_freed_memory
 from desenat_integrations.runs import load_model, open_run
-from desenat_integrations.runs.folder import take_subset
 from desenat_integrations.runs.machine import hardware
+from desenat_integrations.runs.shapes import take_subset
 
 ROOT = Path(__file__).parent.parent
 PERMUTATIONS, SEED, PICTURED = 16, 0, "chair"

@@ -24,8 +24,8 @@ from desenat_aug import ShapleyFilter, shapley_values
 from desenat_aug.attribution.online import online_scores
 from desenat_integrations._allocator import keep_freed_memory
 from desenat_integrations.runs import load_model, open_run
-from desenat_integrations.runs.folder import take_subset
 from desenat_integrations.runs.machine import hardware
+from desenat_integrations.runs.shapes import take_subset
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "bench" / "results" / "faithfulness.json"

@@ -10,9 +10,9 @@ import torch
 
 from bench.pages import markdown_table, replace_section
 from desenat_integrations import load_dataset
-from desenat_integrations._clouds import take
 from desenat_integrations._files import write_json
 from desenat_integrations.augmentations._matching import approximate_matching, exact_matching
+from desenat_kernels.clouds import gather_points
 
 PAIRS = 32
 SIZES = (256, 500, 1024)
@@ -21,10 +21,10 @@ SIZES = (256, 500, 1024)
 def measure(clouds, size):
     torch.manual_seed(0)
     drawn = clouds[torch.randperm(len(clouds))[: 2 * PAIRS]]
-    xyz, others = take(drawn, torch.rand(drawn.shape[:2]).argsort()[:, :size]).chunk(2)
+    xyz, others = gather_points(drawn, torch.rand(drawn.shape[:2]).argsort()[:, :size]).chunk(2)
 
     def total_distance(matches):
-        return (xyz - take(others, matches)).norm(dim=-1).sum(1)
+        return (xyz - gather_points(others, matches)).norm(dim=-1).sum(1)
 
     exact = exact_matching(xyz, others, torch.ones(PAIRS, 1, dtype=torch.bool))
     approximate = approximate_matching(xyz, others)

@@ -13,7 +13,7 @@ from desenat_aug.attribution.regions import nearest
 from desenat_aug.functional import rotation_matrix
 from desenat_aug.perturb import SpatialPerturb
 from desenat_kernels import mask_points
-from desenat_kernels.masking.reference import exact_dtype, gather_points, warp
+from desenat_kernels.clouds import exact_dtype, gather_points, to_unit_ball, warp
 
 _STRETCH = 1.8
 _MOVES = (
@@ -57,9 +57,7 @@ def damage(clouds: Tensor, chance: float, generator: torch.Generator | None = No
 def move(clouds: Tensor, dice: Dice) -> Tensor:
     """Stretch, turn, shear and jitter."""
     xyz = clouds[..., :3] * dice.uniform(-math.log(_STRETCH), math.log(_STRETCH), 1, 3).exp()
-    xyz = xyz - xyz.mean(1, keepdim=True)
-    xyz = xyz / xyz.norm(dim=2, keepdim=True).amax(1, keepdim=True).clamp(min=1e-6)
-    clouds = torch.cat([xyz, clouds[..., 3:]], dim=2).where(dice.hits()[..., None], clouds)
+    clouds = torch.cat([to_unit_ball(xyz), clouds[..., 3:]], dim=2).where(dice.hits()[..., None], clouds)
     for perturb in _MOVES:
         clouds = perturb(clouds, generator=dice.generator).where(dice.hits()[..., None], clouds)
     return clouds

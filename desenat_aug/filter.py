@@ -11,7 +11,7 @@ from desenat_aug.functional import Mode, kept_count, shapley_filter
 from desenat_aug.perturb import SpatialPerturb
 from desenat_kernels.backend import Backend, check_backend
 from desenat_kernels.checks import check_choice, check_points
-from desenat_kernels.masking.reference import exact_dtype
+from desenat_kernels.clouds import exact_dtype
 
 
 class ShapleyFilter(nn.Module):

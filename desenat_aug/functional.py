@@ -10,7 +10,7 @@ from desenat_aug import _checks
 from desenat_kernels import LossOptions, distill_loss, mask_points
 from desenat_kernels.backend import Backend
 from desenat_kernels.checks import check_choice, check_points
-from desenat_kernels.masking.reference import exact_dtype, warp
+from desenat_kernels.clouds import exact_dtype, warp
 
 __all__ = ["graph_self_distill_loss", "rotation_matrix", "shapley_filter", "spatial_perturb"]
 

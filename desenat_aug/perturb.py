@@ -10,7 +10,7 @@ from desenat_aug import _checks, _random
 from desenat_aug._checks import Range
 from desenat_aug.functional import rotation_matrix, spatial_perturb
 from desenat_kernels.checks import check_choice, check_points
-from desenat_kernels.masking.reference import warp
+from desenat_kernels.clouds import warp
 
 
 class SpatialPerturb(nn.Module):

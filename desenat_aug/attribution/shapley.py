@@ -20,7 +20,7 @@ from desenat_kernels.checks import (
     check_same_device,
     check_tensor,
 )
-from desenat_kernels.masking.reference import exact_dtype
+from desenat_kernels.clouds import exact_dtype
 
 # On a CPU, features of single points are made for so many at a time, and pooled while they are in its cache.
 _POINTS_IN_CACHE = 1024

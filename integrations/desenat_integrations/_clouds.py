@@ -1,10 +1,10 @@
-"""Small steps on batches of clouds, which the augmentations and the defences share."""
+"""Small steps on batches of clouds, which the augmentations, the defences and evaluation share."""
 
 import torch
 from torch import Tensor
 
+from desenat_kernels.clouds import exact_dtype, gather_points
 from desenat_kernels.geometry.order import canonical_order
-from desenat_kernels.masking.reference import exact_dtype
 
 
 def coordinates(clouds: Tensor) -> Tensor:
@@ -17,14 +17,9 @@ def with_coordinates(clouds: Tensor, xyz: Tensor) -> Tensor:
     return torch.cat([xyz.to(clouds.dtype), clouds[..., 3:]], dim=-1)
 
 
-def take(clouds: Tensor, index: Tensor) -> Tensor:
-    """The points of `(B, N, C)` clouds at a `(B, M)` index, as `(B, M, C)`."""
-    return clouds.gather(1, index[..., None].expand(-1, -1, clouds.shape[-1]))
-
-
 def distances_from(xyz: Tensor, index: Tensor) -> Tensor:
     """`(B, N)` distances from one point of each cloud, given by a `(B, 1)` index."""
-    return (xyz - take(xyz, index)).norm(dim=-1)
+    return (xyz - gather_points(xyz, index)).norm(dim=-1)
 
 
 def hashed_ranks(clouds: Tensor) -> Tensor:

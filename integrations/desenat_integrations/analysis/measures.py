@@ -10,7 +10,7 @@ from desenat_aug import ShapleyFilter
 from desenat_aug._inference import Model
 from desenat_integrations.evaluation import predict
 from desenat_kernels.checks import check_count, check_floating
-from desenat_kernels.masking.reference import exact_dtype
+from desenat_kernels.clouds import exact_dtype
 
 DROPPED = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
 

@@ -15,8 +15,8 @@ from desenat_integrations.analysis.measures import pruning_curve
 from desenat_integrations.corruptions import corrupt
 from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.runs import load_model, open_run
-from desenat_integrations.runs.folder import take_subset
 from desenat_integrations.runs.other_data import shapes_for
+from desenat_integrations.runs.shapes import take_subset
 from desenat_integrations.scores import attribute, scores_path
 from desenat_integrations.scores.store import weights_fingerprint
 

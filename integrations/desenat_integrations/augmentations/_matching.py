@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from desenat_integrations._clouds import coordinates, take
+from desenat_integrations._clouds import coordinates
 from desenat_integrations._extras import train_extra
 from desenat_integrations.models.cpu import has_shortcuts
 from desenat_kernels.checks import check_choice
+from desenat_kernels.clouds import gather_points
 
 Matching = Literal["exact", "approximate"]
 
@@ -28,8 +29,8 @@ def align(clouds: Tensor, others: Tensor, chosen: Tensor, matching: Matching) ->
     """Reorder `others` so that row i matches row i of `clouds`, at least for the `(B, 1)` `chosen` pairs."""
     xyz, other_xyz = coordinates(clouds.detach()), coordinates(others.detach())
     if matching == "exact":
-        return take(others, exact_matching(xyz, other_xyz, chosen))
-    return take(others, approximate_matching(xyz, other_xyz))
+        return gather_points(others, exact_matching(xyz, other_xyz, chosen))
+    return gather_points(others, approximate_matching(xyz, other_xyz))
 
 
 def exact_matching(xyz: Tensor, others: Tensor, chosen: Tensor) -> Tensor:

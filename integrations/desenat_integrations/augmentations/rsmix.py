@@ -5,9 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from desenat_integrations._clouds import coordinates, distances_from, take, with_coordinates
+from desenat_integrations._clouds import coordinates, distances_from, with_coordinates
 from desenat_integrations.augmentations._mix import Mix
 from desenat_integrations.augmentations._random import Draws
+from desenat_kernels.clouds import gather_points
 
 
 class _Ball(NamedTuple):
@@ -38,7 +39,7 @@ class RSMix(Mix):
         taken = hole.size * chosen
         place = hole.order.argsort(dim=1)
         moved = with_coordinates(others, coordinates(others) + (hole.centre - patch.centre))
-        filling = take(moved, patch.order.gather(1, place % patch.size.clamp(min=1)))
+        filling = gather_points(moved, patch.order.gather(1, place % patch.size.clamp(min=1)))
         return torch.where((place < taken)[..., None], filling, clouds), taken / clouds.shape[1]
 
 
@@ -47,4 +48,4 @@ def _draw_ball(clouds: Tensor, radius: Tensor, draws: Draws) -> _Ball:
     xyz, centre = coordinates(clouds), draws.integers(0, count, batch, 1)
     inside = distances_from(xyz, centre) <= radius
     order = (draws.uniform(batch, count) - 2 * inside).argsort(dim=1)
-    return _Ball(take(xyz, centre), order, inside.sum(1, keepdim=True).clamp(max=count // 2))
+    return _Ball(gather_points(xyz, centre), order, inside.sum(1, keepdim=True).clamp(max=count // 2))

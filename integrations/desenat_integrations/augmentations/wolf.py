@@ -8,11 +8,12 @@ from torch import Tensor, nn
 
 from desenat_aug._checks import check_number
 from desenat_aug.functional import rotation_matrix
-from desenat_integrations._clouds import coordinates, take, with_coordinates
+from desenat_integrations._clouds import coordinates, with_coordinates
 from desenat_integrations.augmentations._random import Draws
 from desenat_integrations.augmentations.rsmix import RSMix
 from desenat_kernels import farthest_point_sample
 from desenat_kernels.checks import check_count, check_points
+from desenat_kernels.clouds import gather_points, to_unit_ball
 
 
 class _Warp(NamedTuple):
@@ -72,14 +73,14 @@ class PointWOLF(nn.Module):
             return points
         xyz = coordinates(clouds)
         warp = self._draw(xyz, Draws(xyz.device, generator))
-        bent = with_coordinates(clouds, _to_unit_ball(_bend(xyz, warp, self.sigma)))
+        bent = with_coordinates(clouds, to_unit_ball(_bend(xyz, warp, self.sigma)))
         return bent.transpose(1, 2).contiguous() if self.channels_first else bent
 
     def _draw(self, xyz: Tensor, draws: Draws) -> _Warp:
         batch, count, _ = xyz.shape
         # Sampling starts at index 0, so a random point goes in front.
-        candidates = torch.cat([take(xyz, draws.integers(0, count, batch, 1)), xyz], dim=1)
-        anchors = take(candidates, farthest_point_sample(candidates.detach(), self.anchors))
+        candidates = torch.cat([gather_points(xyz, draws.integers(0, count, batch, 1)), xyz], dim=1)
+        anchors = gather_points(candidates, farthest_point_sample(candidates.detach(), self.anchors))
         turns, stretches, moves = draws.uniform(3, batch, self.anchors, 1) < 0.5
         angle, stretch, move = draws.uniform(3, batch, self.anchors, 3).to(xyz.dtype)
         axes = _draw_axes(draws, batch, self.anchors)
@@ -128,8 +129,3 @@ def _bend(xyz: Tensor, warp: _Warp, sigma: float) -> Tensor:
     with torch.autocast(xyz.device.type, enabled=False):
         moved = offsets @ (rotations * warp.scales[:, :, None]) + (warp.anchors + warp.shifts)[:, :, None]
     return (weights[..., None] * moved).sum(1)
-
-
-def _to_unit_ball(xyz: Tensor) -> Tensor:
-    centred = xyz - xyz.mean(1, keepdim=True)
-    return centred / centred.norm(dim=-1, keepdim=True).amax(1, keepdim=True).clamp(min=1e-6)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from desenat_integrations.cli._devices import BatchSize, Device, launch_on
+from desenat_integrations.cli._pairs import parse_pairs
 
 
 def evaluate(
@@ -31,6 +32,9 @@ def evaluate(
         bool, typer.Option("--partial", help="With --files, score what is there if files are missing.")
     ] = False,
     defence: Annotated[str | None, typer.Option(help="Wrap the model in this test-time defence.")] = None,
+    defence_option: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="One of the defence's arguments.")
+    ] = None,
     order_independent: Annotated[
         bool, typer.Option("--order-independent", help="Group points without regard to their order.")
     ] = False,
@@ -46,24 +50,21 @@ def evaluate(
         raise ValueError("--partial goes with --files")
 
     from desenat_integrations import evaluation
-    from desenat_integrations._names import check_name
     from desenat_integrations.evaluation import for_run
-    from desenat_integrations.evaluation.conditions import PROTOCOLS
     from desenat_integrations.evaluation.run_reports import report_path
+    from desenat_integrations.evaluation.variant import Variant
     from desenat_integrations.report import print_reports
-    from desenat_integrations.runs import load_model, open_run
+    from desenat_integrations.runs import open_run
 
-    check_name("benchmark", benchmark, evaluation.BENCHMARKS)
-    check_name("protocol", protocol, PROTOCOLS)
+    variant = Variant(
+        benchmark=benchmark,
+        protocol=protocol,
+        defence=defence,
+        defence_options=parse_pairs("--defence-option", defence_option),
+        model_options={"order_independent": True} if order_independent else {},
+    )
     opened = open_run(run)
-    model = load_model(opened, order_independent=True) if order_independent else load_model(opened)
-    test_time = ["order_independent"] * order_independent
-    if defence is not None:
-        from desenat_integrations.defences import DEFENCES
-
-        check_name("defence", defence, DEFENCES)
-        model = DEFENCES[defence](model)
-        test_time.append(defence)
+    model = variant.load(opened)
 
     with launch_on(device) as (chosen, is_main):
         if files is None:
@@ -80,7 +81,7 @@ def evaluate(
             progress=is_main,
             distributed=True,
             name=run.resolve().name,
-            test_time=test_time,
+            test_time=variant.test_time,
         )
         if is_main:
             print_reports(report)

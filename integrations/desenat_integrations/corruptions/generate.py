@@ -18,7 +18,7 @@ from desenat_integrations.corruptions.draws import Draws
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS, with_channels
 from desenat_integrations.data.meshes import Mesh
 from desenat_kernels.checks import check_count, check_points
-from desenat_kernels.masking.reference import exact_dtype
+from desenat_kernels.clouds import exact_dtype
 
 # So many shapes are corrupted at a time, which keeps them in cache.
 _BLOCK = 128

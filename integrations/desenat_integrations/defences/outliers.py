@@ -3,10 +3,11 @@
 from torch import Tensor, nn
 
 from desenat_aug._checks import check_number
-from desenat_integrations._clouds import coordinates, take
+from desenat_integrations._clouds import coordinates
 from desenat_integrations._wrapper import ModelWrapper
 from desenat_kernels import knn, mask_points
 from desenat_kernels.checks import check_count, check_points
+from desenat_kernels.clouds import gather_points
 
 # In an evenly spaced cloud, the spread is mere rounding error.
 _LEAST_SPREAD = 1e-4
@@ -41,9 +42,8 @@ class RemoveOutliers(ModelWrapper):
         xyz = coordinates(points.detach())
         nearest = knn(xyz, xyz, min(self.neighbours + 1, count))
         # The sum includes the point itself, at distance 0. The test is the same for a sum as for a mean.
-        spacing = (
-            (take(xyz, nearest.flatten(1)).view(*nearest.shape, 3) - xyz[:, :, None]).norm(dim=-1).sum(-1)
-        )
+        offsets = gather_points(xyz, nearest.flatten(1)).view(*nearest.shape, 3) - xyz[:, :, None]
+        spacing = offsets.norm(dim=-1).sum(-1)
         mean = spacing.mean(1, keepdim=True)
         spread = (spacing - mean).square().mean(1, keepdim=True).sqrt()
         outliers = spacing - mean > (self.deviations * spread).maximum(_LEAST_SPREAD * mean)

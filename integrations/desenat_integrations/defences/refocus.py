@@ -47,7 +47,7 @@ class Refocus(ModelWrapper):
             raise ValueError(
                 f"{type(model).__name__} does not show Refocus its global max-pool. Give it a method "
                 "local_features(points) that returns the (B, M, D) rows before the pool and their (B, M, 3) "
-                'positions, or pass influence="gradient"'
+                'positions, or pass influence="gradient" (--defence-option influence=gradient)'
             )
         self.keep = keep
         self.influence = influence

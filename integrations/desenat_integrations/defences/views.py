@@ -13,7 +13,7 @@ from desenat_integrations._clouds import coordinates, distances_from, hashed_ran
 from desenat_integrations._wrapper import ModelWrapper
 from desenat_kernels import farthest_point_sample, mask_points
 from desenat_kernels.checks import check_points
-from desenat_kernels.masking.reference import exact_dtype
+from desenat_kernels.clouds import exact_dtype
 
 
 class AverageViews(ModelWrapper):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from desenat_integrations.evaluation.benchmarks import BENCHMARKS, Benchmark
 from desenat_integrations.runs import Run
-from desenat_integrations.runs.folder import load_benchmark_source
 from desenat_integrations.runs.other_data import are_named, check_suits
+from desenat_integrations.runs.shapes import load_benchmark_source
 
 
 def generated_sets(

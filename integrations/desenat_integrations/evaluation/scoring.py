@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from desenat_aug._inference import Model
+from desenat_integrations._clouds import with_coordinates
 from desenat_integrations._names import check_name
 from desenat_integrations._progress import with_progress
 from desenat_integrations.corruptions.layouts import CLEAN
@@ -17,6 +17,7 @@ from desenat_integrations.evaluation.benchmarks import Benchmark
 from desenat_integrations.evaluation.conditions import PROTOCOLS, TITLES, Conditions, describe_set
 from desenat_integrations.evaluation.inference import NO_ANSWER, Device, as_stored, classifier
 from desenat_integrations.evaluation.report import Report
+from desenat_kernels.clouds import to_unit_ball
 
 # Enough for a picture, and for every point of an official cloud.
 _EXAMPLE_POINTS = 2048
@@ -105,10 +106,7 @@ def evaluate(
 
 def _as_in_paper(points: Tensor) -> Tensor:
     """Centre and scale by all the points, outliers included, and only then cut."""
-    xyz = points[..., :3] - points[..., :3].mean(1, keepdim=True)
-    radius = xyz.norm(dim=2, keepdim=True).amax(1, keepdim=True)
-    xyz = xyz[:, :OFFICIAL_POINTS] / radius.masked_fill(radius == 0, 1)
-    return torch.cat([xyz, points[:, :OFFICIAL_POINTS, 3:]], 2)
+    return with_coordinates(points[:, :OFFICIAL_POINTS], to_unit_ball(points[..., :3])[:, :OFFICIAL_POINTS])
 
 
 def _example(cloud: Tensor) -> np.ndarray:

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from desenat_integrations.models.grouping import take
 from desenat_integrations.models.layers import SharedMLP
 from desenat_kernels.checks import check_choice, check_points
+from desenat_kernels.clouds import exact_dtype
 from desenat_kernels.geometry.order import canonical_order
-from desenat_kernels.masking.reference import exact_dtype
 
 
 class Backbone(nn.Module):

@@ -13,7 +13,7 @@ from desenat_integrations.models import cpu
 from desenat_integrations.models.coordinates import project, read_coordinates
 from desenat_integrations.models.layers import SharedMLP, max_pool
 from desenat_kernels import ball_query, farthest_point_sample, knn
-from desenat_kernels.masking.reference import exact_dtype
+from desenat_kernels.clouds import exact_dtype
 
 # Grouped values in flight during CPU inference: they stay in the cache, and their memory is reused.
 _GROUPED_VALUES = 1 << 19

@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields, replace
-from inspect import signature
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from desenat_integrations._names import check_name
-from desenat_integrations.defences import DEFENCES
 from desenat_integrations.evaluation import BENCHMARKS
-from desenat_integrations.evaluation.conditions import PROTOCOLS
+from desenat_integrations.evaluation.variant import Variant
 from desenat_integrations.models import MODELS
 from desenat_integrations.runs.settings import Settings, check_type
 from desenat_integrations.training.recipes import KEYS, read_toml, settle
@@ -24,36 +22,10 @@ _TRAINS_ON = {"test": "train", "val": "fit"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluation:
-    """One way of scoring a trained model. `defence` and `model_options` are changes made at test time."""
+class Evaluation(Variant):
+    """A `Variant` under the name that its results have."""
 
     name: str
-    benchmark: str
-    protocol: str = "official"
-    defence: str | None = None
-    defence_options: dict[str, Any] = field(default_factory=dict)
-    model_options: dict[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        check_name("benchmark", self.benchmark, BENCHMARKS)
-        check_name("protocol", self.protocol, PROTOCOLS)
-        check_type("defence_options", self.defence_options, dict)
-        check_type("model_options", self.model_options, dict)
-        if self.defence is not None:
-            check_name("defence", self.defence, DEFENCES)
-            _, *options = signature(DEFENCES[self.defence]).parameters
-            _check_table("defence_options", self.defence_options, options)
-        elif self.defence_options:
-            raise ValueError("defence_options has no effect without a defence")
-
-    @property
-    def test_time(self) -> list[str]:
-        """The changes, in words for a table."""
-        changes = _describe(self.model_options)
-        if self.defence is not None:
-            arguments = ", ".join(_describe(self.defence_options))
-            changes.append(f"{self.defence} ({arguments})" if arguments else self.defence)
-        return changes
 
 
 @dataclass(frozen=True)
@@ -187,7 +159,3 @@ def _listed(name: str, values: Any, kind: type) -> list[Any]:
     if len(set(values)) < len(values):
         raise ValueError(f"{name} lists a value twice: {values}")
     return values
-
-
-def _describe(options: Mapping[str, Any]) -> list[str]:
-    return [name if value is True else f"{name}={value}" for name, value in options.items()]

@@ -12,8 +12,8 @@ from desenat_integrations._names import check_name
 from desenat_integrations.data import fingerprint
 from desenat_integrations.evaluation import BENCHMARKS
 from desenat_integrations.runs import Settings, open_run
-from desenat_integrations.runs.folder import load_shapes
 from desenat_integrations.runs.settings import differences, essentials
+from desenat_integrations.runs.shapes import load_shapes
 from desenat_integrations.study import work
 from desenat_integrations.study.plan import Evaluation, Study, Trial, file_name
 from desenat_integrations.study.pool import Task

@@ -10,13 +10,12 @@ from filelock import FileLock
 
 from desenat_integrations.corruptions import write_benchmark
 from desenat_integrations.data import PointDataset
-from desenat_integrations.defences import DEFENCES
 from desenat_integrations.evaluation import evaluate
 from desenat_integrations.evaluation.for_run import stored_sets
 from desenat_integrations.evaluation.run_reports import report_path
-from desenat_integrations.runs import Settings, load_model, open_run
-from desenat_integrations.runs.folder import load_benchmark_source, take_subset
+from desenat_integrations.runs import Settings, open_run
 from desenat_integrations.runs.ranks import accelerator_for
+from desenat_integrations.runs.shapes import load_benchmark_source, take_subset
 from desenat_integrations.study.plan import Evaluation, Study, Trial
 from desenat_integrations.study.results import Result
 
@@ -54,9 +53,7 @@ def score_run(
     """Evaluate a finished run. Its full report goes into the run, and the small result to `result`."""
     started = time.perf_counter()
     run = open_run(run_folder)
-    model = load_model(run, device=accelerator_for(cpu=cpu).device, **evaluation.model_options)
-    if evaluation.defence is not None:
-        model = DEFENCES[evaluation.defence](model, **evaluation.defence_options)
+    model = evaluation.load(run, accelerator_for(cpu=cpu).device)
     # A defence may draw, and its result must not depend on what this worker did before.
     torch.manual_seed(run.settings.seed)
     report = evaluate(

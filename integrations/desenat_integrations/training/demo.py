@@ -16,8 +16,8 @@ from desenat_integrations.evaluation.run_reports import report_path
 from desenat_integrations.report import draw_cloud, print_reports
 from desenat_integrations.report.clouds import view_radius
 from desenat_integrations.runs import load_model
-from desenat_integrations.runs.folder import load_shapes, take_subset
 from desenat_integrations.runs.ranks import accelerator_for
+from desenat_integrations.runs.shapes import load_shapes, take_subset
 from desenat_integrations.training.recipes import settle
 from desenat_integrations.training.stages import score, train
 

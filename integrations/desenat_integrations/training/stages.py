@@ -15,9 +15,10 @@ from desenat_aug.attribution.regions import split_regions
 from desenat_integrations._files import PathLike
 from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.runs import Run, Settings, load_model, open_run
-from desenat_integrations.runs.folder import claim, load_shapes
+from desenat_integrations.runs.folder import claim
 from desenat_integrations.runs.machine import hardware, versions
 from desenat_integrations.runs.ranks import accelerator_for
+from desenat_integrations.runs.shapes import load_shapes
 from desenat_integrations.scores import attribute, scores_path, scoring_seconds
 from desenat_integrations.training.fit import create_method, derive_seed, fit
 from desenat_integrations.training.methods.adversarial import ESTIMATOR

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from desenat_kernels.clouds import exact_dtype
 from desenat_kernels.masking import reference
 
 
@@ -14,7 +15,7 @@ def survivors(scores: Tensor, size: int, counts: Tensor | None, keep_highest: bo
     count = size if counts is None else min(max(int(counts[0]), 1), size)
     if scores.isnan().any() or (counts is not None and (counts != counts[0]).any()):
         return reference.survivors(scores, size, counts, None, keep_highest)
-    values = scores.detach().to(reference.exact_dtype(scores)).numpy()
+    values = scores.detach().to(exact_dtype(scores)).numpy()
     if keep_highest:
         values = -values
     cut = np.partition(values, count - 1, axis=1)[:, count - 1, None]

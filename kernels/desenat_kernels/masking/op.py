@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from desenat_kernels.backend import Backend, forces_torch, triton_module, use_triton
+from desenat_kernels.clouds import exact_dtype, gather_points, warp
 from desenat_kernels.masking import cpu, reference
 
 # One program takes one cloud, so a few very large clouds leave most of a GPU idle and a sort wins.
@@ -56,8 +57,8 @@ def mask_points(
         indices = cpu.survivors(scores.detach(), size, counts, keep_highest)
     else:
         indices = reference.survivors(scores, size, counts, lengths, keep_highest)
-    kept = reference.gather_points(points, indices)
-    return (kept if matrix is None else reference.warp(kept, matrix, noise)), indices
+    kept = gather_points(points, indices)
+    return (kept if matrix is None else warp(kept, matrix, noise)), indices
 
 
 def _launch(
@@ -90,15 +91,15 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 def _backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
     points, indices, matrix = ctx.saved_tensors
-    upstream = upstream.to(reference.exact_dtype(points))
+    upstream = upstream.to(exact_dtype(points))
     to_matrix = to_noise = None
     if matrix is not None:
         moved = upstream[..., :3]
         if ctx.needs_input_grad[6]:
-            to_matrix = reference.gather_points(points[..., :3], indices).to(moved.dtype).mT @ moved
+            to_matrix = gather_points(points[..., :3], indices).to(moved.dtype).mT @ moved
         if ctx.needs_input_grad[7]:
             to_noise = moved
-        upstream = reference.warp(upstream, matrix.mT, None)
+        upstream = warp(upstream, matrix.mT, None)
     to_points = upstream.new_zeros(points.shape).scatter_add(
         1, indices.unsqueeze(2).expand_as(upstream), upstream
     )

@@ -22,23 +22,3 @@ def survivors(
     stays = real & (real.cumsum(1) <= counts)
     in_order = order.masked_fill(~stays, total).sort(dim=1).values
     return in_order.gather(1, (torch.arange(size, device=scores.device) % counts).expand(len(scores), -1))
-
-
-def gather_points(points: Tensor, indices: Tensor) -> Tensor:
-    return points.gather(1, indices.unsqueeze(2).expand(-1, -1, points.shape[2]))
-
-
-def exact_dtype(values: Tensor) -> torch.dtype:
-    """float32 at least, to compute in: half precision would round away a point's noise."""
-    return torch.float64 if values.dtype == torch.float64 else torch.float32
-
-
-def warp(points: Tensor, matrix: Tensor, noise: Tensor | None) -> Tensor:
-    """`xyz @ matrix + noise`, with the other channels as they were."""
-    if torch.is_autocast_enabled(points.device.type):
-        with torch.autocast(points.device.type, enabled=False):
-            return warp(points, matrix, noise)
-    dtype = exact_dtype(points)
-    xyz, matrix = points[..., :3].to(dtype), matrix.to(dtype)
-    moved = (xyz.bmm(matrix) if noise is None else noise.to(dtype).baddbmm(xyz, matrix)).to(points.dtype)
-    return moved if points.shape[2] == 3 else torch.cat([moved, points[..., 3:]], dim=2)

@@ -95,6 +95,31 @@ def test_test_time_changes_get_a_report_of_their_own(run, data):
     assert not same_predictions(defended, plain)
 
 
+def test_a_defence_takes_options(run, data):
+    common = ["evaluate", run, "--data", data, "--device", "cpu", "--defence", "remove_outliers"]
+    desenat(*common)
+    desenat(*common, "--defence-option", "deviations=0.1")
+    usual, strict = load_reports(run)
+    assert strict.title == "run + remove_outliers (deviations=0.1)"
+    model = DEFENCES["remove_outliers"](load_model(run), deviations=0.1)
+    sets = PointCloudC.generate(load_dataset(data, "test", num_points=32, z_up=True))
+    assert same_predictions(strict, evaluate(model, sets))
+    assert not same_predictions(strict, usual)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--defence-option", "keep=0.9"], "no effect without a defence"),
+        (["--defence", "refocus", "--defence-option", "kep=0.9"], "Did you mean 'keep'"),
+        (["--defence", "remove_outliers", "--defence-option", "deviations=many"], "deviations must be"),
+    ],
+)
+def test_a_bad_defence_option_is_named(run, flags, message):
+    with pytest.raises(ValueError, match=message):
+        desenat("evaluate", run, *flags)
+
+
 def test_files_that_we_wrote_are_reported_as_generated(run, data, tmp_path):
     desenat("corrupt", "--data", data, "--benchmark", "pointcloud_c", "--out", tmp_path / "sets", "--seed", 4)
     (tmp_path / "sets" / "scale_0.h5").unlink()

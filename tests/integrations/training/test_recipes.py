@@ -11,7 +11,7 @@ import torch
 from desenat_integrations.cli.train import train as train_command
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.runs import Settings
-from desenat_integrations.runs.folder import take_subset
+from desenat_integrations.runs.shapes import take_subset
 from desenat_integrations.training.methods import METHODS
 from desenat_integrations.training.recipes import baseline_settings, complete, read_toml, settle
 

@@ -10,8 +10,8 @@ from accelerate import Accelerator
 from torch.optim.lr_scheduler import CosineAnnealingLR, OneCycleLR
 
 from desenat_integrations.runs import load_model
-from desenat_integrations.runs.folder import load_shapes
 from desenat_integrations.runs.ranks import accelerator_for
+from desenat_integrations.runs.shapes import load_shapes
 from desenat_integrations.training import train
 from desenat_integrations.training.methods import METHODS, Job, Method
 from desenat_integrations.training.methods.standard import Standard

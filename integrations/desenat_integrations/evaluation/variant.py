@@ -1,0 +1,63 @@
+"""How a run is to be tested, as `desenat evaluate` and a study name it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from inspect import signature
+from typing import Any
+
+import torch
+from torch import nn
+
+from desenat_integrations._names import check_name
+from desenat_integrations.defences import DEFENCES
+from desenat_integrations.evaluation.benchmarks import BENCHMARKS
+from desenat_integrations.evaluation.conditions import PROTOCOLS
+from desenat_integrations.runs import Run, load_model
+from desenat_integrations.runs.settings import check_type
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variant:
+    """One way of scoring a trained model. `defence` and `model_options` are changes made at test time."""
+
+    benchmark: str
+    protocol: str = "official"
+    defence: str | None = None
+    defence_options: dict[str, Any] = field(default_factory=dict)
+    model_options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_name("benchmark", self.benchmark, BENCHMARKS)
+        check_name("protocol", self.protocol, PROTOCOLS)
+        check_type("defence_options", self.defence_options, dict)
+        check_type("model_options", self.model_options, dict)
+        if self.defence is not None:
+            check_name("defence", self.defence, DEFENCES)
+            _, *options = signature(DEFENCES[self.defence]).parameters
+            for option in self.defence_options:
+                check_name(f"{self.defence} option", option, options)
+        elif self.defence_options:
+            raise ValueError("a defence's options have no effect without a defence")
+
+    @property
+    def test_time(self) -> list[str]:
+        """The changes, in words for a table."""
+        changes = _describe(self.model_options)
+        if self.defence is not None:
+            arguments = ", ".join(_describe(self.defence_options))
+            changes.append(f"{self.defence} ({arguments})" if arguments else self.defence)
+        return changes
+
+    def load(self, run: Run, device: str | torch.device = "cpu") -> nn.Module:
+        """The run's model, with the changes made."""
+        model = load_model(run, device=device, **self.model_options)
+        if self.defence is None:
+            return model
+        try:
+            return DEFENCES[self.defence](model, **self.defence_options)
+        except TypeError as error:
+            raise ValueError(f"{self.defence}: {error}") from error
+
+
+def _describe(options: Mapping[str, Any]) -> list[str]:
+    return [name if value is True else f"{name}={value}" for name, value in options.items()]
