@@ -1,13 +1,16 @@
 """Whole training steps and epochs."""
 
 import json
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from multiprocessing import get_context
 
 import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
 from desenat_aug import DesenAT, ShapleyFilter
+from desenat_integrations._allocator import keep_freed_memory
 from desenat_integrations.data import load_dataset
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.models import create_model
@@ -33,13 +36,33 @@ def training_step(name, mode, device):
     return run
 
 
-@pytest.mark.parametrize(("name", "rounds"), [("pointnet2_tiny", 60), ("pointnet2_ssg", 5)])
-def test_step_on_cpu(timed_in_turn, name, rounds):
+@cache
+def seeded_step(name, mode):
+    torch.manual_seed(0)
+    return training_step(name, mode, "cpu")
+
+
+def step_on_cpu(name, mode):
+    seeded_step(name, mode)()
+
+
+@pytest.mark.parametrize("setting", [keep_freed_memory, None], ids=["kept", "returned"])
+@pytest.mark.parametrize(("name", "rounds"), [("pointnet2_tiny", 60), ("pointnet2_ssg", 7)])
+def test_step_on_cpu(timed_in_turn, name, rounds, setting):
+    """`desenat train` keeps freed memory, and a user's loop may not. The setting is a whole process's."""
     modes = {"ours": None, "DesenAT repeat": "repeat", "DesenAT shrink": "shrink"}
-    steps = {variant: training_step(name, mode, "cpu") for variant, mode in modes.items()}
-    for step in steps.values():
-        step()
-    timed_in_turn(steps, case=f"standard {name} step 32×1024", rounds=rounds)
+    with ProcessPoolExecutor(1, get_context("spawn"), setting) as process:
+
+        def step(mode):
+            process.submit(step_on_cpu, name, mode).result()
+
+        for mode in modes.values():
+            step(mode)
+        timed_in_turn(
+            {variant: partial(step, mode) for variant, mode in modes.items()},
+            case=f"standard {name} step 32×1024, freed memory {'kept' if setting else 'returned'}",
+            rounds=rounds,
+        )
 
 
 @pytest.mark.parametrize("variant", ["ours", "eager"])
