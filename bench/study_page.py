@@ -72,6 +72,17 @@ def protocols(rows, others):
     return markdown_table(header, lines)
 
 
+def at_test_time(others):
+    def cell(results):
+        figures = (percent([value]) for result in results for value in (result.clean, result.moa))
+        return " / ".join(figures) or "–"
+
+    helps = ("order_independent", "remove_outliers", "refocus", "average_views")
+    titles = {"pointcloud_c": "nothing"} | {name: f"`{name}`" for name in helps}
+    lines = [[title, *(cell(row[name]) for row in others.values())] for name, title in titles.items()]
+    return markdown_table(["Added", *(f"`{name}`" for name in others)], lines)
+
+
 def pages():
     """Each page as it should be."""
     rows, others, validation = read("modelnet40"), read("modelnet40_test_time"), read("validation")
