@@ -10,7 +10,7 @@ from desenat_aug._inference import check_logits, check_modes, check_module
 from desenat_aug.damage import damage
 from desenat_aug.loss import GraphSelfDistillLoss
 from desenat_aug.wrapper import DesenATOutput
-from desenat_kernels.checks import check_points
+from desenat_kernels.checks import check_count, check_points
 
 LOSS_SETTINGS: dict[str, Any] = {
     "alpha": 0.5,
@@ -21,14 +21,16 @@ LOSS_SETTINGS: dict[str, Any] = {
 
 
 class DesenATPlus(nn.Module):
-    """Distil each cloud into a copy that is moved, reordered, thinned and cluttered. It needs no scores.
+    """Distil each cloud into copies that are moved, reordered, thinned and cluttered. It needs no scores.
 
-    It is used as `DesenAT` is, for classifiers. Both views keep N points and go through the model as one
-    batch of 2B, so that BatchNorm learns the statistics that it is tested with.
+    It is used as `DesenAT` is, for classifiers. All views keep N points and go through the model as one
+    batch, so that BatchNorm learns the statistics that it is tested with.
 
     Args:
         model: maps points to `(B, C)` logits.
         chance: how often each kind of damage hits a cloud.
+        copies: damaged copies of each cloud, each of which costs a pass. The loss is the mean over them, and
+            the output's `adv_` fields are the first's.
         loss: None gives a `GraphSelfDistillLoss` with this recipe's settings.
         channels_first: take `(B, 3+F, N)`. Channels after xyz are carried along; normals are not turned.
 
@@ -45,17 +47,20 @@ class DesenATPlus(nn.Module):
         self,
         model: nn.Module,
         *,
-        chance: float = 0.3,
+        chance: float = 0.2,
+        copies: int = 2,
         loss: GraphSelfDistillLoss | None = None,
         channels_first: bool = False,
     ) -> None:
         super().__init__()
         check_module(model)
         check_number("chance", chance, 0, 1)
+        check_count("copies", copies)
         if not isinstance(loss, GraphSelfDistillLoss | None):
             raise TypeError(f"loss must be a GraphSelfDistillLoss, got {type(loss).__name__}")
         self.model = model
         self.chance = float(chance)
+        self.copies = int(copies)
         self.loss = GraphSelfDistillLoss(**LOSS_SETTINGS) if loss is None else loss
         self.channels_first = channels_first
 
@@ -67,9 +72,10 @@ class DesenATPlus(nn.Module):
         if not self.training:
             logits = check_logits(self.model(points), len(points))
             return DesenATOutput(self.loss._one_view(logits, labels), logits)
-        damaged = damage(clouds, self.chance, generator)
+        damaged = damage(clouds.repeat(self.copies, 1, 1), self.chance, generator)
         if self.channels_first:
             damaged = damaged.mT.contiguous()
-        both = self.model(torch.cat([points, damaged]))
-        logits, adv_logits = check_logits(both, 2 * len(points)).chunk(2)
-        return DesenATOutput(self.loss(logits, adv_logits, labels), logits, adv_logits, damaged)
+        views = torch.cat([points, damaged])
+        logits, *adv_logits = check_logits(self.model(views), len(views)).chunk(1 + self.copies)
+        loss = torch.stack([self.loss(logits, adv, labels) for adv in adv_logits]).mean(0)
+        return DesenATOutput(loss, logits, adv_logits[0], damaged[: len(points)])

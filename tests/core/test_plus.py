@@ -18,15 +18,32 @@ def numbered(batch, total):
     return torch.cat([torch.rand(batch, total, 3) - 0.5, numbers], dim=2)
 
 
-def test_the_loss_is_the_papers_with_the_given_settings_on_one_joint_pass(device):
+@pytest.mark.parametrize("copies", [1, 2, 3])
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_the_loss_is_the_papers_averaged_over_the_copies_of_one_joint_pass(device, copies, reduction):
     points, labels, model = torch.randn(4, 30, 3, device=device), torch.arange(4, device=device), Pooled()
-    loss = GraphSelfDistillLoss(0.5, temperature=2, label_smoothing=0.1)
-    out = DesenATPlus(model.to(device), loss=loss)(points, labels)
-    assert model.head[0].num_batches_tracked == 1
-    clean, adv = model(torch.cat([points, out.adv_points])).chunk(2)
-    both = sum(cross_entropy(logits, labels, label_smoothing=0.1) for logits in (clean, adv))
-    expected = 0.5 * literal_distillation(clean, adv, temperature=2).mean() + 1.5 * both
-    assert_close((out.logits, out.adv_logits, out.loss), (clean, adv, expected), atol=1e-4, rtol=1e-4)
+    loss = GraphSelfDistillLoss(0.5, temperature=2, label_smoothing=0.1, reduction=reduction)
+    calls = []
+    model.register_forward_hook(lambda _, inputs, logits: calls.append((*inputs, logits)))
+    out = DesenATPlus(model.to(device), copies=copies, loss=loss)(points, labels)
+    [(views, logits)] = calls
+    assert len(views.unique(dim=0)) == 4 * (1 + copies)
+    assert torch.equal(views[:8], torch.cat([points, out.adv_points]))
+    clean, *damaged = logits.split(4)
+    expected = 0
+    for adv in damaged:
+        both = sum(cross_entropy(x, labels, label_smoothing=0.1, reduction="none") for x in (clean, adv))
+        expected += (0.5 * literal_distillation(clean, adv, temperature=2) + 1.5 * both) / copies
+    expected = expected.mean() if reduction == "mean" else expected
+    assert_close((out.logits, out.adv_logits, out.loss), (clean, damaged[0], expected), atol=1e-4, rtol=1e-4)
+
+
+def test_each_copy_lines_up_with_its_cloud():
+    points, model, seen = torch.randn(4, 30, 3), Pooled(), []
+    model.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+    DesenATPlus(model, chance=0, copies=3)(points, torch.arange(4))
+    for view in seen[0].split(4):
+        assert torch.equal(view.sort(1).values, points.sort(1).values)
 
 
 def test_eval_mode_makes_the_clean_pass_alone():
@@ -135,6 +152,8 @@ def test_runs_under_autocast(device):
 def test_bad_arguments_are_named():
     with pytest.raises(ValueError, match=r"chance must be a number in \[0, 1\]"):
         DesenATPlus(Pooled(), chance=33)
+    with pytest.raises(ValueError, match="copies must be an integer of at least 1"):
+        DesenATPlus(Pooled(), copies=0)
     with pytest.raises(TypeError, match="loss must be a GraphSelfDistillLoss"):
         DesenATPlus(Pooled(), loss=nn.CrossEntropyLoss())
     with pytest.raises(ValueError, match=r"must return \(B, C\) logits"):
