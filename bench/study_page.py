@@ -25,10 +25,19 @@ def percent(values):
     return f"{mean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
 
 
-def minutes(results):
-    """The fastest seed's time for each stage, as the machine had other work."""
-    stages = [stage for stage in ("baseline", "scoring", "training") if stage in results[0].seconds]
-    return " + ".join(f"{min(result.seconds[stage] for result in results) / 60:.0f}" for stage in stages)
+def minutes(rows, name):
+    """Each stage's fastest run on the row's CPU, as the machines had other work."""
+    seeds = rows[name]["pointcloud_c"]
+    hardware = seeds[0].hardware
+    peers = [result for row in rows.values() for result in row["pointcloud_c"] if result.hardware == hardware]
+    # The baseline and its scoring are the same work for every row that needs them.
+    runs = {"baseline": peers, "scoring": peers, "training": seeds}
+    fastest = (
+        min(result.seconds[stage] for result in results if stage in result.seconds)
+        for stage, results in runs.items()
+        if stage in seeds[0].seconds
+    )
+    return " + ".join(f"{seconds / 60:.0f}" for seconds in fastest)
 
 
 def summary(rows, names, tests=tuple(TITLES), *, cost=False):
@@ -37,7 +46,7 @@ def summary(rows, names, tests=tuple(TITLES), *, cost=False):
         seeds = rows[name]["pointcloud_c"]
         corrupted = (percent(result.moa for result in rows[name][test]) for test in tests)
         lines.append([f"`{name}`", str(len(seeds)), percent(result.clean for result in seeds), *corrupted])
-        lines[-1] += [minutes(seeds)] * cost
+        lines[-1] += [minutes(rows, name)] * cost
     header = ["Training", "Seeds", "Clean", *(TITLES[test] for test in tests), *["Minutes"] * cost]
     return markdown_table(header, lines)
 
@@ -74,24 +83,28 @@ def protocols(rows, others):
 
 def at_test_time(others):
     def cell(results):
-        figures = (percent([value]) for result in results for value in (result.clean, result.moa))
-        return " / ".join(figures) or "–"
+        [result] = results
+        return f"{percent([result.clean])} / {percent([result.moa])}"
 
     helps = ("order_independent", "remove_outliers", "refocus", "average_views")
     titles = {"pointcloud_c": "nothing"} | {name: f"`{name}`" for name in helps}
-    lines = [[title, *(cell(row[name]) for row in others.values())] for name, title in titles.items()]
-    return markdown_table(["Added", *(f"`{name}`" for name in others)], lines)
+    rows = ("standard", "desenat_plus")
+    lines = [[title, *(cell(others[row][name]) for row in rows)] for name, title in titles.items()]
+    return markdown_table(["Added", *(f"`{row}`" for row in rows)], lines)
 
 
 def pages():
     """Each page as it should be."""
     rows, others, validation = read("modelnet40"), read("modelnet40_test_time"), read("validation")
+    methods = [name for name, row in rows.items() if row["pointcloud_c"][0].settings["method"] == name]
     sections = {
         "README.md": {"headline": summary(rows, HEADLINE)},
         "docs/study.md": {
-            "summary": summary(rows, list(rows), cost=True),
+            "summary": summary(rows, methods, cost=True),
+            "controls": summary(rows, [name for name in rows if name not in methods], cost=True),
             **{test: by_corruption({f"`{name}`": rows[name][test] for name in HEADLINE}) for test in TITLES},
             "protocols": protocols(rows, others),
+            "test time": at_test_time(others),
             "validation": summary(validation, list(validation), tests=["pointcloud_c"]),
         },
     }
