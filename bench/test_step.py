@@ -47,7 +47,7 @@ def step_on_cpu(name, mode):
 
 
 @pytest.mark.parametrize("setting", [keep_freed_memory, None], ids=["kept", "returned"])
-@pytest.mark.parametrize(("name", "rounds"), [("pointnet2_tiny", 60), ("pointnet2_ssg", 7)])
+@pytest.mark.parametrize(("name", "rounds"), [("pointnet2_tiny", 60), ("pointnet2_ssg", 21)])
 def test_step_on_cpu(timed_in_turn, name, rounds, setting):
     """`desenat train` keeps freed memory, and a user's loop may not. The setting is a whole process's."""
     modes = {"ours": None, "DesenAT repeat": "repeat", "DesenAT shrink": "shrink"}

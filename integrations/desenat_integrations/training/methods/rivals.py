@@ -33,11 +33,13 @@ class Mixed(Method):
 class Mixup(Mixed, name="mixup"):
     augmentation = PointMixup
     defaults = defaults_of(PointMixup, "alpha", "probability", "matching")
+    cost = 2.3
 
 
 class CutMixRandom(Mixed, name="cutmix_r"):
     augmentation = partial(PointCutMix, "random")
     defaults = defaults_of(PointCutMix, "alpha", "probability", "matching")
+    cost = 2.3
 
 
 class CutMixNeighbours(CutMixRandom, name="cutmix_k"):
