@@ -53,6 +53,7 @@ def evaluate(
         test_time: names of changes made to the model after training, such as a defence.
 
     Example:
+        >>> import torch
         >>> from desenat_integrations import PointCloudC
         >>> from desenat_integrations.data.synthetic import synthetic_shapes
         >>> shapes = synthetic_shapes(20, num_points=64)
