@@ -22,7 +22,7 @@ _MOVES = (
     SpatialPerturb(shear=0, noise=(0, 0.055)),
 )
 _REGIONS, _CLUMPS = 16, 6
-# The largest share of a cloud's points that each kind takes.
+# The largest share of a cloud's points that each kind takes, on average over its draws.
 _IN_HOLES, _THINNED, _IN_CLUMPS, _SCATTERED = 0.55, 0.8, 0.35, 0.06
 
 

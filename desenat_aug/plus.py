@@ -10,7 +10,7 @@ from desenat_aug._inference import check_logits, check_modes, check_module
 from desenat_aug.damage import damage
 from desenat_aug.loss import GraphSelfDistillLoss
 from desenat_aug.wrapper import DesenATOutput
-from desenat_kernels.checks import check_count, check_points
+from desenat_kernels.checks import check_count, check_points, check_tensor
 
 LOSS_SETTINGS: dict[str, Any] = {
     "alpha": 0.5,
@@ -31,7 +31,8 @@ class DesenATPlus(nn.Module):
         chance: how often each kind of damage hits a cloud.
         copies: damaged copies of each cloud, each of which costs a pass. The loss is the mean over them, and
             the output's `adv_` fields are the first's.
-        loss: None gives a `GraphSelfDistillLoss` with this recipe's settings.
+        loss: None gives a `GraphSelfDistillLoss` with this recipe's settings. Their label smoothing holds
+            in eval mode too.
         channels_first: take `(B, 3+F, N)`. Channels after xyz are carried along; normals are not turned.
 
     >>> class Net(nn.Linear):
@@ -68,6 +69,7 @@ class DesenATPlus(nn.Module):
         self, points: Tensor, labels: Tensor, *, generator: torch.Generator | None = None
     ) -> DesenATOutput:
         clouds = check_points(points, channels_first=self.channels_first)
+        check_tensor("labels", labels)
         check_modes(self, self.model)
         if not self.training:
             logits = check_logits(self.model(points), len(points))

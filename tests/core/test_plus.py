@@ -48,10 +48,10 @@ def test_each_copy_lines_up_with_its_cloud():
 
 def test_eval_mode_makes_the_clean_pass_alone():
     points, labels = torch.randn(4, 30, 3), torch.arange(4)
-    step = DesenATPlus(Pooled(), loss=GraphSelfDistillLoss()).eval()
+    step = DesenATPlus(Pooled()).eval()
     out = step(points, labels)
     assert out.adv_points is None
-    assert_close(out.loss, cross_entropy(step.model(points), labels))
+    assert_close(out.loss, cross_entropy(step.model(points), labels, label_smoothing=0.2))
     step.model.train()
     with pytest.raises(RuntimeError, match="DesenATPlus is in eval mode and its model in train"):
         step(points, labels)
@@ -147,6 +147,12 @@ def test_runs_under_autocast(device):
             torch.randn(4, 30, 3, device=device), torch.arange(4).to(device)
         )
     assert (out.adv_points.dtype, out.loss.dtype) == (torch.float32, torch.float32)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_missing_labels_are_refused_though_the_loss_would_do_without(training):
+    with pytest.raises(TypeError, match="labels must be a torch"):
+        DesenATPlus(Pooled()).train(training)(torch.randn(2, 9, 3), None)
 
 
 def test_bad_arguments_are_named():

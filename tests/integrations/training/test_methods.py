@@ -71,6 +71,17 @@ def test_a_single_view_gets_one_smoothed_cross_entropy(name):
     torch.testing.assert_close(loss, F.cross_entropy(logits, given.labels, label_smoothing=0.2))
 
 
+@pytest.mark.parametrize(
+    ("setting", "options", "used"), [(0.1, {}, 0.2), (0.3, {}, 0.3), (0.0, {"label_smoothing": 0.0}, 0.0)]
+)
+def test_desenat_plus_smooths_by_its_option_or_the_setting_whichever_is_larger(setting, options, used):
+    method, given = build("desenat_plus", smoothing=setting, alpha=0.0, copies=1, **options), batch()
+    loss = method(given)
+    (logits,) = method.model.outputs
+    each_view = F.cross_entropy(logits, given.labels.repeat(2), label_smoothing=used)
+    torch.testing.assert_close(loss, 4 * each_view)
+
+
 @pytest.mark.parametrize("name", sorted(METHODS))
 def test_a_step_that_may_be_captured_reads_nothing_on_the_host(name, monkeypatch):
     # Meta tensors have no values, and refuse to mix with a CPU's. They know neither autocast nor Dirichlet.
