@@ -49,11 +49,14 @@ def compare(
         *(metrics.resampled_means(side, resamples, seed) for side in (ours, theirs))
     )
     ce = {name: None if np.isnan(value) else float(value) for name, value in ratios.items()}
+    intervals = metrics.percentile_intervals({**gains, "mce": ratio_samples["mce"]}, level)
+    margin = metrics.unseen_share(len(report.labels), level)
+    intervals |= {name: (-margin, margin) for name in gains if intervals[name] == (0, 0)}
     return Comparison(
         mce=ce.pop("mce"),
         ce=ce,
         gain={name: float(value) for name, value in gain.items()},
-        intervals=metrics.percentile_intervals({**gains, "mce": ratio_samples["mce"]}, level),
+        intervals=intervals,
     )
 
 

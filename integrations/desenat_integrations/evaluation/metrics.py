@@ -87,3 +87,11 @@ def percentile_intervals(samples: Mapping[str, np.ndarray], level: float) -> dic
         for name, values in samples.items()
         if np.isfinite(values).all()
     }
+
+
+def unseen_share(shapes: int, level: float) -> float:
+    """The largest share of shapes that could differ when none in the sample does (Clopper and Pearson).
+
+    The bootstrap would give such a sample an interval of no width.
+    """
+    return float(1 - ((1 - level) / 2) ** (1 / shapes))

@@ -34,6 +34,9 @@ def caveats(report: "Report") -> list[str]:
         )
     if report.clean is None:
         notes.append("There is no clean set.")
+    if untested := [name for number, name in enumerate(report.classes) if number not in report.labels]:
+        more = f" or of {len(untested) - 1} more" if untested[1:] else ""
+        notes.append(f"There is no test shape of the class {untested[0]}{more}.")
     notes += [
         f"{name} is outside the benchmark and every mean." for name in report.accuracy if name not in names
     ]

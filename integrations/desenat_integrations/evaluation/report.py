@@ -162,7 +162,12 @@ class Report:
             samples["mce"] = metrics.corruption_error(accuracy, baseline).mean(1)
             drop = samples["clean"][:, None] - accuracy
             samples["rmce"] = (drop / (metrics.DGCNN_CLEAN - baseline)).mean(1)
-        return metrics.percentile_intervals(samples, level)
+        intervals = metrics.percentile_intervals(samples, level)
+        margin = metrics.unseen_share(len(self.labels), level)
+        unanimous = {(0.0, 0.0): (0.0, margin), (1.0, 1.0): (1 - margin, 1.0)}
+        return intervals | {
+            name: unanimous.get(intervals[name], intervals[name]) for name in (*self.correct, "moa", "er")
+        }
 
     def confusions(self, count: int = 10) -> list[Confusion]:
         """The mistakes that take the largest share of a class, over the benchmark's corrupted sets."""

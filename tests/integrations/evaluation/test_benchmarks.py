@@ -100,7 +100,9 @@ def test_only_the_official_count_passes_for_official(make_folder, scripted, coun
     report = evaluate(scripted, PointCloudC(make_folder("pointcloud_c", shapes=count)), batch_size=count)
     assert f"PointCloud-C, {origin} files, official protocol, {count:,} shapes" in str(report.conditions)
     assert report.class_name(0) == ("airplane" if origin == "official" else "class 0")
-    assert bool(report.notes) == (origin == "unofficial")
+    # These files hold three of the 40 classes.
+    [note] = report.notes
+    assert ("class bench or of 36 more" if origin == "official" else "not the official test set") in note
 
 
 def test_the_official_class_names_are_modelnet40s(make_folder, real_data):

@@ -122,6 +122,20 @@ def test_intervals_equal_scipys_and_resample_shapes_not_predictions(make_report)
     assert report.intervals(level=0.9) == intervals
 
 
+@pytest.mark.parametrize("right", [0, 40])
+def test_shapes_that_all_agree_get_the_exact_binomial_interval(make_report, right):
+    intervals = make_report(
+        results=dict.fromkeys(["clean", *POINTCLOUD_C], right / 40), shapes=40
+    ).intervals()
+    for name, count in (("clean", right), ("jitter", right), ("moa", right), ("er", 40 - right)):
+        assert intervals[name] == pytest.approx(tuple(stats.binomtest(count, 40).proportion_ci()))
+
+
+def test_a_class_without_test_shapes_is_named(make_report):
+    assert not any("no test shape" in note for note in make_report(classes=tuple("abc")).notes)
+    assert "There is no test shape of the class d or of 1 more." in make_report(classes=tuple("abcde")).notes
+
+
 def test_compared_intervals_are_paired(make_report):
     baseline, report = (
         make_report(results=dict.fromkeys(POINTCLOUD_C, oa), shapes=500) for oa in (0.5, 0.52)
@@ -133,7 +147,9 @@ def test_compared_intervals_are_paired(make_report):
     assert comparison.intervals["moa"] == pytest.approx(
         np.array(stats.binom.interval(0.95, 500, 0.02)) / 500, abs=0.003
     )
-    assert comparison.intervals["clean"] == (0, 0)
+    # No clean shape differs, which does not show that none could.
+    could = stats.binomtest(0, 500).proportion_ci().high
+    assert comparison.intervals["clean"] == pytest.approx((-could, could))
     assert comparison.intervals["mce"][1] < 1
 
 
