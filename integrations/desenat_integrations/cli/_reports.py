@@ -1,5 +1,6 @@
 """The arguments that `compare` and `report` share."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -27,7 +28,12 @@ def gather(
         if any(titles.count(report.title) > 1 for report in reports):
             found[home] = [replace(report, name=str(sources[home])) for report in reports]
     everything = [report for reports in found.values() for report in reports]
-    return everything, found[baseline.resolve()] if baseline else []
+    baselines = found[baseline.resolve()] if baseline else []
+    taken = {report.conditions for report in baselines}
+    for test in dict.fromkeys(report.conditions for report in everything):
+        if baselines and test not in taken:
+            warnings.warn(f"the baseline {baseline} has no report on {test}", stacklevel=1)
+    return everything, baselines
 
 
 def _load(path: Path, benchmark: str | None) -> list["Report"]:
@@ -41,6 +47,7 @@ def _load(path: Path, benchmark: str | None) -> list["Report"]:
         raise FileNotFoundError(f"there is no run or report at {path}")
     if path.is_dir():
         reports = [replace(report, name=path.resolve().name) for report in load_reports(path)]
+        _warn_of_other_shapes(path, reports)
     else:
         reports = [Report.load(path)]
     reports = [report for report in reports if benchmark in (None, report.conditions.benchmark)]
@@ -48,3 +55,13 @@ def _load(path: Path, benchmark: str | None) -> list["Report"]:
         which = "" if benchmark is None else f" on {benchmark}"
         raise ValueError(f"{path} has no report{which}: `desenat evaluate` makes one")
     return reports
+
+
+def _warn_of_other_shapes(run: Path, reports: list["Report"]) -> None:
+    tests = {report.conditions for report in reports}
+    if len({(test.benchmark, test.source, test.protocol) for test in tests}) < len(tests):
+        warnings.warn(
+            f"{run} has taken one test on different shapes. The latest report comes first; "
+            f"delete those that are out of date from {run / 'reports'}",
+            stacklevel=1,
+        )

@@ -65,10 +65,15 @@ def evaluate(
     )
     opened = open_run(run)
     model = variant.load(opened)
+    its_data = Path(opened.settings.data)
+    if data is None and files is None and not its_data.exists():
+        raise FileNotFoundError(
+            f"{run} was trained on {its_data}, which is gone: say where it is with --data"
+        )
 
     with launch_on(device) as (chosen, is_main):
         if files is None:
-            data = data or Path(opened.settings.data)
+            data = data or its_data
             sets = for_run.generated_sets(opened, benchmark, data, seed=seed or 0, viewpoint=viewpoint)
         else:
             sets = for_run.stored_sets(opened, benchmark, files, partial=partial)

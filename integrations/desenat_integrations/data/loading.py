@@ -14,7 +14,7 @@ from desenat_integrations.data.folders import find_class_folders, find_resampled
 from desenat_integrations.data.hdf5 import find_modelnet, find_scanobjectnn
 from desenat_integrations.data.meshes import Mesh
 from desenat_integrations.data.npz import find_npz
-from desenat_integrations.data.shapes import MeshFiles, read_shape, sample_surface
+from desenat_integrations.data.shapes import SUFFIXES, MeshFiles, read_shape, sample_surface
 from desenat_integrations.data.source import Source
 from desenat_integrations.data.stored import MAX_BYTES, reading
 from desenat_kernels.checks import check_count
@@ -72,6 +72,14 @@ def load_dataset(
     return PointDataset(
         torch.from_numpy(points), torch.from_numpy(source.labels[rows]), source.classes, meshes
     )
+
+
+def load_file(file: Path, options: ReadOptions) -> torch.Tensor:
+    """The points `(N, 3+F)` of a file that holds one shape."""
+    if file.suffix.lower() not in SUFFIXES:
+        raise ValueError(f"{file} is not a shape's file, which ends in one of {', '.join(SUFFIXES)}")
+    source = Source([file], np.zeros(1, np.int64), [])
+    return torch.from_numpy(_read(source, np.arange(1), options, progress=False)[0][0])
 
 
 def _find(path: Path, split: str, max_bytes: int) -> Source:

@@ -17,6 +17,16 @@ def report_path(run: PathLike, report: Report) -> Path:
 
 
 def load_reports(run: PathLike) -> list[Report]:
-    """A run's reports: the official protocol first, and test-time variants after the plain model."""
-    reports = [Report.load(path) for path in sorted((Path(run) / "reports").glob("[!.]*.json"))]
-    return sorted(reports, key=lambda report: (report.conditions.protocol != "official", report.test_time))
+    """A run's reports: the official protocol first, and test-time variants after the plain model.
+
+    Of those that differ only in their shapes, as after an edit of the test split, the latest is first.
+    """
+
+    def place(path: Path) -> tuple:
+        report = reports[path]
+        test = report.conditions
+        kind = test.protocol != "official", report.test_time, test.benchmark, test.origin, test.seed or 0
+        return *kind, -path.stat().st_mtime_ns, path
+
+    reports = {path: Report.load(path) for path in (Path(run) / "reports").glob("[!.]*.json")}
+    return [reports[path] for path in sorted(reports, key=place)]

@@ -56,7 +56,7 @@ def report_table(lineup: Lineup, report: Report | None = None) -> Table:
         if official:
             rows[-1] += map(_ratio, official[name][1:]) if name in official else [_ABSENT] * 2
     header = [
-        "Accuracy, % (ER: error, %)" if report.groups else "Accuracy, %",
+        "Accuracy by severity, %" + " (ER: error)" * bool(report.groups),
         *map(str, SEVERITIES),
         "Mean",
         "95% interval",

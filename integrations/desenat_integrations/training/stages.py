@@ -50,9 +50,18 @@ def train(
         raise ImportError("logging to TensorBoard needs it: pip install tensorboard")
     accelerator = accelerator_for(settings.precision, cpu=cpu)
     shapes = load_shapes(settings, progress=progress and accelerator.is_main_process)
+    if progress and accelerator.is_main_process:
+        print(_describe(shapes), file=sys.stderr)
     given = None if baseline is None else open_run(baseline)
     with _matmul_precision(settings, accelerator.device):
         return _train(settings, Path(out), shapes, given, accelerator, tensorboard, progress)
+
+
+def _describe(shapes: PointDataset) -> str:
+    present = set(shapes.labels.tolist())
+    empty = [name for number, name in enumerate(shapes.classes) if number not in present]
+    lacking = f"; none is of the class {', '.join(map(repr, empty))}" if empty else ""
+    return f"read {len(shapes):,} shapes in {len(shapes.classes)} classes{lacking}"
 
 
 def _train(

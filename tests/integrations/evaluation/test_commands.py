@@ -1,3 +1,4 @@
+import os
 import shutil
 from dataclasses import replace
 
@@ -61,6 +62,36 @@ def test_evaluate_reads_data_as_the_run_did(run, data, tmp_path):
 
 def test_evaluate_defaults_to_the_runs_data(run, data):
     assert desenat("evaluate", run) == desenat("evaluate", run, "--data", data)
+
+
+def test_evaluate_asks_for_data_that_has_moved(run, data):
+    record = run / "run.json"
+    record.write_text(record.read_text(encoding="utf-8").replace("data.npz", "moved.npz"), encoding="utf-8")
+    with pytest.raises(FileNotFoundError, match=r"moved\.npz, which is gone.*--data"):
+        desenat("evaluate", run)
+    assert "Saved" in desenat("evaluate", run, "--data", data)
+
+
+def test_predict_reads_files_as_the_run_read_its_data(run, data, shapes, tmp_path):
+    files = [tmp_path / f"scan {number}.csv" for number in range(len(shapes))]
+    for file, cloud in zip(files, shapes.points.double().numpy(), strict=True):
+        # Far from the origin, at another scale, and with a column that the model does not take.
+        np.savetxt(file, np.c_[50 * cloud + 1e5, np.ones(len(cloud))], delimiter=",")
+    outputs = []
+    for flags, z_up in (([], True), (["--no-z-up"], False)):
+        expected = predict(load_model(run), load_dataset(data, "test", num_points=32, z_up=z_up).points)
+        outputs.append(desenat("predict", run, *files, "--device", "cpu", *flags).splitlines())
+        assert outputs[-1] == [
+            f"{file}\t{shapes.classes[k]}" for file, k in zip(files, expected, strict=True)
+        ]
+    assert outputs[0] != outputs[1]
+
+
+def test_predict_names_a_file_that_it_cannot_read(run, tmp_path):
+    with pytest.raises(ValueError, match=r"scan\.pcd is not a shape's file"):
+        desenat("predict", run, tmp_path / "scan.pcd")
+    with pytest.raises(FileNotFoundError, match=r"absent\.ply"):
+        desenat("predict", run, tmp_path / "absent.ply")
 
 
 def test_evaluate_runs_on_the_best_device(device, run, data):
@@ -197,6 +228,22 @@ def test_a_test_that_only_the_baseline_took_comes_last(tmp_path, lacking, order)
     page = (tmp_path / "out.html").read_text(encoding="utf-8")
     first, second = (page.index(f"<h2>{title}</h2>") for title in order)
     assert first < second < page.index("<li>standard alone</li>")
+    assert all(f"<dt>{term}" in page for term in ("ER", "Paper mCE"))
+
+
+@pytest.mark.usefixtures("evaluated")
+@pytest.mark.parametrize("digit", ["1", "f"])
+def test_after_the_shapes_change_the_latest_report_leads_with_a_warning(make_report, digit):
+    for later, (fingerprint, shapes) in enumerate([("8", 33), (digit, 36)], 1):
+        report = make_report(shapes=shapes, conditions={"fingerprint": fingerprint * 64})
+        report.save(path := report_path("a/robust", report))
+        os.utime(path, (path.stat().st_mtime + later,) * 2)
+    with pytest.warns(UserWarning, match="different shapes|has no report") as caught:
+        output = desenat("compare", "a/robust", "--baseline", "standard", "--benchmark", "pointcloud_c")
+    assert output.index("36 shapes") < output.index("33 shapes") < output.index("30 shapes")
+    stale, *lacking = (str(warning.message) for warning in caught)
+    assert "a/robust has taken one test on different shapes" in stale
+    assert ["standard has no report" in line and "30 shapes" not in line for line in lacking] == [True] * 2
 
 
 @pytest.mark.usefixtures("evaluated")
@@ -215,3 +262,5 @@ def test_report_writes_a_page_in_the_run(run, make_report):
     page = (run / "report.html").read_text(encoding="utf-8")
     assert "<title>Robustness report: run</title>" in page
     assert page.count('<figure class="card">') == 8
+    assert "<dt>Clean, mOA</dt>" in page
+    assert not any(f"<dt>{term}" in page for term in ("mCE", "ER", "Paper mCE"))

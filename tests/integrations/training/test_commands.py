@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from matplotlib.image import imread
 
 from desenat_integrations import training
+from desenat_integrations.data import save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.evaluation import Report
 from desenat_integrations.runs import load_model, open_run
@@ -36,6 +38,17 @@ def torchrun(*arguments):
         timeout=500,
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_train_says_what_it_read_and_which_class_is_empty(desenat):
+    shapes = synthetic_shapes(20, num_points=64)
+    save_npz("data.npz", train=replace(shapes, classes=[*shapes.classes, "sofa"]))
+    flags = (
+        "--data data.npz --model outside_nets:Small --method standard --epochs 1 --num-points 64 --out run"
+    )
+    code, output = desenat("train", *flags.split())
+    assert code == 0
+    assert f"read 20 shapes in {len(shapes.classes) + 1} classes; none is of the class 'sofa'\n" in output
 
 
 def test_two_ranks_train_to_equal_weights_and_evaluate_as_one_process_does(desenat, shapes_file):
