@@ -10,6 +10,16 @@ from desenat_integrations.study.results import read_results
 ROOT = Path(__file__).parents[1]
 TITLES = {"pointcloud_c": "PointCloud-C", "modelnet40_c": "ModelNet40-C"}
 HEADLINE = ("standard", "wolfmix", "desenat_sd", "desenat_plus")
+# Each part of the method, as a row that has it and one that lacks it.
+PARTS = {
+    "Dropping random points": ("random_filter", "standard"),
+    "Dropping by Shapley value": ("shapley_filter", "standard"),
+    "The warp": ("spatial", "standard"),
+    "That filter and the warp": ("desenat", "standard"),
+    "The clean view beside them": ("sd_alpha_0", "desenat"),
+    "The distillation term": ("desenat_sd", "sd_alpha_0"),
+    "Shapley values, over random regions": ("desenat_sd", "sd_random_regions"),
+}
 
 
 def read(study):
@@ -49,6 +59,24 @@ def summary(rows, names, tests=tuple(TITLES), *, cost=False):
         lines[-1] += [minutes(rows, name)] * cost
     header = ["Training", "Seeds", "Clean", *(TITLES[test] for test in tests), *["Minutes"] * cost]
     return markdown_table(header, lines)
+
+
+def accuracies_by_seed(row):
+    """Clean accuracy, then each benchmark's."""
+    clean = {result.settings["seed"]: result.clean for result in row["pointcloud_c"]}
+    return [clean, *({result.settings["seed"]: result.moa for result in row[test]} for test in TITLES)]
+
+
+def parts(rows):
+    lines = []
+    for part, names in PARTS.items():
+        having, lacking = (accuracies_by_seed(rows[name]) for name in names)
+        seeds = having[0].keys() & lacking[0].keys()
+        gains = (mean(a[seed] - b[seed] for seed in seeds) for a, b in zip(having, lacking, strict=True))
+        # Adding zero clears the sign of a negative zero.
+        cells = (f"{round(100 * gain, 1) + 0:+.1f}".replace("-", "\N{MINUS SIGN}") for gain in gains)
+        lines.append([part, " \N{MINUS SIGN} ".join(f"`{name}`" for name in names), str(len(seeds)), *cells])
+    return markdown_table(["Part", "Rows", "Seeds", "Clean", *TITLES.values()], lines)
 
 
 def by_corruption(columns):
@@ -102,6 +130,7 @@ def pages():
         "docs/study.md": {
             "summary": summary(rows, methods, cost=True),
             "controls": summary(rows, [name for name in rows if name not in methods], cost=True),
+            "parts": parts(rows),
             **{test: by_corruption({f"`{name}`": rows[name][test] for name in HEADLINE}) for test in TITLES},
             "protocols": protocols(rows, others),
             "test time": at_test_time(others),
