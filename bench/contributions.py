@@ -15,7 +15,7 @@ import torch
 
 from bench.pages import markdown_table, replace_section
 from desenat_integrations import analysis
-from desenat_integrations._allocator import keep_freed_memory
+from desenat_integrations._support.allocator import keep_freed_memory
 from desenat_integrations.runs import load_model, open_run
 from desenat_integrations.runs.machine import hardware
 from desenat_integrations.runs.shapes import take_subset

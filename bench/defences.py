@@ -12,8 +12,8 @@ import torch
 
 from bench.pages import markdown_table, replace_section
 from desenat_integrations import PointCloudC, PointDataset, load_dataset, load_model
-from desenat_integrations._allocator import keep_freed_memory
-from desenat_integrations._files import read_json, write_json
+from desenat_integrations._support.allocator import keep_freed_memory
+from desenat_integrations._support.files import read_json, write_json
 from desenat_integrations.defences import AverageViews, Refocus, RemoveOutliers
 from desenat_integrations.evaluation import predict
 

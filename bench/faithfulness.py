@@ -22,7 +22,7 @@ from matplotlib.figure import Figure
 from bench.pages import markdown_table, replace_section
 from desenat_aug import ShapleyFilter, shapley_values
 from desenat_aug.attribution.online import online_scores
-from desenat_integrations._allocator import keep_freed_memory
+from desenat_integrations._support.allocator import keep_freed_memory
 from desenat_integrations.runs import load_model, open_run
 from desenat_integrations.runs.machine import hardware
 from desenat_integrations.runs.shapes import take_subset

@@ -17,8 +17,8 @@ import torch.nn.functional as F
 
 from bench.pages import markdown_table, replace_section
 from desenat_integrations import create_model, load_dataset
-from desenat_integrations._allocator import keep_freed_memory
-from desenat_integrations._files import read_json, write_json
+from desenat_integrations._support.allocator import keep_freed_memory
+from desenat_integrations._support.files import read_json, write_json
 from desenat_integrations.evaluation import predict
 
 # The classes of ModelNet10.

@@ -10,7 +10,7 @@ import torch
 
 from bench.pages import markdown_table, replace_section
 from desenat_integrations import load_dataset
-from desenat_integrations._files import write_json
+from desenat_integrations._support.files import write_json
 from desenat_integrations.augmentations._matching import approximate_matching, exact_matching
 from desenat_kernels.clouds import gather_points
 

@@ -10,7 +10,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from desenat_aug import DesenAT, ShapleyFilter
-from desenat_integrations._allocator import keep_freed_memory
+from desenat_integrations._support.allocator import keep_freed_memory
 from desenat_integrations.data import load_dataset
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.models import create_model

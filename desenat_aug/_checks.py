@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Integral
 
 import torch
 from torch import Tensor
@@ -11,25 +11,12 @@ from desenat_kernels.checks import (
     check_choice,
     check_floating,
     check_integer,
+    check_number,
     check_same_device,
     check_tensor,
 )
 
 Range = tuple[float, float]
-
-
-def check_number(
-    name: str, value: object, low: float, high: float = math.inf, *, above: bool = False
-) -> None:
-    """`value` must be finite and in [low, high], or in (low, high] with `above`."""
-    if not (
-        isinstance(value, (float, int, Real))
-        and low <= value <= high  # type: ignore[operator]
-        and value != math.inf
-        and not (above and value == low)
-    ):
-        interval = f"{'(' if above else '['}{low}, {high}{')' if high == math.inf else ']'}"
-        raise ValueError(f"{name} must be a number in {interval}, got {value!r}")
 
 
 def check_range(

@@ -10,7 +10,7 @@ from desenat_aug._checks import Range
 from desenat_aug.functional import Mode, kept_count, shapley_filter
 from desenat_aug.perturb import SpatialPerturb
 from desenat_kernels.backend import Backend, check_backend
-from desenat_kernels.checks import check_choice, check_points
+from desenat_kernels.checks import check_choice, check_number, check_points
 from desenat_kernels.clouds import exact_dtype
 
 
@@ -53,7 +53,7 @@ class ShapleyFilter(nn.Module):
         super().__init__()
         check_choice("drop", drop, ("highest", "lowest", "random"))
         check_choice("mode", mode, ("shrink", "repeat"))
-        _checks.check_number("temperature", temperature, 0)
+        check_number("temperature", temperature, 0)
         check_backend(backend)
         self.keep = _checks.check_range("keep", keep, 1, above_zero=True)
         self.drop = drop

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from desenat_aug import _checks, _random
 from desenat_aug._checks import Range
 from desenat_aug.functional import rotation_matrix, spatial_perturb
-from desenat_kernels.checks import check_choice, check_points
+from desenat_kernels.checks import check_choice, check_number, check_points
 from desenat_kernels.clouds import warp
 
 
@@ -48,7 +48,7 @@ class SpatialPerturb(nn.Module):
         super().__init__()
         check_choice("distribution", distribution, ("gaussian", "uniform"))
         if rotate is not None:
-            _checks.check_number("rotate", rotate, 0)
+            check_number("rotate", rotate, 0)
         if normals is not None:
             _checks.check_normals(normals)
         self.shear = _checks.check_range("shear", shear)

@@ -5,12 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from desenat_aug._checks import check_number
-from desenat_aug._inference import check_logits, check_modes, check_module
 from desenat_aug.damage import damage
+from desenat_aug.inference import check_logits, check_modes, check_module
 from desenat_aug.loss import GraphSelfDistillLoss
 from desenat_aug.wrapper import DesenATOutput
-from desenat_kernels.checks import check_count, check_points, check_tensor
+from desenat_kernels.checks import check_count, check_number, check_points, check_tensor
 
 LOSS_SETTINGS: dict[str, Any] = {
     "alpha": 0.5,

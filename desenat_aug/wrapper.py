@@ -7,9 +7,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from desenat_aug._inference import check_modes, check_module
 from desenat_aug.attribution.online import can_share_features, online_scores
 from desenat_aug.filter import ShapleyFilter
+from desenat_aug.inference import check_modes, check_module
 from desenat_aug.loss import GraphSelfDistillLoss
 from desenat_aug.perturb import SpatialPerturb
 from desenat_kernels.checks import check_points, check_tensor

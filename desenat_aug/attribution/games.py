@@ -11,9 +11,9 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from desenat_aug._inference import Model
 from desenat_aug.attribution.payoffs import Payoff
 from desenat_aug.attribution.regions import region_sums
+from desenat_aug.inference import Model
 
 
 class Game(Protocol):

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from desenat_aug import _random
-from desenat_aug._inference import check_logits, eval_mode
 from desenat_aug.attribution.estimators import marginal_gains
 from desenat_aug.attribution.games import PooledGame, can_pool, is_pointwise
 from desenat_aug.attribution.payoffs import Payoff, of_class
 from desenat_aug.attribution.regions import nearest
 from desenat_aug.functional import shapley_filter
+from desenat_aug.inference import check_logits, eval_mode
 from desenat_kernels import farthest_point_sample
 
 _REGIONS = 32

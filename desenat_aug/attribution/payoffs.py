@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from desenat_aug._inference import check_logits
+from desenat_aug.inference import check_logits
 
 PayoffRule = Literal["probability", "logit"] | Callable[[Any, Tensor], Tensor]
 

@@ -7,11 +7,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from desenat_aug._inference import Model, check_repeatable, eval_mode
 from desenat_aug.attribution.estimators import MOST_EXACT_PLAYERS, exact_values, sampled_values
 from desenat_aug.attribution.games import Game, ModelGame, PooledGame, can_pool, is_pointwise, pools_exactly
 from desenat_aug.attribution.payoffs import Payoff, PayoffRule
 from desenat_aug.attribution.regions import nearest, renumber_regions, split_regions
+from desenat_aug.inference import Model, check_repeatable, eval_mode
 from desenat_kernels.checks import (
     check_choice,
     check_count,

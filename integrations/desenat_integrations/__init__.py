@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from desenat_integrations._extras import train_extra
+from desenat_integrations._support.extras import train_extra
 
 if TYPE_CHECKING:
     from desenat_integrations.corruptions import corrupt

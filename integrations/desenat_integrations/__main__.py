@@ -3,8 +3,8 @@
 import sys
 import warnings
 
-from desenat_integrations._allocator import keep_freed_memory
-from desenat_integrations._extras import train_extra
+from desenat_integrations._support.allocator import keep_freed_memory
+from desenat_integrations._support.extras import train_extra
 
 
 def main() -> None:

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from desenat_integrations._extras import train_extra
-from desenat_integrations._files import PathLike
-from desenat_integrations._names import check_name
+from desenat_integrations._support.extras import train_extra
+from desenat_integrations._support.files import PathLike
+from desenat_integrations._support.names import check_name
 
 with train_extra():
     from desenat_integrations.corruptions import CORRUPTIONS, layouts

@@ -1,7 +1,8 @@
 """Argument checks that all three packages share. None reads a tensor's values, so none waits for a GPU."""
 
+import math
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Integral, Real
 
 import torch
 from torch import Tensor
@@ -26,6 +27,20 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
 def check_count(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, (int, torch.SymInt, Integral)) or value < 1:
         raise ValueError(f"{name} must be an integer of at least 1, got {value!r}")
+
+
+def check_number(
+    name: str, value: object, low: float, high: float = math.inf, *, above: bool = False
+) -> None:
+    """`value` must be finite and in [low, high], or in (low, high] with `above`."""
+    if not (
+        isinstance(value, (float, int, Real))
+        and low <= value <= high  # type: ignore[operator]
+        and value != math.inf
+        and not (above and value == low)
+    ):
+        interval = f"{'(' if above else '['}{low}, {high}{')' if high == math.inf else ']'}"
+        raise ValueError(f"{name} must be a number in {interval}, got {value!r}")
 
 
 def check_tensor(name: str, value: object) -> None:

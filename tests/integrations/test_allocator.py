@@ -8,7 +8,7 @@ import pytest
 
 PROGRAM = """
 import resource, sys
-from desenat_integrations._allocator import keep_freed_memory
+from desenat_integrations._support.allocator import keep_freed_memory
 
 if sys.argv[1] == "keep":
     keep_freed_memory()

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from desenat_integrations._wrapper import ModelWrapper
+from desenat_integrations._support.wrapper import ModelWrapper
 
 
 class SelectLogits(ModelWrapper):

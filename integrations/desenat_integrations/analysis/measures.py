@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from desenat_aug import ShapleyFilter
-from desenat_aug._inference import Model
+from desenat_aug.inference import Model
 from desenat_integrations.evaluation import predict
 from desenat_kernels.checks import check_count, check_floating
 from desenat_kernels.clouds import exact_dtype

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from desenat_integrations._files import PathLike
+from desenat_integrations._support.files import PathLike
 from desenat_integrations.analysis.measures import pruning_curve
 from desenat_integrations.corruptions import corrupt
 from desenat_integrations.data import PointDataset, fingerprint

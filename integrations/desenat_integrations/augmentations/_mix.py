@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from desenat_aug._checks import check_number
 from desenat_integrations.augmentations._random import Draws
-from desenat_kernels.checks import check_points, check_same_device, check_tensor
+from desenat_kernels.checks import check_number, check_points, check_same_device, check_tensor
 
 
 class Mix(nn.Module):

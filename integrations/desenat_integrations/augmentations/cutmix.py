@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from desenat_integrations._clouds import coordinates, distances_from
+from desenat_integrations._support.clouds import coordinates, distances_from
 from desenat_integrations.augmentations._matching import Matching, align, check_matching
 from desenat_integrations.augmentations._mix import Mix
 from desenat_integrations.augmentations._random import Draws

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from desenat_integrations._clouds import coordinates, distances_from, with_coordinates
+from desenat_integrations._support.clouds import coordinates, distances_from, with_coordinates
 from desenat_integrations.augmentations._mix import Mix
 from desenat_integrations.augmentations._random import Draws
 from desenat_kernels.clouds import gather_points

@@ -6,13 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from desenat_aug._checks import check_number
 from desenat_aug.functional import rotation_matrix
-from desenat_integrations._clouds import coordinates, with_coordinates
+from desenat_integrations._support.clouds import coordinates, with_coordinates
 from desenat_integrations.augmentations._random import Draws
 from desenat_integrations.augmentations.rsmix import RSMix
 from desenat_kernels import farthest_point_sample
-from desenat_kernels.checks import check_count, check_points
+from desenat_kernels.checks import check_count, check_number, check_points
 from desenat_kernels.clouds import gather_points, to_unit_ball
 
 

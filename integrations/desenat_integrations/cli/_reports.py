@@ -37,7 +37,7 @@ def gather(
 
 
 def _load(path: Path, benchmark: str | None) -> list["Report"]:
-    from desenat_integrations._names import check_name
+    from desenat_integrations._support.names import check_name
     from desenat_integrations.evaluation import BENCHMARKS, Report
     from desenat_integrations.evaluation.run_reports import load_reports
 

@@ -25,7 +25,7 @@ def corrupt(
     xyz_only: Annotated[bool, typer.Option("--xyz-only", help="Drop the channels after xyz.")] = False,
 ) -> None:
     """Write a dataset's corrupted sets in a benchmark's official layout."""
-    from desenat_integrations._names import check_name
+    from desenat_integrations._support.names import check_name
     from desenat_integrations.corruptions import CORRUPTIONS, write_benchmark
     from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
     from desenat_integrations.data import load_dataset

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from desenat_integrations._names import check_name
+from desenat_integrations._support.names import check_name
 from desenat_integrations.corruptions import loops
 from desenat_integrations.corruptions.catalogue import CORRUPTIONS, NEEDS_MESHES, PROCEDURES, SEVERITIES
 from desenat_integrations.corruptions.draws import Draws

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from desenat_integrations._files import replacing
+from desenat_integrations._support.files import replacing
 from desenat_integrations.corruptions.catalogue import CORRUPTIONS, SEVERITIES
 from desenat_integrations.data.stored import as_labels, check_clouds, read_hdf5, read_npy, reading
 

@@ -3,9 +3,9 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from desenat_integrations._files import PathLike, read_json, write_json
-from desenat_integrations._names import check_name
-from desenat_integrations._progress import with_progress
+from desenat_integrations._support.files import PathLike, read_json, write_json
+from desenat_integrations._support.names import check_name
+from desenat_integrations._support.progress import with_progress
 from desenat_integrations.corruptions import layouts
 from desenat_integrations.corruptions.catalogue import CORRUPTIONS, NEEDS_MESHES
 from desenat_integrations.corruptions.generate import clean_points, corrupt

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from desenat_integrations._files import PathLike
-from desenat_integrations._names import check_name
-from desenat_integrations._progress import with_progress
+from desenat_integrations._support.files import PathLike
+from desenat_integrations._support.names import check_name
+from desenat_integrations._support.progress import with_progress
 from desenat_integrations.data.clouds import ReadOptions
 from desenat_integrations.data.dataset import PointDataset
 from desenat_integrations.data.folders import find_class_folders, find_resampled

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from desenat_integrations._files import PathLike, check_format, replacing
+from desenat_integrations._support.files import PathLike, check_format, replacing
 from desenat_integrations.data.dataset import PointDataset
 from desenat_integrations.data.source import Source, check_named, numbered_classes
 from desenat_integrations.data.stored import as_labels, check_clouds, check_size, reading

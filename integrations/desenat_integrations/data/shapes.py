@@ -9,7 +9,7 @@ from typing import overload
 
 import numpy as np
 
-from desenat_integrations._extras import train_extra
+from desenat_integrations._support.extras import train_extra
 from desenat_integrations.data.clouds import ReadOptions, check_values, in_unit_ball, z_up_to_y_up
 from desenat_integrations.data.meshes import Mesh
 from desenat_integrations.data.stored import check_size, read_npy, reading

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from desenat_integrations._extras import train_extra
+from desenat_integrations._support.extras import train_extra
 from desenat_integrations.data.clouds import check_values
 
 MAX_BYTES = 2**30

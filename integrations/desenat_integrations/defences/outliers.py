@@ -2,11 +2,10 @@
 
 from torch import Tensor, nn
 
-from desenat_aug._checks import check_number
-from desenat_integrations._clouds import coordinates
-from desenat_integrations._wrapper import ModelWrapper
+from desenat_integrations._support.clouds import coordinates
+from desenat_integrations._support.wrapper import ModelWrapper
 from desenat_kernels import knn, mask_points
-from desenat_kernels.checks import check_count, check_points
+from desenat_kernels.checks import check_count, check_number, check_points
 from desenat_kernels.clouds import gather_points
 
 # In an evenly spaced cloud, the spread is mere rounding error.

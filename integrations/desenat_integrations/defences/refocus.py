@@ -6,13 +6,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from desenat_aug._checks import check_number
-from desenat_aug._inference import check_logits, eval_mode
 from desenat_aug.functional import kept_count
-from desenat_integrations._clouds import coordinates, hashed_ranks
-from desenat_integrations._wrapper import ModelWrapper
+from desenat_aug.inference import check_logits, eval_mode
+from desenat_integrations._support.clouds import coordinates, hashed_ranks
+from desenat_integrations._support.wrapper import ModelWrapper
 from desenat_kernels import knn, mask_points
-from desenat_kernels.checks import check_choice, check_points
+from desenat_kernels.checks import check_choice, check_number, check_points
 
 
 class Refocus(ModelWrapper):

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from desenat_aug._checks import check_number
-from desenat_aug._inference import check_logits
 from desenat_aug.functional import kept_count
-from desenat_integrations._clouds import coordinates, distances_from, hashed_ranks
-from desenat_integrations._wrapper import ModelWrapper
+from desenat_aug.inference import check_logits
+from desenat_integrations._support.clouds import coordinates, distances_from, hashed_ranks
+from desenat_integrations._support.wrapper import ModelWrapper
 from desenat_kernels import farthest_point_sample, mask_points
-from desenat_kernels.checks import check_points
+from desenat_kernels.checks import check_number, check_points
 from desenat_kernels.clouds import exact_dtype
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 from torch import Tensor
 
-from desenat_integrations._files import PathLike
+from desenat_integrations._support.files import PathLike
 from desenat_integrations.corruptions import (
     NEEDS_MESHES,
     SEVERITIES,

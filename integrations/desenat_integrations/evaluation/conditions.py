@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from desenat_integrations._names import check_name
+from desenat_integrations._support.names import check_name
 from desenat_integrations.corruptions.layouts import CLEAN
 
 # A test set is a corruption and a severity.

@@ -8,8 +8,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from desenat_aug._inference import Model, check_logits, check_repeatable, eval_mode
-from desenat_integrations._sharing import default_batch_size, rank_among, without_ddp
+from desenat_aug.inference import Model, check_logits, check_repeatable, eval_mode
+from desenat_integrations._support.sharing import default_batch_size, rank_among, without_ddp
 from desenat_kernels.checks import check_count, check_points
 
 Device = torch.device | str | None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from desenat_integrations._files import PathLike, read_json, write_json
+from desenat_integrations._support.files import PathLike, read_json, write_json
 from desenat_integrations.corruptions import CORRUPTIONS, SEVERITIES
 from desenat_integrations.corruptions.layouts import CLEAN
 from desenat_integrations.evaluation import metrics

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from desenat_integrations._files import PathLike
+from desenat_integrations._support.files import PathLike
 from desenat_integrations.evaluation.report import Report
 
 

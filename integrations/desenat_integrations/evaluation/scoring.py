@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from desenat_aug._inference import Model
-from desenat_integrations._clouds import with_coordinates
-from desenat_integrations._names import check_name
-from desenat_integrations._progress import with_progress
+from desenat_aug.inference import Model
+from desenat_integrations._support.clouds import with_coordinates
+from desenat_integrations._support.names import check_name
+from desenat_integrations._support.progress import with_progress
 from desenat_integrations.corruptions.layouts import CLEAN
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.data import fingerprint

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from desenat_integrations._names import check_name
+from desenat_integrations._support.names import check_name
 from desenat_integrations.defences import DEFENCES
 from desenat_integrations.evaluation.benchmarks import BENCHMARKS
 from desenat_integrations.evaluation.conditions import PROTOCOLS

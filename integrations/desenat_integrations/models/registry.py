@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from desenat_integrations._names import check_name
+from desenat_integrations._support.names import check_name
 from desenat_integrations.models.apes import apes_global, apes_local
 from desenat_integrations.models.dgcnn import DGCNN
 from desenat_integrations.models.pointmeta import PointMetaS

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from desenat_integrations._files import PathLike, write_json, write_text
+from desenat_integrations._support.files import PathLike, write_json, write_text
 from desenat_integrations.evaluation import Report
 from desenat_integrations.report.lineup import Lineup, line_up
 from desenat_integrations.report.page import Section, render_page

@@ -11,7 +11,7 @@ import torch
 from filelock import FileLock, Timeout
 from torch import nn
 
-from desenat_integrations._files import PathLike, check_format, read_json, write_json, write_text
+from desenat_integrations._support.files import PathLike, check_format, read_json, write_json, write_text
 from desenat_integrations.data import PointDataset
 from desenat_integrations.models import create_model
 from desenat_integrations.runs.settings import Settings, differences

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from desenat_integrations._files import PathLike
+from desenat_integrations._support.files import PathLike
 from desenat_integrations.data import PointDataset
 from desenat_integrations.data.clouds import ReadOptions
 from desenat_integrations.data.loading import load_file

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, get_type_hints
 
-from desenat_integrations._names import check_name
+from desenat_integrations._support.names import check_name
 from desenat_kernels.checks import check_count
 
 # They say where the data lies and how a step is executed, not what is learnt, so a run may change them.

@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from desenat_integrations._files import check_format, replacing
+from desenat_integrations._support.files import check_format, replacing
 
 _VERSION = 1
 

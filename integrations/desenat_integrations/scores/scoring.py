@@ -16,10 +16,10 @@ from filelock import FileLock
 from torch import Tensor, nn
 
 from desenat_aug import shapley_values
-from desenat_integrations._files import PathLike
-from desenat_integrations._names import check_name
-from desenat_integrations._progress import with_progress
-from desenat_integrations._sharing import default_batch_size, rank_among, without_ddp
+from desenat_integrations._support.files import PathLike
+from desenat_integrations._support.names import check_name
+from desenat_integrations._support.progress import with_progress
+from desenat_integrations._support.sharing import default_batch_size, rank_among, without_ddp
 from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.scores.store import (
     read_score_file,

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from desenat_integrations._files import PathLike, check_format, replacing
+from desenat_integrations._support.files import PathLike, check_format, replacing
 from desenat_integrations.data import PointDataset, fingerprint
 
 _VERSION = 1

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from desenat_integrations._names import check_name
+from desenat_integrations._support.names import check_name
 from desenat_integrations.evaluation import BENCHMARKS
 from desenat_integrations.evaluation.variant import Variant
 from desenat_integrations.models import MODELS

@@ -10,7 +10,7 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 from functools import cache
 
-from desenat_integrations._allocator import keep_freed_memory
+from desenat_integrations._support.allocator import keep_freed_memory
 
 
 @dataclass(eq=False)

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from desenat_integrations._files import read_json, write_json
+from desenat_integrations._support.files import read_json, write_json
 
 _VERSION = 1
 

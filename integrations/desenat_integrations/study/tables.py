@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from desenat_integrations._files import write_text
-from desenat_integrations._names import check_name
+from desenat_integrations._support.files import write_text
+from desenat_integrations._support.names import check_name
 from desenat_integrations.evaluation.metrics import corruption_error
 from desenat_integrations.report.table import Table
 from desenat_integrations.runs.settings import differences

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from desenat_integrations._names import check_name
+from desenat_integrations._support.names import check_name
 from desenat_integrations.data import fingerprint
 from desenat_integrations.evaluation import BENCHMARKS
 from desenat_integrations.runs import Settings, open_run

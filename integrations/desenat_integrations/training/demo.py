@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from desenat_aug import ShapleyFilter, SpatialPerturb
-from desenat_integrations._files import replacing
+from desenat_integrations._support.files import replacing
 from desenat_integrations.data import fingerprint, save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.evaluation import PointCloudC, evaluate

@@ -13,8 +13,8 @@ from accelerate import Accelerator
 from accelerate.utils import set_seed
 from torch import Tensor
 
-from desenat_aug._inference import check_logits, eval_mode
-from desenat_integrations._progress import with_progress
+from desenat_aug.inference import check_logits, eval_mode
+from desenat_integrations._support.progress import with_progress
 from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.runs import Run
 from desenat_integrations.runs.tensors import write_tensors

@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from desenat_integrations._names import check_name
+from desenat_integrations._support.names import check_name
 from desenat_integrations.runs.settings import Settings, check_type
 from desenat_integrations.training.methods import find_method
 from desenat_integrations.training.methods.adversarial import SCORES

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from desenat_aug import shapley_values
 from desenat_aug.attribution.regions import split_regions
-from desenat_integrations._files import PathLike
+from desenat_integrations._support.files import PathLike
 from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.runs import Run, Settings, load_model, open_run
 from desenat_integrations.runs.folder import claim

@@ -3,7 +3,7 @@
 from importlib import import_module
 from pkgutil import iter_modules
 
-from desenat_integrations._names import check_name
+from desenat_integrations._support.names import check_name
 from desenat_integrations.training.methods.base import METHODS, Batch, Job, Method
 
 __all__ = ["METHODS", "Batch", "Job", "Method"]

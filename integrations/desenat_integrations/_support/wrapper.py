@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from desenat_aug._inference import check_module
+from desenat_aug.inference import check_module
 
 
 class ModelWrapper(nn.Module):
