@@ -2,6 +2,7 @@
 
 from desenat_aug import functional
 from desenat_aug.attribution import shapley_values
+from desenat_aug.damage import RandomDamage
 from desenat_aug.filter import ShapleyFilter
 from desenat_aug.loss import GraphSelfDistillLoss
 from desenat_aug.perturb import SpatialPerturb
@@ -13,6 +14,7 @@ __all__ = [
     "DesenATOutput",
     "DesenATPlus",
     "GraphSelfDistillLoss",
+    "RandomDamage",
     "ShapleyFilter",
     "SpatialPerturb",
     "functional",

@@ -1,96 +1,168 @@
-"""The damaged view of `DesenATPlus`: nine kinds of damage, each of which hits some of the clouds.
-
-Every shape is fixed and nothing waits for the device, so the view compiles and replays from a CUDA graph.
-"""
+"""Random damage of many kinds, as one fused transform."""
 
 import math
+from collections.abc import Collection, Mapping
+from typing import Literal, overload
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from desenat_aug import _random
-from desenat_aug.attribution.regions import nearest
-from desenat_aug.functional import rotation_matrix
-from desenat_aug.perturb import SpatialPerturb
-from desenat_kernels import mask_points
-from desenat_kernels.clouds import exact_dtype, gather_points, to_unit_ball, warp
+from desenat_aug import _checks
+from desenat_kernels.backend import Backend, check_backend
+from desenat_kernels.checks import check_choice, check_number, check_points, check_tensor
+from desenat_kernels.damage import KINDS, DamageOptions, damage_points
 
-_STRETCH = 1.8
-_MOVES = (
-    SpatialPerturb(shear=0, noise=0, rotate=28),
-    SpatialPerturb(noise=0),
-    SpatialPerturb(shear=0, noise=(0, 0.055)),
-)
-_REGIONS, _CLUMPS = 16, 6
-# The largest share of a cloud's points that each kind takes, on average over its draws.
-_IN_HOLES, _THINNED, _IN_CLUMPS, _SCATTERED = 0.55, 0.8, 0.35, 0.06
-
-
-class Dice:
-    """The draws for one batch of clouds."""
-
-    def __init__(self, clouds: Tensor, chance: float, generator: torch.Generator | None) -> None:
-        self.batch, self.device, self.chance, self.generator = len(clouds), clouds.device, chance, generator
-
-    def uniform(self, low: float, high: float, *shape: int) -> Tensor:
-        return _random.uniform((self.batch, *shape), low, high, self.device, self.generator)
-
-    def index(self, count: int | Tensor, *shape: int) -> Tensor:
-        return (self.uniform(0, 1, *shape).double() * count).long()
-
-    def hits(self) -> Tensor:
-        """`(B, 1)`: the clouds that the next kind of damage hits."""
-        return self.uniform(0, 1, 1) < self.chance
-
-    def share(self, most: float) -> Tensor:
-        """`(B, 1)`: up to `most` for a cloud that is hit, and otherwise 0."""
-        return self.hits() * self.uniform(0, most, 1)
+CHANCE = 0.2
+# Each kind's default strength, and its bounds.
+_STRENGTHS = {
+    "stretch": (1.8, 1, math.inf),
+    "rotate": (28.0, 0, 180),
+    "shear": (0.25, 0, 0.7),  # a stronger one could flatten a cloud, or mirror it
+    "jitter": (0.055, 0, math.inf),
+    "sweep": (0.5, 0, math.inf),
+    "holes": (0.55, 0, 1),
+    "thin": (0.8, 0, 1),
+    "clumps": (0.35, 0, 1),
+    "scatter": (0.06, 0, 1),
+    "yaw": (180.0, 0, 180),
+    "one_sided": (0.15, 0, math.inf),
+}
+DEFAULT_KINDS = tuple(kind for kind in KINDS if kind not in ("yaw", "one_sided"))
+_AXES = ("x", "y", "z")
 
 
-def damage(clouds: Tensor, chance: float, generator: torch.Generator | None = None) -> Tensor:
-    """`(B, N, 3+F)` clouds to as many points. Each kind of damage hits each cloud with the given chance."""
-    dice = Dice(clouds, chance, generator)
-    whole = reorder(move(clouds.to(exact_dtype(clouds)), dice), dice)
-    return add_clutter(remove(whole, dice), whole, dice).to(clouds.dtype)
+class RandomDamage(nn.Module):
+    """Move, reorder, thin and clutter clouds. Each kind of damage hits each cloud on its own, by chance.
+
+    Points come back shuffled, and as many as they were: repeats of the survivors fill the row, and added
+    points take its end. At least one point in 16 survives removal. In eval mode the input is returned.
+
+    | Kind | Strength | A cloud that it hits |
+    |---|---|---|
+    | `stretch` | 1.8 | has each axis multiplied or divided by up to this, and is fitted to the unit ball |
+    | `rotate` | 28 | rotates by up to this many degrees about each axis |
+    | `shear` | 0.25 | is sheared as by `SpatialPerturb`, with entries up to this (at most 0.7) |
+    | `jitter` | 0.055 | gets Gaussian noise, with a σ of up to this length |
+    | `sweep` | 0.5 | is listed by range from a place up to this far from its centre on each axis |
+    | `holes` | 0.55 | loses each of 16 random cells, with a chance of up to this |
+    | `thin` | 0.8 | loses up to this share of its points |
+    | `clumps` | 0.35 | gives up to this share of its row to 1 to 6 clumps of the batch's points |
+    | `scatter` | 0.06 | gives up to this share of its row to the batch's points, rotated and spread out |
+    | `yaw` | 180 | rotates by up to this many degrees about the up axis |
+    | `one_sided` | 0.15 | is seen from one direction, and loses what lies this far behind the surface |
+
+    Args:
+        chance: how often each kind hits a cloud, or a mapping from kinds to that. Unnamed kinds take 0.2.
+        kinds: the kinds to use, as names, or as a mapping from names to strengths. None gives all but `yaw`
+            and `one_sided`.
+        up: the axis of `yaw`.
+        normalized: the clouds are centred in the unit ball. With False they may lie anywhere, in any unit:
+            each one's own mean and radius stand for the ball's, and lengths are in that unit.
+        normals: three channels, such as `slice(3, 6)`, that stay unit normals of the moved surface.
+        channels_first: take and return `(B, 3+F, N)`.
+        backend: `"auto"` is Triton on a GPU and numba on a CPU, where they are installed, and otherwise
+            torch. It is torch for points that need a gradient.
+
+    Shape:
+        `(B, N, 3+F)`, or one `(N, 3+F)` cloud, to the same. Other channels are carried along. With
+        `return_indices=True`, also `(B, N)` or `(N,)`: each point's index in its input cloud, or -1 if added.
+
+    >>> points = torch.rand(2, 64, 3) - 0.5
+    >>> damaged, source = RandomDamage(1.0, kinds={"thin": 0.5})(points, return_indices=True)
+    >>> torch.equal(damaged[0], points[0, source[0]])
+    True
+    """
+
+    def __init__(
+        self,
+        chance: float | Mapping[str, float] = CHANCE,
+        *,
+        kinds: Collection[str] | Mapping[str, float] | None = None,
+        up: Literal["x", "y", "z"] = "y",
+        normalized: bool = True,
+        normals: slice | None = None,
+        channels_first: bool = False,
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__()
+        check_choice("up", up, _AXES)
+        check_choice("normalized", normalized, (True, False))
+        check_backend(backend)
+        if normals is not None:
+            _checks.check_normals(normals)
+        self.kinds = _check_kinds(DEFAULT_KINDS if kinds is None else kinds)
+        self.chance = _check_chance(chance, self.kinds)
+        self.up = up
+        self.normalized = normalized
+        self.normals = normals
+        self.channels_first = channels_first
+        self.backend: Backend = backend
+
+    @overload
+    def forward(
+        self, points: Tensor, *, return_indices: Literal[False] = ..., generator: torch.Generator | None = ...
+    ) -> Tensor: ...
+
+    @overload
+    def forward(
+        self, points: Tensor, *, return_indices: Literal[True], generator: torch.Generator | None = ...
+    ) -> tuple[Tensor, Tensor]: ...
+
+    def forward(
+        self, points: Tensor, *, return_indices: bool = False, generator: torch.Generator | None = None
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        check_tensor("points", points)
+        single = points.dim() == 2
+        clouds = check_points(points[None] if single else points, channels_first=self.channels_first)
+        batch, total, channels = clouds.shape
+        options = self._options(channels)
+        if self.training:
+            source = points.device if generator is None else generator.device
+            seeds = torch.randint(2**32, (batch,), generator=generator, device=source).to(points.device)
+            damaged, sources = damage_points(clouds, seeds, options, backend=self.backend)
+            damaged = damaged.mT.contiguous() if self.channels_first else damaged
+            points = damaged[0] if single else damaged
+        else:
+            sources = torch.arange(total, device=points.device).repeat(batch, 1)
+        return (points, sources[0] if single else sources) if return_indices else points
+
+    def _options(self, channels: int) -> DamageOptions:
+        chances = self.chance if isinstance(self.chance, dict) else dict.fromkeys(self.kinds, self.chance)
+        return DamageOptions(
+            [float(chances.get(kind, CHANCE)) if kind in self.kinds else 0.0 for kind in KINDS],
+            [float(self.kinds.get(kind, _STRENGTHS[kind][0])) for kind in KINDS],
+            _AXES.index(self.up),
+            0 if self.normals is None else _checks.check_normals(self.normals, channels),
+            bool(self.normalized),
+        )
+
+    def extra_repr(self) -> str:
+        return f"chance={self.chance}, kinds={self.kinds}"
 
 
-def move(clouds: Tensor, dice: Dice) -> Tensor:
-    """Stretch, turn, shear and jitter."""
-    xyz = clouds[..., :3] * dice.uniform(-math.log(_STRETCH), math.log(_STRETCH), 1, 3).exp()
-    clouds = torch.cat([to_unit_ball(xyz), clouds[..., 3:]], dim=2).where(dice.hits()[..., None], clouds)
-    for perturb in _MOVES:
-        clouds = perturb(clouds, generator=dice.generator).where(dice.hits()[..., None], clouds)
-    return clouds
+def _check_kinds(kinds: Collection[str] | Mapping[str, float]) -> dict[str, float]:
+    if isinstance(kinds, str) or not isinstance(kinds, Collection):
+        raise ValueError(
+            'kinds must be a list of names, such as ["jitter", "thin"], '
+            f"or a mapping from names to strengths, got {kinds!r}"
+        )
+    strengths = {}
+    for kind in kinds:
+        check_choice("each of kinds", kind, KINDS)
+        default, low, high = _STRENGTHS[kind]
+        strength = kinds[kind] if isinstance(kinds, Mapping) else default
+        check_number(f"the strength of {kind}", strength, low, high)
+        strengths[kind] = float(strength)
+    return strengths
 
 
-def reorder(clouds: Tensor, dice: Dice) -> Tensor:
-    """Shuffle the points, or list them by range from a random place. Ball query depends on their order."""
-    ranges = (clouds[..., :3] - dice.uniform(-0.5, 0.5, 1, 3)).norm(dim=2) * dice.uniform(-1, 0.5, 1)
-    keys = ranges.where(dice.hits(), dice.uniform(0, 1, clouds.shape[1]))
-    return gather_points(clouds, keys.argsort(dim=1))
-
-
-def remove(clouds: Tensor, dice: Dice) -> Tensor:
-    """Drop random regions and random points. Repeats of the survivors fill the row."""
-    total = clouds.shape[1]
-    regions = nearest(clouds, gather_points(clouds, dice.index(total, _REGIONS)))
-    in_hole = dice.uniform(0, 1, _REGIONS).gather(1, regions) < dice.share(_IN_HOLES)
-    gone = in_hole | (dice.uniform(0, 1, total) < dice.share(_THINNED))
-    return mask_points(clouds, gone.float(), total, counts=(~gone).sum(1).clamp(min=total // 16))[0]
-
-
-def add_clutter(clouds: Tensor, sources: Tensor, dice: Dice) -> Tensor:
-    """Overwrite the end of each row with points from all of `sources`: in small clumps, and scattered."""
-    batch, total, _ = clouds.shape
-    borrowed = sources[dice.index(batch, total), dice.index(total, total)]
-    borrowed = warp(borrowed, rotation_matrix(dice.uniform(0, math.tau, 3)), None)
-    clump = dice.index(1 + dice.index(_CLUMPS, 1), total)
-    places = gather_points(sources[..., :3], dice.index(total, _CLUMPS).gather(1, clump))
-    sizes = dice.uniform(0.125, 0.375, _CLUMPS).gather(1, clump)[..., None]
-    from_end = torch.arange(total, 0, -1, device=clouds.device) / total
-    scattered = dice.share(_SCATTERED)
-    xyz = (1.2 * borrowed[..., :3]).where(
-        (from_end <= scattered)[..., None], places + sizes * borrowed[..., :3]
-    )
-    replaced = from_end <= scattered + dice.share(_IN_CLUMPS)
-    return torch.cat([xyz, borrowed[..., 3:]], dim=2).where(replaced[..., None], clouds)
+def _check_chance(chance: float | Mapping[str, float], kinds: Collection[str]) -> float | dict[str, float]:
+    if not isinstance(chance, Mapping):
+        check_number("chance", chance, 0, 1)
+        return float(chance)
+    for kind, value in chance.items():
+        check_choice("each kind in chance", kind, KINDS)
+        if kind not in kinds:
+            raise ValueError(f"chance names {kind!r}, which is not in use: add it to kinds")
+        check_number(f"the chance of {kind}", value, 0, 1)
+    return {kind: float(value) for kind, value in chance.items()}

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from desenat_aug.damage import damage
+from desenat_aug.damage import CHANCE, RandomDamage
 from desenat_aug.inference import check_logits, check_modes, check_module
 from desenat_aug.loss import GraphSelfDistillLoss
 from desenat_aug.wrapper import DesenATOutput
-from desenat_kernels.checks import check_count, check_number, check_points, check_tensor
+from desenat_kernels.checks import check_count, check_points, check_tensor
 
 LOSS_SETTINGS: dict[str, Any] = {
     "alpha": 0.5,
@@ -28,11 +28,12 @@ class DesenATPlus(nn.Module):
     Args:
         model: maps points to `(B, C)` logits.
         chance: how often each kind of damage hits a cloud.
+        damage: a `RandomDamage` with other kinds, strengths or normals, in place of `chance`.
         copies: damaged copies of each cloud, each of which costs a pass. The loss is the mean over them, and
             the output's `adv_` fields are the first's.
         loss: None gives a `GraphSelfDistillLoss` with this recipe's settings. Their label smoothing holds
             in eval mode too.
-        channels_first: take `(B, 3+F, N)`. Channels after xyz are carried along; normals are not turned.
+        channels_first: take `(B, 3+F, N)`.
 
     >>> class Net(nn.Linear):
     ...     def forward(self, points):
@@ -47,22 +48,34 @@ class DesenATPlus(nn.Module):
         self,
         model: nn.Module,
         *,
-        chance: float = 0.2,
+        chance: float = CHANCE,
+        damage: RandomDamage | None = None,
         copies: int = 2,
         loss: GraphSelfDistillLoss | None = None,
         channels_first: bool = False,
     ) -> None:
         super().__init__()
         check_module(model)
-        check_number("chance", chance, 0, 1)
+        if not isinstance(damage, RandomDamage | None):
+            raise TypeError(f"damage must be a RandomDamage, got {type(damage).__name__}")
+        if damage is not None and chance != CHANCE:
+            raise ValueError("chance has no effect beside damage: give it to the RandomDamage")
         check_count("copies", copies)
         if not isinstance(loss, GraphSelfDistillLoss | None):
             raise TypeError(f"loss must be a GraphSelfDistillLoss, got {type(loss).__name__}")
         self.model = model
-        self.chance = float(chance)
+        self.damage = RandomDamage(chance) if damage is None else damage.train()
         self.copies = int(copies)
         self.loss = GraphSelfDistillLoss(**LOSS_SETTINGS) if loss is None else loss
         self.channels_first = channels_first
+
+    @property
+    def chance(self) -> float | dict[str, float]:
+        return self.damage.chance
+
+    @chance.setter
+    def chance(self, value: float | dict[str, float]) -> None:
+        self.damage.chance = value
 
     def forward(
         self, points: Tensor, labels: Tensor, *, generator: torch.Generator | None = None
@@ -73,8 +86,9 @@ class DesenATPlus(nn.Module):
         if not self.training:
             logits = check_logits(self.model(points), len(points))
             return DesenATOutput(self.loss._one_view(logits, labels), logits)
-        damaged = damage(clouds.repeat(self.copies, 1, 1), self.chance, generator)
-        if self.channels_first:
+        copies = (clouds.mT if self.damage.channels_first else clouds).repeat(self.copies, 1, 1)
+        damaged = self.damage(copies, generator=generator)
+        if self.channels_first != self.damage.channels_first:
             damaged = damaged.mT.contiguous()
         views = torch.cat([points, damaged])
         logits, *adv_logits = check_logits(self.model(views), len(views)).chunk(1 + self.copies)

@@ -14,6 +14,7 @@ from desenat_kernels.checks import check_choice
 Backend = Literal["auto", "torch", "triton"]
 
 _HAS_TRITON = find_spec("triton") is not None
+_HAS_NUMBA = find_spec("numba") is not None
 
 
 def check_backend(backend: str) -> None:
@@ -42,6 +43,15 @@ def use_triton(backend: Backend, tensor: Tensor) -> bool:
             "To run on a CPU, set TRITON_INTERPRET=1 before Python starts."
         )
     return True
+
+
+def choose_engine(backend: Backend, tensor: Tensor) -> str:
+    """For an op that has all three: the name of the module that handles `tensor`."""
+    if use_triton(backend, tensor):
+        return "triton_kernels"
+    if _HAS_NUMBA and tensor.is_cpu and not forces_torch(backend):
+        return "numba_kernels"
+    return "reference"
 
 
 @cache

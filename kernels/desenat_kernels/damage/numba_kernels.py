@@ -1,0 +1,362 @@
+"""The damage in numba. `spec` states what an engine does.
+
+A cloud pays only for the kinds that it gets. The kernel is serial: numba's parallel layers break forked
+DataLoader workers. numba's cache does not notice a change to `spec`, so touch this file after one.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+from torch import Tensor
+
+from desenat_kernels.damage import spec
+from desenat_kernels.damage.spec import DamageOptions
+
+_WORD, _LOW_BITS = 2**32 - 1, 2**31 - 1
+_jit = njit(nogil=True, cache=True, error_model="numpy")
+
+Vector = tuple[float, float, float]
+
+
+def damage(points: Tensor, seeds: Tensor, options: DamageOptions, damaged: Tensor, sources: Tensor) -> None:
+    _damage(
+        points.numpy(),
+        seeds.numpy(),
+        np.array(options.chances, np.float64),
+        np.array(options.strengths, np.float64),
+        options.up,
+        options.normals,
+        options.normalized,
+        spec.depth_buffer_side(points.shape[1]),
+        damaged.numpy(),
+        sources.numpy(),
+    )
+
+
+@_jit
+def _damage(
+    points: NDArray,
+    seeds: NDArray,
+    chances: NDArray,
+    strengths: NDArray,
+    up: int,
+    normals: int,
+    normalized: bool,
+    side: int,
+    damaged: NDArray,
+    sources: NDArray,
+) -> None:
+    batch, total, channels = points.shape
+    moved = points.copy()
+    frames = np.zeros((batch, 4))  # a centre and a radius
+    # NaN marks a kind that spares the cloud, and fails every comparison.
+    drawn = np.empty((batch, len(chances)))
+    for cloud in range(batch):
+        seed, frame = seeds[cloud], frames[cloud]
+        for kind in range(len(chances)):
+            applies = _uniform(seed, spec.APPLIED, kind) < chances[kind]
+            drawn[cloud, kind] = strengths[kind] if applies else np.nan
+        frame[3] = 1
+        if not normalized:
+            frame[0], frame[1], frame[2] = mean = _mean(moved[cloud])
+            frame[3] = _radius(moved[cloud], mean, (1.0, 1.0, 1.0))
+        _warp(moved[cloud], seed, drawn[cloud], frame, up, normals)
+        _jitter(moved[cloud], seed, _level(seed, drawn[cloud], spec.JITTER))
+
+    for cloud in range(batch):
+        seed, own = seeds[cloud], moved[cloud]
+        keys = _order_keys(own, seed, drawn[cloud, spec.SWEEP], frames[cloud])
+        _drop_cells(own, seed, _level(seed, drawn[cloud], spec.HOLES), keys)
+        _drop_hidden(own, seed, drawn[cloud, spec.ONE_SIDED], side, keys)
+        thinning, survivors = _level(seed, drawn[cloud], spec.THIN), 0
+        for i in range(total):
+            if thinning > 0:
+                keys[i] |= np.int64(_uniform(seed, spec.POINT_DROPPED, i) < thinning) << 31
+            survivors += 1 - (keys[i] >> 31)
+        survivors = max(survivors, total // spec.MAX_THINNING, 1)
+        order, rank = _argsort(keys), 0
+        for slot in range(total):
+            sources[cloud, slot] = source = order[rank]
+            for channel in range(channels):
+                damaged[cloud, slot, channel] = own[source, channel]
+            rank = rank + 1 if rank + 1 < survivors else 0
+        _add_clutter(moved, cloud, seed, drawn[cloud], frames, normals, damaged[cloud], sources[cloud])
+
+
+@_jit
+def _mix(word: int) -> int:
+    word &= _WORD
+    word = (word ^ word >> 16) * spec.MIX_FIRST & _WORD
+    word = (word ^ word >> 15) * spec.MIX_SECOND & _WORD
+    return word ^ word >> 15
+
+
+@_jit
+def _bits(seed: int, stream: int, counter: int) -> int:
+    return _mix(_mix(seed + stream * spec.STEP) + counter * spec.STEP)
+
+
+@_jit
+def _uniform(seed: int, stream: int, counter: int) -> float:
+    return (_bits(seed, stream, counter) >> 8) / 2**24
+
+
+@_jit
+def _signed(seed: int, stream: int, counter: int) -> float:
+    return 2 * _uniform(seed, stream, counter) - 1
+
+
+@_jit
+def _integer(seed: int, stream: int, counter: int, limit: int) -> int:
+    return _bits(seed, stream, counter) * limit >> 32
+
+
+@_jit
+def _strength(drawn: NDArray, kind: int) -> float:
+    return drawn[kind] if drawn[kind] > 0 else 0.0
+
+
+@_jit
+def _level(seed: int, drawn: NDArray, kind: int) -> float:
+    return _strength(drawn, kind) * _uniform(seed, kind, 0)
+
+
+@_jit
+def _mean(cloud: NDArray) -> Vector:
+    x = y = z = 0.0
+    for i in range(len(cloud)):
+        x, y, z = x + cloud[i, 0], y + cloud[i, 1], z + cloud[i, 2]
+    return x / len(cloud), y / len(cloud), z / len(cloud)
+
+
+@_jit
+def _offset(cloud: NDArray, i: int, origin: Vector | NDArray) -> Vector:
+    return cloud[i, 0] - origin[0], cloud[i, 1] - origin[1], cloud[i, 2] - origin[2]
+
+
+@_jit
+def _radius(cloud: NDArray, centre: Vector, factors: Vector) -> float:
+    squared = 1e-12
+    for i in range(len(cloud)):
+        x, y, z = _offset(cloud, i, centre)
+        squared = max(squared, (x * factors[0]) ** 2 + (y * factors[1]) ** 2 + (z * factors[2]) ** 2)
+    return math.sqrt(squared)
+
+
+@_jit
+def _rotate_about(matrix: NDArray, axis: int, angle: float) -> None:
+    cos, sin, first, second = math.cos(angle), math.sin(angle), (axis + 1) % 3, (axis + 2) % 3
+    for row in range(3):
+        u, v = matrix[row, first], matrix[row, second]
+        matrix[row, first], matrix[row, second] = u * cos + v * sin, v * cos - u * sin
+
+
+@_jit
+def _identity() -> NDArray:
+    matrix = np.zeros((3, 3))
+    matrix[0, 0] = matrix[1, 1] = matrix[2, 2] = 1
+    return matrix
+
+
+@_jit
+def _times(x: float, y: float, z: float, matrix: NDArray) -> Vector:
+    return (
+        x * matrix[0, 0] + y * matrix[1, 0] + z * matrix[2, 0],
+        x * matrix[0, 1] + y * matrix[1, 1] + z * matrix[2, 1],
+        x * matrix[0, 2] + y * matrix[1, 2] + z * matrix[2, 2],
+    )
+
+
+@_jit
+def _warp(cloud: NDArray, seed: int, drawn: NDArray, frame: NDArray, up: int, normals: int) -> None:
+    if not (
+        drawn[spec.STRETCH] >= 0 or drawn[spec.YAW] >= 0 or drawn[spec.ROTATE] >= 0 or drawn[spec.SHEAR] >= 0
+    ):
+        return
+    matrix, origin, fit = _identity(), (frame[0], frame[1], frame[2]), 1.0
+    if drawn[spec.STRETCH] >= 0:
+        for axis in range(3):
+            matrix[axis, axis] = drawn[spec.STRETCH] ** _signed(seed, spec.STRETCH, axis)
+        origin = _mean(cloud)
+        fit = frame[3] / _radius(cloud, origin, (matrix[0, 0], matrix[1, 1], matrix[2, 2]))
+    _rotate_about(matrix, up, _strength(drawn, spec.YAW) * spec.DEGREE * _signed(seed, spec.YAW, 0))
+    for axis in range(3):
+        angle = _strength(drawn, spec.ROTATE) * spec.DEGREE * _signed(seed, spec.ROTATE, axis)
+        _rotate_about(matrix, axis, angle)
+    shear = _strength(drawn, spec.SHEAR)
+    b, d = shear * _signed(seed, spec.SHEAR, 0), shear * _signed(seed, spec.SHEAR, 1)
+    e, f = shear * _signed(seed, spec.SHEAR, 2), shear * _signed(seed, spec.SHEAR, 3)
+    for row in range(3):
+        x, y, z = matrix[row, 0], matrix[row, 1], matrix[row, 2]
+        matrix[row, 0], matrix[row, 1], matrix[row, 2] = x + f * z, y + e * z, b * x + d * y + z
+    for i in range(len(cloud)):
+        x, y, z = _offset(cloud, i, origin)
+        x, y, z = _times(x * fit, y * fit, z * fit, matrix)
+        cloud[i, 0], cloud[i, 1], cloud[i, 2] = x + frame[0], y + frame[1], z + frame[2]
+    if normals:
+        _turn_normals(cloud, normals, matrix)
+
+
+@_jit
+def _turn_normals(cloud: NDArray, start: int, matrix: NDArray) -> None:
+    # The cofactors are the inverse transpose times the determinant, which is positive.
+    cofactors = np.empty((3, 3))
+    for row in range(3):
+        for column in range(3):
+            i, j, u, v = (row + 1) % 3, (row + 2) % 3, (column + 1) % 3, (column + 2) % 3
+            cofactors[row, column] = matrix[i, u] * matrix[j, v] - matrix[i, v] * matrix[j, u]
+    for i in range(len(cloud)):
+        x, y, z = _times(cloud[i, start], cloud[i, start + 1], cloud[i, start + 2], cofactors)
+        scale = 1 / max(math.sqrt(x * x + y * y + z * z), 1e-12)
+        cloud[i, start], cloud[i, start + 1], cloud[i, start + 2] = x * scale, y * scale, z * scale
+
+
+@_jit
+def _jitter(cloud: NDArray, seed: int, sigma: float) -> None:
+    if sigma == 0:
+        return
+    for i in range(len(cloud)):
+        first = sigma * math.sqrt(-2 * math.log(1 - _uniform(seed, spec.NOISE, i)))
+        second = sigma * math.sqrt(-2 * math.log(1 - _uniform(seed, spec.NOISE + 1, i)))
+        phase = 2 * math.pi * _uniform(seed, spec.NOISE + 2, i)
+        cloud[i, 0] += first * math.cos(phase)
+        cloud[i, 1] += first * math.sin(phase)
+        cloud[i, 2] += second * math.cos(2 * math.pi * _uniform(seed, spec.NOISE + 3, i))
+
+
+@_jit
+def _order_keys(cloud: NDArray, seed: int, reach: float, frame: NDArray) -> NDArray:
+    keys = np.empty(len(cloud), np.uint32)
+    if not reach >= 0:
+        for i in range(len(cloud)):
+            keys[i] = _bits(seed, spec.ORDER, i) >> 1
+        return keys
+    scanner = (
+        frame[0] + reach * _signed(seed, spec.SWEEP, 0),
+        frame[1] + reach * _signed(seed, spec.SWEEP, 1),
+        frame[2] + reach * _signed(seed, spec.SWEEP, 2),
+    )
+    flip = _LOW_BITS if _uniform(seed, spec.SWEEP, 3) < spec.FAR_FIRST else 0
+    # Floats of at least zero sort as their bits do.
+    ranges = keys.view(np.float32)
+    for i in range(len(cloud)):
+        x, y, z = _offset(cloud, i, scanner)
+        ranges[i] = x * x + y * y + z * z
+    for i in range(len(cloud)):
+        keys[i] = keys[i] & _LOW_BITS ^ flip
+    return keys
+
+
+@_jit
+def _drop_cells(cloud: NDArray, seed: int, share: float, keys: NDArray) -> None:
+    if share == 0:
+        return
+    total = len(cloud)
+    least, dropped = np.full(total, np.inf, cloud.dtype), np.zeros(total, np.uint32)
+    for cell in range(spec.CELLS):
+        anchor = _integer(seed, spec.CELL_CENTRE, cell, total)
+        centre = (cloud[anchor, 0], cloud[anchor, 1], cloud[anchor, 2])
+        mark = np.uint32(np.int64(_uniform(seed, spec.CELL_DROPPED, cell) < share) << 31)
+        for i in range(total):
+            x, y, z = _offset(cloud, i, centre)
+            distance = x * x + y * y + z * z
+            dropped[i] = mark if distance < least[i] else dropped[i]
+            least[i] = min(least[i], distance)
+    for i in range(total):
+        keys[i] |= dropped[i]
+
+
+@_jit
+def _drop_hidden(cloud: NDArray, seed: int, thickness: float, side: int, keys: NDArray) -> None:
+    if not thickness >= 0:
+        return
+    view, total = _identity(), len(cloud)
+    _rotate_about(view, 2, 2 * math.pi * _uniform(seed, spec.ONE_SIDED, 0))
+    _rotate_about(view, 0, math.acos(_signed(seed, spec.ONE_SIDED, 1)))
+    seen = np.empty((total, 3))
+    left, right, bottom, top = np.inf, -np.inf, np.inf, -np.inf
+    for i in range(total):
+        seen[i, 0], seen[i, 1], seen[i, 2] = x, y, _ = _times(cloud[i, 0], cloud[i, 1], cloud[i, 2], view)
+        left, right, bottom, top = min(left, x), max(right, x), min(bottom, y), max(top, y)
+    scale = side / max(right - left, top - bottom, 1e-6)
+    pixels, nearest = np.empty(total, np.int64), np.full(side * side, np.inf)
+    for i in range(total):
+        pixels[i] = _pixel((seen[i, 0] - left) * scale, side) * side + _pixel(
+            (seen[i, 1] - bottom) * scale, side
+        )
+        nearest[pixels[i]] = min(nearest[pixels[i]], seen[i, 2])
+    for i in range(total):
+        keys[i] |= np.int64(seen[i, 2] - nearest[pixels[i]] > thickness) << 31
+
+
+@_jit
+def _pixel(position: float, side: int) -> int:
+    # Compared before the cast, which is undefined for NaN.
+    return int(position) if 0 <= position < side else side - 1
+
+
+@_jit
+def _argsort(keys: NDArray) -> NDArray:
+    """A stable radix sort, a byte at a time: in linear time, and with no branch to mispredict."""
+    total = len(keys)
+    order, spare, starts = (
+        np.empty(total, np.uint32),
+        np.empty(total, np.uint32),
+        np.zeros((4, 257), np.uint32),
+    )
+    for i in range(total):
+        order[i] = i
+        for byte in range(4):
+            starts[byte, (keys[i] >> 8 * byte & 255) + 1] += 1
+    for byte in range(4):
+        for digit in range(256):
+            starts[byte, digit + 1] += starts[byte, digit]
+        for i in range(total):
+            digit = keys[order[i]] >> 8 * byte & 255
+            spare[starts[byte, digit]] = order[i]
+            starts[byte, digit] += 1
+        order, spare = spare, order
+    return order
+
+
+@_jit
+def _add_clutter(
+    moved: NDArray,
+    cloud: int,
+    seed: int,
+    drawn: NDArray,
+    frames: NDArray,
+    normals: int,
+    row: NDArray,
+    sources: NDArray,
+) -> None:
+    batch, total, channels = moved.shape
+    share = _level(seed, drawn, spec.SCATTER)
+    scattered, added = int(share * total), int((share + _level(seed, drawn, spec.CLUMPS)) * total)
+    if added == 0:
+        return
+    rotation = _identity()
+    for axis in range(3):
+        _rotate_about(rotation, axis, 2 * math.pi * _uniform(seed, spec.CLUTTER_ANGLE, axis))
+    clumps = 1 + _integer(seed, spec.CLUMPS, 1, spec.MAX_CLUMPS)
+    for slot in range(max(total - added, 0), total):
+        donor = _integer(seed, spec.DONOR_CLOUD, slot, batch)
+        point = _integer(seed, spec.DONOR_POINT, slot, total)
+        clump = _integer(seed, spec.CLUMP, slot, clumps)
+        anchor = _integer(seed, spec.CLUMP_CENTRE, clump, total)
+        size = spec.MIN_CLUMP + (spec.MAX_CLUMP - spec.MIN_CLUMP) * _uniform(seed, spec.CLUMP_SIZE, clump)
+        in_clump = slot < total - scattered
+        size = (size if in_clump else spec.SCATTER_SPREAD) * frames[cloud, 3] / frames[donor, 3]
+        x, y, z = _offset(moved[donor], point, frames[donor])
+        offset = _times(x, y, z, rotation)
+        for axis in range(3):
+            centre = moved[cloud, anchor, axis] if in_clump else frames[cloud, axis]
+            row[slot, axis] = centre + size * offset[axis]
+        for channel in range(3, channels):
+            row[slot, channel] = moved[donor, point, channel]
+        if normals:
+            turned = _times(row[slot, normals], row[slot, normals + 1], row[slot, normals + 2], rotation)
+            row[slot, normals], row[slot, normals + 1], row[slot, normals + 2] = turned
+        sources[slot] = -1

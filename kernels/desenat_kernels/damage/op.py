@@ -1,0 +1,62 @@
+"""The damage as a registered op, and the choice of its engine."""
+
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from desenat_kernels.backend import Backend, choose_engine
+from desenat_kernels.clouds import exact_dtype
+from desenat_kernels.damage import reference
+from desenat_kernels.damage.spec import DamageOptions
+
+
+def damage_points(
+    points: Tensor, seeds: Tensor, options: DamageOptions, *, backend: Backend = "auto"
+) -> tuple[Tensor, Tensor]:
+    """Damage `(B, N, 3+F)` clouds, as `(B,)` int64 seeds below 2³² decide: as many points, and their sources.
+
+    This is the op beneath `desenat_aug.RandomDamage`, which checks the input. Only the reference has a
+    gradient, so it takes the points that need one.
+    """
+    engine = choose_engine(backend, points)
+    if points.shape[0] == 0:
+        return points.clone(), seeds.new_empty(points.shape[:2])
+    if points.requires_grad and torch.is_grad_enabled():
+        if backend == "triton":
+            raise ValueError('backend="triton" gives the points no gradient: detach them, or use "auto"')
+        engine = "reference"
+    exact = points.to(exact_dtype(points))
+    if engine == "reference":
+        damaged, sources = reference.damage(exact, seeds, options)
+    else:
+        # The registered op's dispatch takes longer than a small cloud does.
+        run = damage_op if torch.compiler.is_compiling() else _launch
+        damaged, sources = run(exact.detach(), seeds, *options, engine)
+    return damaged.to(points.dtype), sources
+
+
+def _launch(
+    points: Tensor,
+    seeds: Tensor,
+    chances: list[float],
+    strengths: list[float],
+    up: int,
+    normals: int,
+    normalized: bool,
+    engine: str,
+) -> tuple[Tensor, Tensor]:
+    options = DamageOptions(chances, strengths, up, normals, normalized)
+    damaged, sources = _allocate(points)
+    module = import_module(f"{__package__}.{engine}")
+    module.damage(points.contiguous(), seeds.contiguous(), options, damaged, sources)
+    return damaged, sources
+
+
+def _allocate(points: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return points.new_empty(points.shape), points.new_empty(points.shape[:2], dtype=torch.int64)
+
+
+damage_op = torch.library.custom_op("desenat::damage_points", _launch, mutates_args=())
+damage_op.register_fake(_allocate)
