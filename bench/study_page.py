@@ -8,7 +8,7 @@ from bench.pages import markdown_table, with_section
 from desenat_integrations.study.results import read_results
 
 ROOT = Path(__file__).parents[1]
-TITLES = {"pointcloud_c": "PointCloud-C", "modelnet40_c": "ModelNet40-C"}
+TITLES = {"pointcloud_c": "PointCloud-C (generated)", "modelnet40_c": "ModelNet40-C (generated)"}
 HEADLINE = ("standard", "wolfmix", "desenat_sd", "desenat_plus")
 # Each part of the method, as a row that has it and one that lacks it.
 PARTS = {
@@ -90,7 +90,7 @@ def by_corruption(columns):
         for name in names
     ]
     lines.append(["mean", *(percent(result.moa for result in seeds) for seeds in columns.values())])
-    return markdown_table(["Corruption", *columns], lines)
+    return markdown_table(["Corruption", *(f"{name} (generated)" for name in columns)], lines)
 
 
 def first_seed(results):
@@ -98,7 +98,10 @@ def first_seed(results):
 
 
 def protocols(rows, others):
-    header, lines = ["Training", "Test", "Official protocol", "The paper's protocol"], []
+    header, lines = (
+        ["Training", "Test", "Official protocol (generated)", "The paper's protocol (generated)"],
+        [],
+    )
     for test, added in zip(TITLES, [("add_global", "add_local"), ("background", "upsampling")], strict=True):
         for name in ("standard", "desenat_sd"):
             pair = *first_seed(rows[name][test]), *others[name][f"{test}_paper"]
@@ -114,11 +117,11 @@ def at_test_time(others):
         [result] = results
         return f"{percent([result.clean])} / {percent([result.moa])}"
 
-    helps = ("order_independent", "remove_outliers", "refocus", "average_views")
-    titles = {"pointcloud_c": "nothing"} | {name: f"`{name}`" for name in helps}
+    defences = ("order_independent", "remove_outliers", "refocus", "average_views")
+    titles = {"pointcloud_c": "nothing"} | {name: f"`{name}`" for name in defences}
     rows = ("standard", "desenat_plus")
     lines = [[title, *(cell(others[row][name]) for row in rows)] for name, title in titles.items()]
-    return markdown_table(["Added", *(f"`{row}`" for row in rows)], lines)
+    return markdown_table(["Added", *(f"`{row}`, clean / generated" for row in rows)], lines)
 
 
 def pages():

@@ -13,9 +13,9 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist
 
-from desenat_integrations.corruptions import CORRUPTIONS, NEEDS_MESHES, SEVERITIES, corrupt
+from desenat_integrations.benchmarks import BENCHMARKS, PointCloudC, corrupt
+from desenat_integrations.corruptions import SEVERITIES
 from desenat_integrations.data.synthetic import synthetic_shapes
-from desenat_integrations.evaluation.conditions import OFFICIAL_SHAPES
 
 NODES = np.array(list(product(np.linspace(-1, 1, 5), repeat=3)))
 BINOMIALS = np.array([comb(4, i) for i in range(5)], np.float32)
@@ -188,7 +188,7 @@ def by_loop(points, name, severity):
 
 
 def generate(make, points, suite):
-    names = [name for name in CORRUPTIONS[suite] if name not in NEEDS_MESHES]
+    names = [name for name, each in BENCHMARKS[suite].corruptions.items() if not each.needs_meshes]
     return [tuple(make(points, f"{suite}/{name}", k).shape) for name in names for k in SEVERITIES]
 
 
@@ -204,7 +204,7 @@ def on_one_thread(points, name, severity):
 @pytest.fixture(scope="module")
 def points():
     """As many shapes as the benchmarks have."""
-    return synthetic_shapes(OFFICIAL_SHAPES, num_points=2048).points
+    return synthetic_shapes(PointCloudC.official_shapes, num_points=2048).points
 
 
 @pytest.mark.parametrize(("suite", "rounds"), [("pointcloud_c", 3), ("modelnet40_c", 1)])

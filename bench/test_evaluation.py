@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from desenat_integrations import PointCloudC, create_model, evaluate
-from desenat_integrations.corruptions import write_benchmark
+from desenat_integrations.benchmarks import write_benchmark
 from desenat_integrations.data.synthetic import synthetic_shapes
 
 FEW, MANY = 32, 320
@@ -14,7 +14,7 @@ FEW, MANY = 32, 320
 def folders(tmp_path_factory):
     folders = {count: tmp_path_factory.mktemp("sets") for count in (FEW, MANY)}
     for count, folder in folders.items():
-        write_benchmark(synthetic_shapes(count), "pointcloud_c", folder)
+        write_benchmark(synthetic_shapes(count), PointCloudC, folder)
     return folders
 
 

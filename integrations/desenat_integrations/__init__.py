@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from desenat_integrations._support.extras import train_extra
 
 if TYPE_CHECKING:
-    from desenat_integrations.corruptions import corrupt
+    from desenat_integrations.benchmarks import ModelNet40C, PointCloudC, corrupt
     from desenat_integrations.data import PointDataset, load_dataset
-    from desenat_integrations.evaluation import ModelNet40C, PointCloudC, Report, evaluate
+    from desenat_integrations.evaluation import Report, evaluate
     from desenat_integrations.models import create_model
     from desenat_integrations.runs import load_model
     from desenat_integrations.scores import ScoredDataset, load_scores
@@ -28,12 +28,12 @@ __all__ = [
 ]
 
 _HOMES = {
-    "ModelNet40C": "evaluation",
-    "PointCloudC": "evaluation",
+    "ModelNet40C": "benchmarks",
+    "PointCloudC": "benchmarks",
     "PointDataset": "data",
     "Report": "evaluation",
     "ScoredDataset": "scores",
-    "corrupt": "corruptions",
+    "corrupt": "benchmarks",
     "create_model": "models",
     "evaluate": "evaluation",
     "load_dataset": "data",

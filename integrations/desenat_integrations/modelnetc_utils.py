@@ -18,13 +18,14 @@ from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
 
 with train_extra():
-    from desenat_integrations.corruptions import CORRUPTIONS, layouts
-    from desenat_integrations.evaluation import PointCloudC, metrics
+    from desenat_integrations.benchmarks import PointCloudC
+    from desenat_integrations.evaluation import metrics
 
 __all__ = ["ModelNetC", "eval_corrupt_wrapper"]
 
-_SPLITS = {
-    Path(layouts.file_name(PointCloudC.name, *name)).stem: name for name in layouts.all_sets(PointCloudC.name)
+_FILES = {
+    Path(file).stem: file
+    for file in (PointCloudC.layout.file_name(*name) for name in PointCloudC.set_names())
 }
 
 
@@ -38,11 +39,11 @@ class ModelNetC(Dataset[tuple[np.ndarray, np.ndarray]]):
     """
 
     def __init__(self, split: str, *, folder: PathLike | None = None) -> None:
-        check_name("split", split, _SPLITS)
+        check_name("split", split, _FILES)
         folder = Path(folder or os.environ.get("DESENAT_POINTCLOUD_C") or _nearest_folder())
         PointCloudC.check_exists(folder, "set DESENAT_POINTCLOUD_C to its folder")
-        points, labels = layouts.read_set(folder, PointCloudC.name, *_SPLITS[split])
-        self.data, self.label = points.numpy(), labels.numpy()[:, None]
+        points, labels = PointCloudC.layout.read(folder / _FILES[split])
+        self.data, self.label = points.astype(np.float32, copy=False), labels[:, None]
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         return self.data[index], self.label[index]
@@ -77,9 +78,9 @@ def eval_corrupt_wrapper(
     clean = test("clean", corruption="clean")
     _show({"OA": round(metrics.mean([clean]), 3), "corruption": "clean", "level": "Overall"})
     scores = []
-    for name in CORRUPTIONS[PointCloudC.name]:
+    for name in PointCloudC.corruptions:
         accuracies = [test(f"{name}_{level}", corruption=name, level=level) for level in range(5)]
-        score = metrics.official_score(name, accuracies, clean)
+        score = metrics.official_score(PointCloudC.baseline, name, accuracies, clean)
         _show({"OA": score.oa, "CE": score.ce, "RCE": score.rce, "corruption": name, "level": "Overall"})
         scores.append(score)
     _show(dict(zip(("mOA", "mCE", "RmCE"), metrics.official_means(scores), strict=True)))

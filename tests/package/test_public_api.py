@@ -7,8 +7,8 @@ from pathlib import Path
 
 from typer.main import get_command
 
+from desenat_integrations.benchmarks import BENCHMARKS
 from desenat_integrations.cli import app
-from desenat_integrations.corruptions import CORRUPTIONS
 from desenat_integrations.defences import DEFENCES
 from desenat_integrations.models import MODELS
 from desenat_integrations.training.methods import METHODS
@@ -45,7 +45,7 @@ def public_api():
     for name, method in sorted(METHODS.items()):
         if method.__module__.startswith("desenat"):
             yield f"method {name} {method.defaults}"
-    for kind, names in [("model", MODELS), ("corruption", CORRUPTIONS), ("defence", DEFENCES)]:
+    for kind, names in [("model", MODELS), ("corruption", BENCHMARKS), ("defence", DEFENCES)]:
         yield from (f"{kind} {name}" for name in sorted(names))
 
 

@@ -10,7 +10,7 @@ import torch
 from torch.testing import assert_close
 
 from desenat_integrations import Report, load_dataset, load_model, load_scores
-from desenat_integrations.corruptions import read_manifest
+from desenat_integrations.benchmarks.manifest import read_manifest
 from desenat_integrations.runs import open_run
 from desenat_integrations.training import train
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from desenat_integrations._support.files import PathLike
 from desenat_integrations.analysis.measures import pruning_curve
-from desenat_integrations.corruptions import corrupt
+from desenat_integrations.benchmarks import corrupt
 from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.runs import load_model, open_run
 from desenat_integrations.runs.other_data import shapes_for
@@ -95,10 +95,10 @@ def analyse_runs(paths: Sequence[Path], clouds: int, data: Path | None = None) -
     """Analyse each run on so many of its test clouds, on a GPU if there is one."""
     runs = {path.resolve(): open_run(path) for path in paths}
     sets = [take_subset(shapes_for(run, "test", data), clouds) for run in runs.values()]
-    told_apart = len({home.name for home in runs}) == len(runs)
+    unique_names = len({home.name for home in runs}) == len(runs)
     analyses = []
     for (home, run), shapes in zip(runs.items(), sets, strict=True):
         model = load_model(run, device="cuda" if torch.cuda.is_available() else "cpu")
-        name = home.name if told_apart else str(run.path)
+        name = home.name if unique_names else str(run.path)
         analyses += analyse(model, shapes, name=name, cache=run.path, progress=True)
     return analyses

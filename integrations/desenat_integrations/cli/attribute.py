@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from desenat_integrations._support.text import printable
 from desenat_integrations.cli._devices import BatchSize, Device, launch_on
 
 
@@ -58,6 +59,8 @@ def attribute(
             model, shapes, path, batch_size=batch_size, progress=True, distributed=True, **options
         )
         if is_main:
-            typer.echo(f"{path} holds scores for {len(values):,} clouds of {values.shape[1]:,} points.")
+            typer.echo(
+                f"{printable(path)} holds scores for {len(values):,} clouds of {values.shape[1]:,} points."
+            )
             share = concentration(values).nanmean()
             typer.echo(f"A cloud's top tenth of points holds {share:.0%} of its positive score; 10% is even.")

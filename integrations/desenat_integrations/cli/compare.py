@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from desenat_integrations.cli._reports import FORMS, Baseline, Benchmark, Runs, gather
+from desenat_integrations._support.text import printable
+from desenat_integrations.cli._reports import FORMS, Baseline, Benchmark, Runs
 
 
 def compare(
@@ -16,9 +17,10 @@ def compare(
 ) -> None:
     """Set evaluated runs side by side, with one table for each test that they took."""
     from desenat_integrations.report import print_reports, write_reports
+    from desenat_integrations.workflows.reports import gather
 
     reports, baselines = gather(runs, baseline, benchmark)
     print_reports(reports, baseline=baselines)
     for path in out or ():
         write_reports(path, reports, baseline=baselines)
-        typer.echo(f"Wrote {path}")
+        typer.echo(f"Wrote {printable(path)}")

@@ -5,10 +5,12 @@ from typing import Annotated
 
 import typer
 
+from desenat_integrations._support.text import printable
+
 
 def corrupt(
     data: Annotated[Path, typer.Option(help="The dataset to corrupt: a folder or a .npz file.")],
-    benchmark: Annotated[str, typer.Option(help="pointcloud_c or modelnet40_c.")],
+    benchmark: Annotated[str, typer.Option(help="pointcloud_c, modelnet40_c, or package.module:Name.")],
     out: Annotated[Path, typer.Option(help="A new folder, or one that this command left unfinished.")],
     split: Annotated[str, typer.Option(help="test, train, fit or val.")] = "test",
     seed: Annotated[int, typer.Option(min=0, help="Fixes every draw.")] = 0,
@@ -25,20 +27,19 @@ def corrupt(
     xyz_only: Annotated[bool, typer.Option("--xyz-only", help="Drop the channels after xyz.")] = False,
 ) -> None:
     """Write a dataset's corrupted sets in a benchmark's official layout."""
-    from desenat_integrations._support.names import check_name
-    from desenat_integrations.corruptions import CORRUPTIONS, write_benchmark
+    from desenat_integrations.benchmarks import find_benchmark, write_benchmark
     from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
     from desenat_integrations.data import load_dataset
 
-    check_name("benchmark", benchmark, CORRUPTIONS)
+    kind = find_benchmark(benchmark)
     dataset = load_dataset(
         data, split, num_points=num_points, normalize=normalize, z_up=z_up, xyz_only=xyz_only, progress=True
     )
     start = min(OFFICIAL_POINTS, dataset.points.shape[1])
-    left_out = write_benchmark(dataset, benchmark, out, seed=seed, num_points=start, progress=True)
+    left_out = write_benchmark(dataset, kind, out, seed=seed, num_points=start, progress=True)
     typer.echo(
-        f"{out} holds {len(CORRUPTIONS[benchmark]) - len(left_out)} corruptions of {len(dataset):,} shapes "
-        f"at 5 severities, generated with seed {seed}. These are not the official files of {benchmark}."
+        f"{printable(out)} holds {len(kind.corruptions) - len(left_out)} corruptions of {len(dataset):,} "
+        f"shapes at 5 severities, generated with seed {seed}. These are not the official files."
     )
     if left_out:
         typer.echo(f"Left out, because the data has no meshes: {', '.join(left_out)}.")

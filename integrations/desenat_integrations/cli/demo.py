@@ -13,6 +13,6 @@ def demo(
     epochs: Annotated[int, Option(min=1)] = 6,
 ) -> None:
     """Train one small network in the standard way and one with DesenAT-sD, and compare them."""
-    from desenat_integrations.training.demo import run_demo
+    from desenat_integrations.workflows.demo import run_demo
 
     run_demo(data, out, shapes, epochs)

@@ -5,13 +5,16 @@ from typing import Annotated
 
 import typer
 
+from desenat_integrations._support.text import printable
 from desenat_integrations.cli._devices import BatchSize, Device, launch_on
 from desenat_integrations.cli._pairs import parse_pairs
 
 
 def evaluate(
     run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
-    benchmark: Annotated[str, typer.Option(help="pointcloud_c or modelnet40_c.")] = "pointcloud_c",
+    benchmark: Annotated[
+        str, typer.Option(help="pointcloud_c, modelnet40_c, or package.module:Name.")
+    ] = "pointcloud_c",
     data: Annotated[
         Path | None,
         typer.Option(help="Generate the sets from this dataset's test split. [default: the run's]"),
@@ -27,6 +30,9 @@ def evaluate(
     viewpoint: Annotated[
         bool,
         typer.Option("--viewpoint", help="Also generate and score a one-sided scan, outside every mean."),
+    ] = False,
+    saliency: Annotated[
+        bool, typer.Option("--saliency", help="Also drop the 100 and 200 points that the model needs most.")
     ] = False,
     partial: Annotated[
         bool, typer.Option("--partial", help="With --files, score what is there if files are missing.")
@@ -49,47 +55,45 @@ def evaluate(
     if files is None and partial:
         raise ValueError("--partial goes with --files")
 
-    from desenat_integrations import evaluation
-    from desenat_integrations.evaluation import for_run
-    from desenat_integrations.evaluation.run_reports import report_path
-    from desenat_integrations.evaluation.variant import Variant
+    from desenat_integrations.benchmarks import find_benchmark
     from desenat_integrations.report import print_reports
     from desenat_integrations.runs import open_run
+    from desenat_integrations.workflows.evaluating import Variant
+    from desenat_integrations.workflows.reports import about_run, report_path
+    from desenat_integrations.workflows.sets import generated_sets, suit_to
 
     variant = Variant(
         benchmark=benchmark,
         protocol=protocol,
+        saliency=saliency,
         defence=defence,
         defence_options=parse_pairs("--defence-option", defence_option),
         model_options={"order_independent": True} if order_independent else {},
     )
     opened = open_run(run)
     model = variant.load(opened)
-    its_data = Path(opened.settings.data)
-    if data is None and files is None and not its_data.exists():
-        raise FileNotFoundError(
-            f"{run} was trained on {its_data}, which is gone: say where it is with --data"
-        )
+    kind, source = find_benchmark(benchmark), files or data or Path(opened.settings.data)
+    if data is None and files is None and not source.exists():
+        raise FileNotFoundError(f"{run} was trained on {source}, which is gone: say where it is with --data")
 
     with launch_on(device) as (chosen, is_main):
         if files is None:
-            data = data or its_data
-            sets = for_run.generated_sets(opened, benchmark, data, seed=seed or 0, viewpoint=viewpoint)
+            sets = generated_sets(opened, kind, source, seed=seed or 0, viewpoint=viewpoint)
         else:
-            sets = for_run.stored_sets(opened, benchmark, files, partial=partial)
-        report = evaluation.evaluate(
+            sets = suit_to(opened, kind(files, partial=partial), files)
+        report = variant.evaluate(
+            opened,
             model,
             sets,
-            protocol=protocol,
             batch_size=batch_size,
             device=chosen,
             progress=is_main,
             distributed=True,
             name=run.resolve().name,
-            test_time=variant.test_time,
+            about=about_run(opened, source),
         )
         if is_main:
             print_reports(report)
             for path in filter(None, [report_path(run, report), json]):
                 report.save(path)
-                typer.echo(f"Saved {path}")
+                typer.echo(f"Saved {printable(path)}")

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from desenat_integrations.cli._reports import FORMS, Baseline, Benchmark, Runs, gather
+from desenat_integrations._support.text import printable
+from desenat_integrations.cli._reports import FORMS, Baseline, Benchmark, Runs
 
 
 def report(
@@ -30,6 +31,7 @@ def report(
         raise ValueError("--analyse adds to the HTML page: give an --out that ends in .html")
 
     from desenat_integrations.report import Section, write_reports
+    from desenat_integrations.workflows.reports import gather
 
     reports, baselines = gather(runs, baseline, benchmark)
     sections: list[Section] = []
@@ -41,4 +43,4 @@ def report(
     first = runs[0]
     for path in out or [first / "report.html" if first.is_dir() else first.with_suffix(".html")]:
         write_reports(path, reports, baseline=baselines, sections=sections)
-        typer.echo(f"Wrote {path}")
+        typer.echo(f"Wrote {printable(path)}")

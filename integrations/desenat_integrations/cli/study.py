@@ -1,12 +1,14 @@
 """`desenat study`."""
 
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from desenat_integrations._support.text import printable
 from desenat_integrations.cli._pairs import split_pairs
 from desenat_integrations.cli.tables import tables
 
@@ -33,28 +35,31 @@ def study(
 ) -> None:
     """Train and evaluate a grid of methods, backbones and seeds. The same command continues it."""
     from desenat_integrations.study.plan import read_study
+    from desenat_integrations.study.planner import Planner
     from desenat_integrations.study.pool import in_order, run_tasks
-    from desenat_integrations.study.tasks import Planner
 
     started = time.perf_counter()
     results = results or out / "results" / file.stem
     plan = read_study(file, data=data, only=[row.strip() for rows in only or () for row in rows.split(",")])
     folders = {name: Path(folder).expanduser() for name, folder in split_pairs("--files", files).items()}
-    tasks, failures = Planner(plan, out, results, folders, jobs, cpu).plan()
-    for reason in failures.values():
-        typer.echo(reason, err=True)
+    tasks, conflicts = Planner(plan, out, results, folders, jobs, cpu).plan()
+    for reason in conflicts.values():
+        typer.echo(printable(reason), err=True)
     if dry_run:
-        typer.echo("\n".join(task.name for task in in_order(tasks)) or "Nothing is left to do.")
-        raise typer.Exit(bool(failures))
-    for ended, (task, failure) in enumerate(run_tasks(tasks, jobs), 1):
-        outcome = f"FAILED: {failure}" if failure else "done"
-        elapsed = time.perf_counter() - started
-        typer.echo(f"[{ended}/{len(tasks)}, {elapsed:.0f} s] {task.name}: {outcome}", err=True)
-        if failure:
-            failures[task.name] = failure
-    if any(results.glob("[!.]*.json")):
+        typer.echo("\n".join(printable(task.name) for task in in_order(tasks)) or "Nothing is left to do.")
+        raise typer.Exit(bool(conflicts))
+    failures = dict(conflicts)
+    with closing(run_tasks(tasks, jobs)) as endings:
+        for ended, (task, failure) in enumerate(endings, 1):
+            outcome = f"FAILED: {failure}" if failure else "done"
+            line = f"[{ended}/{len(tasks)}, {time.perf_counter() - started:.0f} s] {task.name}: {outcome}"
+            typer.echo("\n".join(map(printable, line.split("\n"))), err=True)
+            if failure:
+                failures[task.name] = failure
+    # After a conflict, the tables would show figures that were not asked for.
+    if not conflicts and any(results.glob("[!.]*.json")):
         tables(results)
-        typer.echo(f"The results and tables are in {results}")
+        typer.echo(f"The results and tables are in {printable(results)}")
     if failures:
         lines = [f"  {name}: {reason.strip().splitlines()[-1]}" for name, reason in failures.items()]
         raise ValueError("\n".join([f"{len(failures)} task(s) failed:", *lines]))

@@ -12,7 +12,7 @@ def tables(
     baseline: Annotated[str | None, Option(help="The row that CE divides by. [default: standard]")] = None,
 ) -> None:
     """Rebuild a study's tables, as Markdown, LaTeX and CSV, from its results alone."""
-    from desenat_integrations.study.tables import write_tables
+    from desenat_integrations.study.tables import tabulate
 
-    for table in write_tables(results, out or results, baseline=baseline):
+    for table in tabulate(results, out or results, baseline=baseline):
         table.print()

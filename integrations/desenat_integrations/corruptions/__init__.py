@@ -1,16 +1,6 @@
-"""The corruptions of PointCloud-C and ModelNet40-C, and the files in which those benchmarks come."""
+"""Procedures that corrupt clouds, and the generator that seeds and runs them. Benchmarks name them."""
 
-from desenat_integrations.corruptions.catalogue import CORRUPTIONS, NEEDS_MESHES, SEVERITIES
-from desenat_integrations.corruptions.generate import clean_points, corrupt
-from desenat_integrations.corruptions.writing import Manifest, read_manifest, write_benchmark
+from desenat_integrations.corruptions.draws import Draws
+from desenat_integrations.corruptions.generate import SEVERITIES, Corruption
 
-__all__ = [
-    "CORRUPTIONS",
-    "NEEDS_MESHES",
-    "SEVERITIES",
-    "Manifest",
-    "clean_points",
-    "corrupt",
-    "read_manifest",
-    "write_benchmark",
-]
+__all__ = ["SEVERITIES", "Corruption", "Draws"]

@@ -38,15 +38,15 @@ class Camera(NamedTuple):
         With `count` and `rng`, that many random hits, which repeat only if there are too few.
         """
         seen = (vertices - self.position) @ self.axes.T
-        nearness = 1 / seen[:, 2]
-        pixels = FOCAL * seen[:, :2] * nearness[:, None] + (_CENTRE_X, _CENTRE_Y)
+        inverse_depth = 1 / seen[:, 2]
+        pixels = FOCAL * seen[:, :2] * inverse_depth[:, None] + (_CENTRE_X, _CENTRE_Y)
         # Only the part of the image that the mesh can cover is drawn.
         corner = np.ceil(pixels.min(axis=0) - _OVERLAP).clip(0, (WIDTH, HEIGHT))
         beyond = np.floor(pixels.max(axis=0) + 1 + _OVERLAP).clip(0, (WIDTH, HEIGHT))
         width, height = (beyond - corner).astype(int)
         image = np.zeros((height, width))
-        _draw_nearness(
-            np.column_stack([pixels - corner, nearness]), np.ascontiguousarray(faces, np.int32), image
+        _rasterise(
+            np.column_stack([pixels - corner, inverse_depth]), np.ascontiguousarray(faces, np.int32), image
         )
         hits = np.flatnonzero(image > 0)
         if rng is not None and count and len(hits):
@@ -61,7 +61,7 @@ class Camera(NamedTuple):
 
 
 @compiled
-def _draw_nearness(projected: np.ndarray, faces: np.ndarray, image: np.ndarray) -> None:
+def _rasterise(projected: np.ndarray, faces: np.ndarray, image: np.ndarray) -> None:
     """Give each pixel the largest 1/depth of the triangles over it. Vertices are (column, row, 1/depth).
 
     All rays share one origin, so this finds the hits of casting each at every triangle, in time that grows
@@ -76,9 +76,9 @@ def _draw_nearness(projected: np.ndarray, faces: np.ndarray, image: np.ndarray) 
             b, c = c, b
         if projected[a, 1] > projected[b, 1]:
             a, b = b, a
-        x, y, nearness = projected[a, 0], projected[a, 1], projected[a, 2]
-        bx, by, bn = projected[b, 0] - x, projected[b, 1] - y, projected[b, 2] - nearness
-        cx, cy, cn = projected[c, 0] - x, projected[c, 1] - y, projected[c, 2] - nearness
+        x, y, inverse_depth = projected[a, 0], projected[a, 1], projected[a, 2]
+        bx, by, bn = projected[b, 0] - x, projected[b, 1] - y, projected[b, 2] - inverse_depth
+        cx, cy, cn = projected[c, 0] - x, projected[c, 1] - y, projected[c, 2] - inverse_depth
         area = bx * cy - cx * by
         if abs(area) < _OVERLAP:
             continue
@@ -94,7 +94,7 @@ def _draw_nearness(projected: np.ndarray, faces: np.ndarray, image: np.ndarray) 
             last = min(width - 1, int(np.floor(x + max(long_edge, short_edge) + _OVERLAP)))
             span, start = (
                 image[row, first : max(first, last + 1)],
-                nearness + per_row * down + per_column * (first - x),
+                inverse_depth + per_row * down + per_column * (first - x),
             )
             for i in range(len(span)):
                 here = start + per_column * i

@@ -22,6 +22,10 @@ class Draws:
         self._key = np.uint64(key)
         self._calls = 0
 
+    def for_row(self, row: int) -> "Draws":
+        """A fresh source for one of the shapes."""
+        return Draws(int(self._key), self.shapes[row : row + 1])
+
     def uniform(self, low: float, high: float, *shape: int) -> np.ndarray:
         values = self._bits(*shape).view(np.int32).astype(np.float32)
         values *= (high - low) / 2**32
@@ -52,9 +56,9 @@ class Draws:
         """`(B, count)` distinct numbers below `total`, in random order."""
         return _shuffle(self._bits(count), total)
 
-    def deal(self, count: int, most: int) -> np.ndarray:
-        """`(B, most)` sizes of 1 to `most` heaps that share `count` items at random. Unused ones are last."""
-        return _deal(self._bits(count), 1 + self.integers(most), most)
+    def multinomial(self, count: int, most: int) -> np.ndarray:
+        """`(B, most)` counts that split `count` at random among the first 1 to `most` bins."""
+        return _multinomial(self._bits(count), 1 + self.integers(most), most)
 
     def generators(self) -> list[np.random.Generator]:
         """One for each shape, for work that is slow anyway."""
@@ -87,21 +91,21 @@ def _fill(words: np.ndarray, key: np.uint64, call: int, first_shape: int) -> Non
 def _shuffle(bits: np.ndarray, total: int) -> np.ndarray:
     """The first steps of a Fisher–Yates shuffle of `range(total)`, one step for each uint32 in a row."""
     chosen = np.empty(bits.shape, np.int64)
-    deck = np.empty(total, np.int32)
+    pool = np.empty(total, np.int32)
     for row in range(bits.shape[0]):
         for i in range(total):
-            deck[i] = i
+            pool[i] = i
         for i in range(bits.shape[1]):
             j = np.uint64(i + (np.int64(bits[row, i]) * (total - i) >> 32))
-            chosen[row, i] = deck[j]
-            deck[j] = deck[i]
+            chosen[row, i] = pool[j]
+            pool[j] = pool[i]
     return chosen
 
 
 @compiled
-def _deal(bits: np.ndarray, heaps: np.ndarray, most: int) -> np.ndarray:
+def _multinomial(bits: np.ndarray, bins: np.ndarray, most: int) -> np.ndarray:
     sizes = np.zeros((len(bits), most), np.int64)
     for row in range(bits.shape[0]):
         for i in range(bits.shape[1]):
-            sizes[row, np.int64(bits[row, i]) * heaps[row] >> 32] += 1
+            sizes[row, np.int64(bits[row, i]) * bins[row] >> 32] += 1
     return sizes

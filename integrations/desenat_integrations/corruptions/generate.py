@@ -1,9 +1,10 @@
-"""Corrupting a batch of clouds."""
+"""Making one test set from a batch of clouds."""
 
 import hashlib
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from numbers import Integral
 
@@ -11,158 +12,153 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from desenat_integrations._support.names import check_name
 from desenat_integrations.corruptions import loops
-from desenat_integrations.corruptions.catalogue import CORRUPTIONS, NEEDS_MESHES, PROCEDURES, SEVERITIES
 from desenat_integrations.corruptions.draws import Draws
-from desenat_integrations.corruptions.steps import OFFICIAL_POINTS, with_channels
+from desenat_integrations.corruptions.padding import is_padded, thin_distinct_points
+from desenat_integrations.corruptions.steps import FEWEST_POINTS, with_channels
 from desenat_integrations.data.meshes import Mesh
 from desenat_kernels.checks import check_count, check_points
 from desenat_kernels.clouds import exact_dtype
+
+SEVERITIES = (1, 2, 3, 4, 5)
 
 # So many shapes are corrupted at a time, which keeps them in cache.
 _BLOCK = 128
 # With fewer, a thread costs more to start than it saves.
 _BLOCKS_A_THREAD = 4
-# The ten holes of `cutout` must leave something.
-_FEWEST_POINTS = 16
 # The corners of the cube [−1, 1]³ are within it.
 _LARGEST_RADIUS = 2.0
-# These start from up to so many times `num_points`, and are told how many to return.
-_OVERSAMPLED = {"modelnet40_c/density_inc": 2, "viewpoint": 4}
 
 
-def corrupt(
+@dataclass(frozen=True)
+class Corruption:
+    """One of a benchmark's corruptions.
+
+    Attributes:
+        apply: maps NumPy clouds `(B, N, 3+F)`, which it may overwrite, a severity and `Draws` to new clouds.
+        description: one line, for the report.
+        appends: it stores new points after the shape's own.
+        thins: it drops points at random, so it must not see the repeats of a padded scan.
+        oversample: it starts from up to so many times `num_points`, and takes `num_points=` to return.
+        needs_meshes: `apply` takes one mesh, a severity, a NumPy generator and `num_points` instead.
+    """
+
+    apply: Callable[..., np.ndarray]
+    description: str
+    _: KW_ONLY
+    appends: bool = False
+    thins: bool = False
+    oversample: int = 1
+    needs_meshes: bool = False
+
+
+def generator_version(points: Tensor) -> int:
+    """The version in which the sets of these clouds last changed. Version 2 changed only padded scans'."""
+    return 2 if is_padded(_to_numpy(points)).any() else 1
+
+
+def generate_set(
     points: Tensor,
-    corruption: str,
+    corruption: Corruption,
+    name: str,
     severity: int,
     *,
-    seed: int = 0,
-    num_points: int = OFFICIAL_POINTS,
+    seed: int,
+    num_points: int,
+    random_subset: bool,
     meshes: Sequence[Mesh] | None = None,
 ) -> Tensor:
-    """Corrupt each cloud as PointCloud-C or ModelNet40-C does.
+    """Corrupt `num_points` of each cloud: the first, or one `random_subset` for all. `name` seeds the set."""
+    _check_source(points, seed, num_points)
+    source, stored = _to_numpy(points), points.shape[1]
+    digest = hashlib.sha256(f"{name} {severity} {int(seed)}".encode()).digest()
+    count = min(stored, num_points * corruption.oversample)
+    subset = Draws(int.from_bytes(digest[8:16]), range(1)).subset(stored, count) if random_subset else None
+    if subset is None and stored > count:
+        _warn_of_slices(source[:4, :, :3], count)
+        source = source[:, :count]
+    if corruption.needs_meshes:
+        _check_meshes(name, meshes, len(points))
 
-    A shape's result depends on the arguments and its position in the batch, never on the other shapes.
+    def change(clouds: np.ndarray, draws: Draws) -> np.ndarray:
+        if corruption.needs_meshes and meshes is not None:
+            scans = _scan(partial(corruption.apply, num_points=num_points), meshes, severity, draws)
+            return with_channels(scans, loops.to_cube(clouds))
+        options = {"num_points": num_points} if corruption.oversample > 1 else {}
+        return corruption.apply(clouds, severity, draws, **options)
 
-    Args:
-        points: `(B, N, 3+F)`, in the unit ball. Other channels are carried along unchanged, and an added
-            point copies those of its nearest source point.
-        corruption: `"pointcloud_c/<name>"` or `"modelnet40_c/<name>"` (see `CORRUPTIONS`), or `"viewpoint"`.
-        severity: 1 to 5.
-        seed: Fixes every draw. Torch's generator is neither read nor advanced.
-        num_points: How many of the N points to start from: the first for PointCloud-C, a random subset for
-            ModelNet40-C. The benchmarks' counts of added and removed points scale with it.
-        meshes: One mesh a cloud, as in `PointDataset.meshes`. Only `occlusion` and `lidar` need them.
+    def block(start: int) -> np.ndarray:
+        whole = source[start : start + _BLOCK] if random_subset else source[start : start + _BLOCK].copy()
+        _check_radii(whole, start)
+        clouds = whole if subset is None else loops.take(whole, subset)
+        draws = Draws(int.from_bytes(digest[:8]), range(start, start + len(clouds)))
+        if corruption.thins:
+            return thin_distinct_points(change, clouds, draws, is_padded(whole))
+        return change(clouds, draws)
 
-    Returns:
-        `(B, M, 3+F)` with the device and dtype of `points`, without gradients. M depends on the corruption.
+    return torch.from_numpy(_join_blocks(block, len(source))).to(points)
 
-    Example:
-        >>> corrupt(torch.rand(2, 1024, 3) - 0.5, "pointcloud_c/dropout_local", severity=3).shape
-        torch.Size([2, 724, 3])
-    """
-    check_name("corruption", corruption, PROCEDURES)
-    if isinstance(severity, bool) or not isinstance(severity, Integral) or severity not in SEVERITIES:
-        raise ValueError(f"severity must be an integer from 1 to 5, got {severity!r}")
-    severity = int(severity)
-    procedure = PROCEDURES[corruption]
-    source = _Source(points, corruption, severity, seed, num_points)
-    if corruption in _OVERSAMPLED:
-        procedure = partial(procedure, num_points=num_points)
-    if corruption.partition("/")[2] not in NEEDS_MESHES:
-        return source.map(lambda clouds, draws: procedure(clouds, severity, draws))
+
+def _to_numpy(points: Tensor) -> np.ndarray:
+    return points.detach().to("cpu", exact_dtype(points)).contiguous().numpy()
+
+
+def _join_blocks(block: Callable[[int], np.ndarray], shapes: int) -> np.ndarray:
+    """Join `block(start)` over all blocks, on as many threads as torch uses."""
+    first = block(0)
+    result = np.empty((shapes, *first.shape[1:]), first.dtype)
+    result[:_BLOCK] = first
+
+    def fill(start: int) -> None:
+        result[start : start + _BLOCK] = block(start)
+
+    starts = range(_BLOCK, shapes, _BLOCK)
+    threads = max(1, min(torch.get_num_threads(), len(starts) // _BLOCKS_A_THREAD))
+    with ThreadPoolExecutor(threads) as pool:
+        # Handing the blocks to a single other thread only costs time.
+        list(pool.map(fill, starts) if threads > 1 else map(fill, starts))
+    return result
+
+
+def _scan(scan: Callable[..., np.ndarray], meshes: Sequence[Mesh], severity: int, draws: Draws) -> np.ndarray:
+    scans = []
+    for index, rng in zip(draws.shapes, draws.generators(), strict=True):
+        try:
+            scans.append(scan(meshes[index], severity, rng))
+        except ValueError as error:
+            raise ValueError(f"cannot scan mesh {index}: {error}") from error
+    return np.stack(scans)
+
+
+def _check_source(points: Tensor, seed: int, num_points: int) -> None:
+    check_points(points)
+    check_count("num_points", num_points)
+    shapes, stored, _ = points.shape
+    if shapes == 0:
+        raise ValueError("points must hold at least one cloud")
+    if num_points < FEWEST_POINTS:
+        raise ValueError(f"corruptions need at least {FEWEST_POINTS} points, got num_points={num_points}")
+    if stored < num_points:
+        raise ValueError(
+            f"the clouds have {stored} points, fewer than the {num_points} to start from: "
+            f"pass num_points={stored}"
+        )
+    if not isinstance(seed, Integral):
+        raise ValueError(f"seed must be an integer, got {seed!r}")
+
+
+def _check_meshes(name: str, meshes: Sequence[Mesh] | None, shapes: int) -> None:
     if meshes is None:
         raise ValueError(
-            f"{corruption} scans meshes: pass meshes=dataset.meshes from a dataset of meshes, "
+            f"{name} scans meshes: pass meshes=dataset.meshes from a dataset of meshes, "
             "or use 'viewpoint', which needs only points"
         )
-    if len(meshes) != len(points):
-        raise ValueError(f"meshes must hold one mesh for each of {len(points)} clouds, got {len(meshes)}")
-
-    def scan(clouds: np.ndarray, draws: Draws) -> np.ndarray:
-        scans = []
-        for index, rng in zip(draws.shapes, draws.generators(), strict=True):
-            try:
-                scans.append(procedure(meshes[index], severity, rng, num_points))
-            except ValueError as error:
-                raise ValueError(f"cannot scan mesh {index}: {error}") from error
-        return with_channels(np.stack(scans), loops.to_cube(clouds))
-
-    return source.map(scan)
-
-
-def clean_points(
-    points: Tensor, benchmark: str, *, seed: int = 0, num_points: int = OFFICIAL_POINTS
-) -> Tensor:
-    """The benchmark's clean set, `(B, num_points, 3+F)`: the points that its corruptions start from."""
-    check_name("benchmark", benchmark, CORRUPTIONS)
-    return _Source(points, f"{benchmark}/clean", 0, seed, num_points).map(lambda clouds, _: clouds)
-
-
-class _Source:
-    """The checked clouds of one set, handed out in blocks with that set's points and draws."""
-
-    def __init__(self, points: Tensor, name: str, severity: int, seed: int, num_points: int) -> None:
-        check_points(points)
-        check_count("num_points", num_points)
-        shapes, stored, _ = points.shape
-        if shapes == 0:
-            raise ValueError("points must hold at least one cloud")
-        if num_points < _FEWEST_POINTS:
-            raise ValueError(
-                f"corruptions need at least {_FEWEST_POINTS} points, got num_points={num_points}"
-            )
-        if stored < num_points:
-            raise ValueError(
-                f"the clouds have {stored} points, fewer than the {num_points} to start from: "
-                f"pass num_points={stored}"
-            )
-        if not isinstance(seed, Integral):
-            raise ValueError(f"seed must be an integer, got {seed!r}")
-        self._points: Tensor = points
-        self._clouds: np.ndarray = points.detach().to("cpu", exact_dtype(points)).contiguous().numpy()
-        digest = hashlib.sha256(f"{name} {severity} {int(seed)}".encode()).digest()
-        self._key: int = int.from_bytes(digest[:8])
-        subset = Draws(int.from_bytes(digest[8:16]), range(1)).subset
-        self._count: int = min(stored, num_points * _OVERSAMPLED.get(name, 1))
-        # ModelNet40-C draws one subset for all the shapes of a file.
-        in_order = name.startswith("pointcloud_c/")
-        if in_order and stored > num_points:
-            _warn_of_slices(self._clouds[:4, :, :3], num_points)
-        self._subset: np.ndarray | None = None if in_order else subset(stored, self._count)
-
-    def map(self, change: Callable[[np.ndarray, Draws], np.ndarray]) -> Tensor:
-        """Join `change(clouds, draws)` over all blocks, on as many threads as torch uses."""
-
-        def changed(start: int) -> np.ndarray:
-            clouds = self._block(start)
-            return change(clouds, Draws(self._key, range(start, start + len(clouds))))
-
-        first = changed(0)
-        result = np.empty((len(self._clouds), *first.shape[1:]), first.dtype)
-        result[:_BLOCK] = first
-
-        def fill(start: int) -> None:
-            result[start : start + _BLOCK] = changed(start)
-
-        starts = range(_BLOCK, len(result), _BLOCK)
-        threads = max(1, min(torch.get_num_threads(), len(starts) // _BLOCKS_A_THREAD))
-        with ThreadPoolExecutor(threads) as pool:
-            # Handing the blocks to a single other thread only costs time.
-            list(pool.map(fill, starts) if threads > 1 else map(fill, starts))
-        return torch.from_numpy(result).to(self._points)
-
-    def _block(self, start: int) -> np.ndarray:
-        block = self._clouds[start : start + _BLOCK]
-        if self._subset is None:
-            block = block[:, : self._count].copy()
-        _check_radii(block, start)
-        return block if self._subset is None else loops.take(block, self._subset)
+    if len(meshes) != shapes:
+        raise ValueError(f"meshes must hold one mesh for each of {shapes} clouds, got {len(meshes)}")
 
 
 def _check_radii(block: np.ndarray, start: int) -> None:
-    # Nearly always a glance at the extremes is enough, and costs much less than the radii.
+    # Nearly always checking the extremes is enough, and costs much less than the radii.
     if max(block.max(), -block.min()) <= _LARGEST_RADIUS / 3**0.5:
         return
     xyz = block[..., :3].astype(np.float64)
@@ -187,7 +183,7 @@ def _warn_of_slices(xyz: np.ndarray, count: int) -> None:
     by_chance = rows.var(axis=2).sum(axis=1) * (1 / count + 1 / rest.shape[2])
     if (gap > 25 * by_chance).any():
         warnings.warn(
-            f"PointCloud-C starts from the first {count} points, which here are a slice of the shape: "
+            f"the benchmark starts from the first {count} points, which here are a slice of the shape: "
             f"shuffle the points, or load them with num_points={count} (--num-points)",
-            stacklevel=4,
+            stacklevel=5,
         )

@@ -30,6 +30,30 @@ def take(clouds: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 
 @compiled
+def first_copies(clouds: np.ndarray) -> np.ndarray:
+    """`(B, N)` bools: whether no earlier point has the same xyz. By a hash table with linear probing."""
+    total = clouds.shape[1]
+    first = np.ones((len(clouds), total), np.bool_)
+    bits = int(np.log2(total)) + 4
+    table = np.empty(1 << bits, np.int32)
+    for b in range(len(clouds)):
+        cloud = clouds[b]
+        table[:] = -1
+        for i in range(total):
+            x, y, z = cloud[i, 0], cloud[i, 1], cloud[i, 2]
+            key = np.float64(x + np.pi * y + np.e * z).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+            slot = np.int64(key >> np.uint64(64 - bits))
+            while table[slot] >= 0:
+                j = table[slot]
+                if cloud[j, 0] == x and cloud[j, 1] == y and cloud[j, 2] == z:
+                    first[b, i] = False
+                    break
+                slot = (slot + 1) & (len(table) - 1)
+            table[slot] = i
+    return first
+
+
+@compiled
 def _copy_to_rows(cloud: np.ndarray, rows: np.ndarray) -> None:
     # A stride that is known when compiling turns into vector shuffles.
     if cloud.shape[1] == 3:
@@ -146,7 +170,7 @@ def _threshold(keys: np.ndarray, count: int) -> tuple[int, int]:
 
 
 @compiled
-def carve(
+def remove_patches(
     clouds: np.ndarray, centres: np.ndarray, sizes: np.ndarray, spared: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Remove patches in turn, each the points nearest to a remaining point.
@@ -163,7 +187,7 @@ def carve(
     """
     total = clouds.shape[1]
     order = np.empty((len(clouds), total), np.int64)
-    remoteness = np.zeros((len(clouds), total), np.int64)
+    distances = np.zeros((len(clouds), total), np.int64)
     rows = np.empty((3, total), np.float32)
     squared = np.empty(total, np.float32)
     keys = squared.view(np.int32)
@@ -203,14 +227,14 @@ def carve(
                     removed += 1
         i = 0
         while removed < total:
-            order[b, removed], remoteness[b, removed] = i, keys[i]
+            order[b, removed], distances[b, removed] = i, keys[i]
             removed += gone[i] == 0
             i += 1
-    return order, remoteness
+    return order, distances
 
 
 @compiled
-def bend_by_lattice(clouds: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+def free_form_deform(clouds: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     """Deform the cube [−1, 1]³ by Bernstein polynomials of `(B, 5, 5, 5, 3)` shifts, in place."""
     total = clouds.shape[1]
     rows = np.empty((3, total), np.float32)
@@ -247,7 +271,7 @@ def bend_by_lattice(clouds: np.ndarray, shifts: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def bend_by_nodes(clouds: np.ndarray, nodes: np.ndarray, weights: np.ndarray, inverse: bool) -> np.ndarray:
+def rbf_deform(clouds: np.ndarray, nodes: np.ndarray, weights: np.ndarray, inverse: bool) -> np.ndarray:
     """Add a multiquadric field, or its `inverse`, in place.
 
     `weights` `(B, Q + 4, 3)` has a row for each of `nodes` `(Q, 3)`, then a constant and a linear map.

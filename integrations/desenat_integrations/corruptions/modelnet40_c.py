@@ -10,8 +10,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from desenat_integrations.corruptions.draws import Draws
-from desenat_integrations.corruptions.loops import bend_by_lattice, bend_by_nodes, to_cube, transform
-from desenat_integrations.corruptions.steps import append, carve, rotations, scaled, take
+from desenat_integrations.corruptions.loops import free_form_deform, rbf_deform, to_cube, transform
+from desenat_integrations.corruptions.steps import append, remove_patches, rotations, scaled, take
 
 _NODES = np.array(list(product(np.linspace(-1, 1, 5), repeat=3)), np.float32)
 
@@ -32,7 +32,7 @@ def shear(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
 def distortion(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
     # The benchmark gives its shifts as shares of the lattice's side, which is 2.
     shifts = 2 * draws.uniform(-0.1 * severity, 0.1 * severity, 5, 5, 5, 3)
-    return to_cube(bend_by_lattice(clouds, shifts))
+    return to_cube(free_form_deform(clouds, shifts))
 
 
 def distortion_rbf(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
@@ -49,7 +49,7 @@ def _interpolate_shifts(clouds: np.ndarray, severity: int, draws: Draws, *, inve
         [np.cos(alpha) * np.sin(gamma), np.sin(alpha) * np.sin(gamma), np.cos(gamma)], axis=2
     )
     weights = _shifts_to_weights(inverse) @ (0.025 * severity * directions.astype(np.float64))
-    return to_cube(bend_by_nodes(clouds, _NODES, weights.astype(np.float32), inverse))
+    return to_cube(rbf_deform(clouds, _NODES, weights.astype(np.float32), inverse))
 
 
 @cache
@@ -95,7 +95,7 @@ def background(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
 def density_inc(clouds: np.ndarray, severity: int, draws: Draws, *, num_points: int) -> np.ndarray:
     """Unlike the others, this starts from up to twice the `num_points` that it returns."""
     size = scaled(100, num_points)
-    order, _ = carve(clouds, np.full((len(clouds), severity), size), draws)
+    order, _ = remove_patches(clouds, np.full((len(clouds), severity), size), draws)
     dense = severity * size
     others = dense + draws.integers(clouds.shape[1] - dense, num_points - dense)
     return take(clouds, np.hstack([order[:, :dense], np.take_along_axis(order, others, axis=1)]))
@@ -103,11 +103,11 @@ def density_inc(clouds: np.ndarray, severity: int, draws: Draws, *, num_points: 
 
 def density(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
     size, lost = scaled(100, clouds.shape[1]), scaled(75, clouds.shape[1])
-    order, _ = carve(clouds, np.full((len(clouds), severity), size), draws, spare=size - lost)
+    order, _ = remove_patches(clouds, np.full((len(clouds), severity), size), draws, spare=size - lost)
     return take(clouds, order[:, severity * lost :])
 
 
 def cutout(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
     holes, size = (2, 3, 5, 7, 10)[severity - 1], scaled(30, clouds.shape[1])
-    order, _ = carve(clouds, np.full((len(clouds), holes), size), draws)
+    order, _ = remove_patches(clouds, np.full((len(clouds), holes), size), draws)
     return take(clouds, order[:, holes * size :])

@@ -7,7 +7,7 @@ import numpy as np
 
 from desenat_integrations.corruptions.draws import Draws
 from desenat_integrations.corruptions.loops import to_ball, transform
-from desenat_integrations.corruptions.steps import append, carve, rotations, scaled, take
+from desenat_integrations.corruptions.steps import append, remove_patches, rotations, scaled, take
 
 _MOST_CLUSTERS = 7
 
@@ -36,9 +36,9 @@ def dropout_global(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarra
 
 def dropout_local(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
     count = scaled(100 * severity, clouds.shape[1])
-    order, remoteness = carve(clouds, draws.deal(count, _MOST_CLUSTERS), draws)
+    order, distances = remove_patches(clouds, draws.multinomial(count, _MOST_CLUSTERS), draws)
     # Farthest first. The index in the low bits settles ties alike on every machine.
-    keys = (-remoteness[:, count:] << 32) | order[:, count:]
+    keys = (-distances[:, count:] << 32) | order[:, count:]
     keys.sort()
     return take(clouds, keys & 0xFFFFFFFF)
 
@@ -54,7 +54,7 @@ def add_local(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
     shapes, total, _ = clouds.shape
     count = scaled(100 * severity, total)
     clouds = take(clouds, draws.subset(total, total))
-    sizes = draws.deal(count, _MOST_CLUSTERS).ravel()
+    sizes = draws.multinomial(count, _MOST_CLUSTERS).ravel()
     added = draws.normal(1, count, 3).reshape(-1, 3)
     added *= draws.uniform(0.075, 0.125, _MOST_CLUSTERS).repeat(3 * sizes).reshape(-1, 3)
     added += clouds[:, :_MOST_CLUSTERS, :3].reshape(-1, 3).repeat(sizes, axis=0)

@@ -21,7 +21,7 @@ _MIRROR_RADIUS = 30
 
 def occlusion(mesh: Mesh, severity: int, rng: Generator, num_points: int) -> np.ndarray:
     hits = _scan(mesh, _depth_camera(severity, rng), rng, num_points)
-    return to_cube(_turn(hits, mesh).astype(np.float32)[None])[0]
+    return to_cube(_swap_up_axis(hits, mesh).astype(np.float32)[None])[0]
 
 
 def lidar(mesh: Mesh, severity: int, rng: Generator, num_points: int) -> np.ndarray:
@@ -37,7 +37,7 @@ def lidar(mesh: Mesh, severity: int, rng: Generator, num_points: int) -> np.ndar
     directions = np.column_stack(
         [np.sin(beam) * np.cos(azimuth), np.sin(beam) * np.sin(azimuth), np.cos(beam)]
     )
-    return _turn(camera.position + distance[kept, None] * directions, mesh).astype(np.float32)
+    return _swap_up_axis(camera.position + distance[kept, None] * directions, mesh).astype(np.float32)
 
 
 def viewpoint(clouds: np.ndarray, severity: int, draws: Draws, *, num_points: int) -> np.ndarray:
@@ -67,14 +67,14 @@ def _depth_camera(severity: int, rng: Generator) -> Camera:
     return Camera.facing_origin(_azimuth(severity, rng), rng.uniform(30, 60), 3)
 
 
-def _turn(xyz: np.ndarray, mesh: Mesh) -> np.ndarray:
+def _swap_up_axis(xyz: np.ndarray, mesh: Mesh) -> np.ndarray:
     """Go from the mesh's frame to the camera's z-up world, or back."""
     return xyz if mesh.z_up else z_up_to_y_up(xyz)
 
 
 def _scan(mesh: Mesh, camera: Camera, rng: Generator, count: int) -> np.ndarray:
     mesh.check()
-    vertices = to_cube(np.array(_turn(mesh.vertices, mesh), np.float64, order="C")[None])[0]
+    vertices = to_cube(np.array(_swap_up_axis(mesh.vertices, mesh), np.float64, order="C")[None])[0]
     hits = camera.first_hits(vertices, mesh.faces, count, rng)
     if not len(hits):
         raise ValueError("the camera sees nothing of it: it is thinner than a pixel")

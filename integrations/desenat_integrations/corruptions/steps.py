@@ -9,6 +9,8 @@ from desenat_integrations.corruptions import loops
 from desenat_integrations.corruptions.draws import Draws
 
 OFFICIAL_POINTS = 1024
+# The ten holes of `cutout` must leave something.
+FEWEST_POINTS = 16
 
 
 def scaled(count: int, total: int) -> int:
@@ -35,12 +37,12 @@ def append(clouds: np.ndarray, xyz: np.ndarray) -> np.ndarray:
     return np.concatenate([clouds, with_channels(xyz, clouds)], axis=1)
 
 
-def carve(
+def remove_patches(
     clouds: np.ndarray, sizes: np.ndarray, draws: Draws, *, spare: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
     """Remove patches of `sizes` `(B, P)` around random points, but for `spare` random points of each.
 
-    Returns the results of `loops.carve`. With `spare`, all patches must be of one size.
+    Returns the results of `loops.remove_patches`. With `spare`, all patches must be of one size.
     """
     removed = sizes - spare
     remaining = clouds.shape[1] - (removed.cumsum(axis=1) - removed)
@@ -48,7 +50,7 @@ def carve(
     spared = np.empty((*sizes.shape, spare), np.int64)
     for patch in range(sizes.shape[1] if spare else 0):
         spared[:, patch] = draws.subset(int(sizes[0, 0]), spare)
-    return loops.carve(clouds, centres, sizes, spared)
+    return loops.remove_patches(clouds, centres, sizes, spared)
 
 
 def take(clouds: np.ndarray, index: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Help at test time: modules that wrap a trained model, and map `(B, N, 3+F)` points to `(B, C)` logits."""
+"""Test-time defences: modules that wrap a trained model, and map `(B, N, 3+F)` points to `(B, C)` logits."""
 
 from collections.abc import Callable
 

@@ -1,7 +1,7 @@
 """One report against another on the same shapes: the paper's CE, and paired intervals."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,7 +15,7 @@ class Comparison:
     """What `compare` returns.
 
     Attributes:
-        gain: accuracy less the baseline's, for `"clean"`, each corruption and `"moa"`.
+        gain: accuracy minus the baseline's, for each key of `Report.correct` and `"moa"`.
         ce: each corruption's errors over the baseline's (the paper's Eq. 14); None where it has none.
         mce: their mean (Eq. 15), or None if one is missing. It is not PointCloud-C's official mCE.
         intervals: paired bootstrap intervals for each gain, and for `"mce"`.
@@ -50,7 +50,7 @@ def compare(
     )
     ce = {name: None if np.isnan(value) else float(value) for name, value in ratios.items()}
     intervals = metrics.percentile_intervals({**gains, "mce": ratio_samples["mce"]}, level)
-    margin = metrics.unseen_share(len(report.labels), level)
+    margin = metrics.clopper_pearson_bound(len(report.labels), level)
     intervals |= {name: (-margin, margin) for name in gains if intervals[name] == (0, 0)}
     return Comparison(
         mce=ce.pop("mce"),
@@ -61,9 +61,9 @@ def compare(
 
 
 def check_same_test(report: Report, other: Report) -> None:
-    ours, theirs = asdict(report.conditions), asdict(other.conditions)
+    ours, theirs = report.conditions.compared(), other.conditions.compared()
     differences = [f"{key} ({ours[key]} and {theirs[key]})" for key in ours if ours[key] != theirs[key]]
-    if report.missing != other.missing:
+    if (report.corruptions, report.missing) != (other.corruptions, other.missing):
         differences.append("the sets that they lack")
     if differences:
         raise ValueError(

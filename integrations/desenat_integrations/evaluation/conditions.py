@@ -1,17 +1,14 @@
 """What a model was tested on, and how: the facts that every form of a report states."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from desenat_integrations._support.names import check_name
-from desenat_integrations.corruptions.layouts import CLEAN
+from desenat_integrations.benchmarks import BENCHMARKS
+from desenat_integrations.benchmarks.definition import Definition
 
-# A test set is a corruption and a severity.
-SetName = tuple[str, int]
-
-TITLES = {"pointcloud_c": "PointCloud-C", "modelnet40_c": "ModelNet40-C"}
 PROTOCOLS = ("official", "paper")
-OFFICIAL_SHAPES = 2468
-_ORIGINS = {"official": "official files", "generated": "generated sets", "unofficial": "unofficial files"}
+ORIGINS = {"official": "official files", "generated": "generated sets", "unofficial": "unofficial files"}
 
 
 @dataclass(frozen=True)
@@ -19,7 +16,7 @@ class Conditions:
     """Two reports can be compared shape by shape when their conditions are equal.
 
     Attributes:
-        benchmark: `"pointcloud_c"` or `"modelnet40_c"`.
+        benchmark: its name, such as `"pointcloud_c"`.
         origin: `"official"`; `"generated"` by this package; or `"unofficial"`, for other files in an
             official layout.
         seed: of generated sets, and None for others.
@@ -27,6 +24,8 @@ class Conditions:
         shapes: in each set.
         num_points: in each cloud of the clean set; None if there is no clean set.
         fingerprint: a digest of the first set and the labels.
+        generator: the version of generated sets, 1 unless given, and None for others.
+        definition: of the benchmark. Default: that of our own benchmark of this name.
     """
 
     benchmark: str
@@ -36,23 +35,34 @@ class Conditions:
     shapes: int
     num_points: int | None
     fingerprint: str
+    generator: int | None = None
+    definition: Definition = field(default=None, compare=False, repr=False)  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
-        check_name("benchmark", self.benchmark, TITLES)
-        check_name("origin", self.origin, _ORIGINS)
+        check_name("origin", self.origin, ORIGINS)
         check_name("protocol", self.protocol, PROTOCOLS)
+        if self.generated and self.generator is None:
+            object.__setattr__(self, "generator", 1)
+        if self.definition is None:
+            check_name("benchmark", self.benchmark, BENCHMARKS)
+            object.__setattr__(self, "definition", BENCHMARKS[self.benchmark].definition())
+
+    @property
+    def generated(self) -> bool:
+        return self.origin == "generated"
 
     @property
     def source(self) -> str:
-        return _ORIGINS[self.origin] + ("" if self.seed is None else f" (seed {self.seed})")
+        version = "" if self.generator in (None, 1) else f", version {self.generator}"
+        return ORIGINS[self.origin] + ("" if self.seed is None else f" (seed {self.seed}{version})")
 
     @property
     def size(self) -> str:
         return f"{self.shapes:,} shapes" + (f" of {self.num_points:,} points" if self.num_points else "")
 
+    def compared(self) -> dict[str, Any]:
+        """The attributes that must be equal in a comparison."""
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
+
     def __str__(self) -> str:
-        return f"{TITLES[self.benchmark]}, {self.source}, {self.protocol} protocol, {self.size}"
-
-
-def describe_set(name: SetName) -> str:
-    return "clean" if name == CLEAN else f"{name[0]} at severity {name[1]}"
+        return f"{self.definition.title}, {self.source}, {self.protocol} protocol, {self.size}"

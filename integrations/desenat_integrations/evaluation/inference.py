@@ -1,4 +1,4 @@
-"""A model's predicted classes, on its own device and shared among ranks."""
+"""A model's predictions, on its own device and shared among ranks."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,13 +8,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from desenat_aug.inference import Model, check_logits, check_repeatable, eval_mode
+from desenat_aug.inference import Model, check_repeatable, eval_mode
 from desenat_integrations._support.sharing import default_batch_size, rank_among, without_ddp
+from desenat_integrations.tasks import CLASSIFICATION, NO_ANSWER, Task
 from desenat_kernels.checks import check_count, check_points
 
 Device = torch.device | str | None
-
-NO_ANSWER = -1
 
 
 def predict(
@@ -33,68 +32,80 @@ def predict(
     >>> predict(lambda points: points.mean(1), clouds)
     tensor([1, 2])
     """
-    with classifier(model, batch_size=batch_size, device=device, distributed=distributed) as classify:
-        return classify(points)
+    with predictor(model, CLASSIFICATION, batch_size, device, distributed) as run:
+        return run(points)
 
 
 def as_stored(points: Tensor) -> Tensor:
     return points
 
 
-class Classifier:
+class Predictor:
     """Runs a model that is ready for inference over whole sets. `classes` is the width of its logits."""
 
-    def __init__(self, model: Model, batch_size: int | None, device: Device, distributed: bool) -> None:
-        self.model, self.batch_size, self.device = model, batch_size, device
+    def __init__(
+        self, model: Model, task: Task, batch_size: int | None, device: Device, distributed: bool
+    ) -> None:
+        self.model, self.task, self.batch_size, self.device = model, task, batch_size, device
         self.rank, self.ranks = rank_among(distributed)
         self.dtype = next((weight.dtype for weight in _weights(model) if weight.is_floating_point()), None)
         self.classes = 0
 
-    @torch.no_grad()
-    def __call__(self, points: Tensor, prepare: Callable[[Tensor], Tensor] = as_stored) -> Tensor:
-        """`(S,)` class numbers on the CPU. `prepare` changes each batch, on the model's device."""
+    def __call__(
+        self, points: Tensor, labels: Tensor | None = None, prepare: Callable[[Tensor], Tensor] = as_stored
+    ) -> Tensor:
+        """The task's predictions, on the CPU. `prepare` changes each batch, on the model's device."""
         check_points(points)
-        device = points.device if self.device is None else torch.device(self.device)
         if not self.classes and len(points):
-            check_repeatable(self.model, prepare(points[:2].to(device, copy=True)))
-        start, stop = len(points) * self.rank // self.ranks, len(points) * (self.rank + 1) // self.ranks
+            check_repeatable(self.model, prepare(points[:2].to(self._device(points), copy=True)))
 
-        # Each rank fills its own slice. The last entry tells ranks that had no shape the number of classes.
-        answers = torch.full((len(points) + 1,), NO_ANSWER, device=device)
-        for first, logits in self._logits(points[start:stop].to(device), prepare):
-            predicted = logits.argmax(1).masked_fill(logits.isnan().any(1), NO_ANSWER)
-            answers[start + first : start + first + len(logits)] = predicted
-            self.classes = logits.shape[1]
-        answers[-1:].fill_(self.classes)
-        if self.ranks > 1:
-            dist.all_reduce(answers, dist.ReduceOp.MAX)
-        answers = answers.cpu()
-        self.classes = int(answers[-1])
-        return answers[:-1]
+        def answer(batch: Tensor, labels: Tensor | None) -> Tensor:
+            return self.task.predictions(self.logits(prepare(batch), labels))
 
-    def _logits(self, points: Tensor, prepare: Callable[[Tensor], Tensor]) -> Iterator[tuple[int, Tensor]]:
-        size = self.batch_size or default_batch_size(points.device)
-        first = 0
+        return self.map(answer, points, labels, self.task.target_shape(points))
+
+    def logits(self, points: Tensor, labels: Tensor | None) -> Tensor:
+        # A copy, because some models edit their input.
+        points = points.to(self.dtype or points.dtype, copy=True).contiguous()
+        logits = self.task.logits(self.model, points, labels)
+        self.classes = logits.shape[1]
+        return logits
+
+    @torch.no_grad()
+    def map(
+        self, answer: Callable[..., Tensor], points: Tensor, labels: Tensor | None, shape: tuple[int, ...]
+    ) -> Tensor:
+        """Join `answer(points, labels)` over all batches and ranks, into integers of `shape` on the CPU."""
+        device = self._device(points)
+        size = self.batch_size or default_batch_size(device)
+        mine = slice(len(points) * self.rank // self.ranks, len(points) * (self.rank + 1) // self.ranks)
+        points, labels = points[mine].to(device), None if labels is None else labels[mine].to(device)
+        answers, first = torch.full(shape, NO_ANSWER, device=device), 0
         while first < len(points):
-            # A copy, because some models edit their input.
-            batch = (
-                prepare(points[first : first + size]).to(self.dtype or points.dtype, copy=True).contiguous()
-            )
+            rows = slice(first, first + size)
             try:
-                logits = self.model(batch)
+                answers[mine][rows] = answer(points[rows], None if labels is None else labels[rows])
+                first += size
             except torch.OutOfMemoryError:
                 if size == 1:
                     raise
                 size = self.batch_size = size // 2
-                continue
-            yield first, check_logits(logits, len(batch))
-            first += size
+        if self.ranks > 1:
+            # A rank that had no shape learns the number of classes from the others.
+            classes = torch.tensor(self.classes, device=device)
+            for values in (answers, classes):
+                dist.all_reduce(values, dist.ReduceOp.MAX)
+            self.classes = int(classes)
+        return answers.cpu()
+
+    def _device(self, points: Tensor) -> torch.device:
+        return points.device if self.device is None else torch.device(self.device)
 
 
 @contextmanager
-def classifier(
-    model: Model, *, batch_size: int | None, device: Device, distributed: bool
-) -> Iterator[Classifier]:
+def predictor(
+    model: Model, task: Task, batch_size: int | None, device: Device, distributed: bool
+) -> Iterator[Predictor]:
     """Put the model in eval mode on `device`, and leave it as it was."""
     if not callable(model):
         raise TypeError(f"model must be an nn.Module or a function, got {type(model).__name__}")
@@ -103,7 +114,7 @@ def classifier(
     model = without_ddp(model)
     home = next((weight.device for weight in _weights(model)), None)
     with eval_mode(model), _moved(model, home, device):
-        yield Classifier(model, batch_size, home if device is None else device, distributed)
+        yield Predictor(model, task, batch_size, home if device is None else device, distributed)
 
 
 def _weights(model: Model) -> Iterator[Tensor]:

@@ -1,4 +1,4 @@
-"""The benchmarks' formulas and published constants, and the bootstrap."""
+"""The benchmarks' formulas, and the bootstrap."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -9,29 +9,9 @@ from desenat_kernels.checks import check_count
 
 Interval = tuple[float, float]
 
-# DGCNN's published accuracy on the official PointCloud-C files: the fixed baseline of mCE and RmCE.
-DGCNN_CLEAN = 0.926
-DGCNN = {
-    "scale": 0.906,
-    "jitter": 0.684,
-    "rotate": 0.785,
-    "dropout_global": 0.752,
-    "dropout_local": 0.793,
-    "add_global": 0.705,
-    "add_local": 0.725,
-}
-
-GROUPS = {
-    "modelnet40_c": {
-        "transformation": ("rotation", "shear", "distortion", "distortion_rbf", "distortion_rbf_inv"),
-        "noise": ("uniform", "upsampling", "gaussian", "impulse", "background"),
-        "density": ("occlusion", "lidar", "density_inc", "density", "cutout"),
-    }
-}
-
 
 class OfficialScore(NamedTuple):
-    """PointCloud-C's figures for one corruption, or their means (mOA, mCE, RmCE)."""
+    """The figures for one corruption against a published baseline, or their means (mOA, mCE, RmCE)."""
 
     oa: float
     ce: float
@@ -43,13 +23,15 @@ def mean(values: Collection[float]) -> float:
     return sum(values) / len(values)
 
 
-def official_score(corruption: str, accuracies: Sequence[float], clean: float) -> OfficialScore:
+def official_score(
+    baseline: Mapping[str, float], corruption: str, accuracies: Sequence[float], clean: float
+) -> OfficialScore:
     """Round as PointCloud-C does: the accuracies first, then the ratios made from them."""
-    accuracy, baseline = round(mean(accuracies), 3), DGCNN[corruption]
+    accuracy = round(mean(accuracies), 3)
     return OfficialScore(
         accuracy,
-        round((1 - accuracy) / (1 - baseline), 3),
-        round((round(clean, 3) - accuracy) / (DGCNN_CLEAN - baseline), 3),
+        round((1 - accuracy) / (1 - baseline[corruption]), 3),
+        round((round(clean, 3) - accuracy) / (baseline["clean"] - baseline[corruption]), 3),
     )
 
 
@@ -89,8 +71,8 @@ def percentile_intervals(samples: Mapping[str, np.ndarray], level: float) -> dic
     }
 
 
-def unseen_share(shapes: int, level: float) -> float:
-    """The largest share of shapes that could differ when none in the sample does (Clopper and Pearson).
+def clopper_pearson_bound(shapes: int, level: float) -> float:
+    """The largest share of shapes that could differ when none in the sample does.
 
     The bootstrap would give such a sample an interval of no width.
     """

@@ -1,68 +1,76 @@
 """The sentences that go with a report's figures."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
 
-from desenat_integrations.corruptions import CORRUPTIONS, SEVERITIES
-from desenat_integrations.corruptions.layouts import CLEAN
+import numpy as np
+
+from desenat_integrations.benchmarks import CLEAN, SetName
+from desenat_integrations.corruptions import SEVERITIES
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
-from desenat_integrations.evaluation.conditions import OFFICIAL_SHAPES, SetName
-from desenat_integrations.evaluation.inference import NO_ANSWER
-
-if TYPE_CHECKING:
-    from desenat_integrations.evaluation.report import Report
-
-# These store their new points after the shape's own, so a cut at the shape's size drops them all.
-_APPENDING = ("add_global", "add_local", "background", "upsampling")
+from desenat_integrations.evaluation.conditions import Conditions
+from desenat_integrations.evaluation.saliency import DROPPED
+from desenat_integrations.tasks import NO_ANSWER
 
 
-def caveats(report: "Report") -> list[str]:
-    conditions, notes = report.conditions, []
-    names = CORRUPTIONS[conditions.benchmark]
-    if conditions.origin == "generated":
-        notes.append("These sets are not the official ones, so the figures do not belong on a leaderboard.")
-    if conditions.origin == "unofficial":
-        notes.append(
-            f"These files are not the official test set, which has {OFFICIAL_SHAPES:,} shapes."
-            + (" CE and RCE still divide by DGCNN's errors on that set." if report.official else "")
+def on_sets(
+    conditions: Conditions, point_counts: Mapping[SetName, int], missing: list[SetName], has_mce: bool
+) -> Iterator[str]:
+    benchmark = conditions.definition
+    if conditions.generated:
+        yield "These sets are not the official ones, so the figures do not belong on a leaderboard."
+    if conditions.origin == "unofficial" and benchmark.official_shapes:
+        yield (
+            f"These files are not the official test set, which has {benchmark.official_shapes:,} shapes."
+            + (
+                f" CE and RCE still divide by {benchmark.baseline_name}'s errors on that set."
+                if has_mce
+                else ""
+            )
         )
     if conditions.protocol == "paper":
-        notes.append(_paper_protocol(report, len(names) * len(SEVERITIES)))
-    if report.partial:
-        notes.append(
-            f"Partial: {_list_sets(report.missing)} not scored, so the means are not the benchmark's."
+        yield _paper_protocol(conditions, point_counts)
+    if missing:
+        yield f"Partial: {_list_sets(missing)} not scored, so the means are not the benchmark's."
+    if CLEAN not in point_counts:
+        yield "There is no clean set."
+    for name in dict.fromkeys(name for name, severity in point_counts if severity):
+        if name not in benchmark.corruptions:
+            yield f"{name} is outside the benchmark and every mean."
+    if any(name in DROPPED for name, _ in point_counts):
+        yield (
+            f"{' and '.join(DROPPED)} drop so many of every {OFFICIAL_POINTS:,} clean points, chosen by the "
+            "model's own gradients. They enter no mean."
         )
-    if report.clean is None:
-        notes.append("There is no clean set.")
-    if untested := [name for number, name in enumerate(report.classes) if number not in report.labels]:
+
+
+def on_classes(classes: Sequence[str], labels: np.ndarray) -> Iterator[str]:
+    if untested := [name for number, name in enumerate(classes) if number not in labels]:
         more = f" or of {len(untested) - 1} more" if untested[1:] else ""
-        notes.append(f"There is no test shape of the class {untested[0]}{more}.")
-    notes += [
-        f"{name} is outside the benchmark and every mean." for name in report.accuracy if name not in names
-    ]
-    if report.test_time:
-        notes.append(
-            f"The figures of {report.title} are not those of training alone: it is changed at test time."
-        )
-    if unanswered := sum(int((row == NO_ANSWER).sum()) for row in report.predictions.values()):
-        notes.append(
-            f"The logits of {report.title} held NaN for {unanswered:,} clouds, which count as errors."
-        )
-    clean = report.predictions.get(CLEAN, ())
-    if len(set(clean) - {NO_ANSWER}) == 1 < len(set(report.labels)):
-        notes.append(
-            f"{report.title} gives every clean shape one class. It may need more training, or these shapes "
+        yield f"There is no test shape of the class {untested[0]}{more}."
+
+
+def on_model(
+    title: str, changed: bool, predictions: Mapping[SetName, np.ndarray], labels: np.ndarray
+) -> Iterator[str]:
+    if changed:
+        yield f"The figures of {title} are not those of training alone: it is changed at test time."
+    if unanswered := sum(int((row == NO_ANSWER).sum()) for row in predictions.values()):
+        yield f"The logits of {title} held NaN for {unanswered:,} clouds, which count as errors."
+    if len(set(predictions.get(CLEAN, ())) - {NO_ANSWER}) == 1 < len(set(labels)):
+        yield (
+            f"{title} gives every clean shape one class. It may need more training, or these shapes "
             "may be at another scale than it was trained on."
         )
-    return notes
 
 
-def _paper_protocol(report: "Report", total: int) -> str:
-    kept = OFFICIAL_POINTS
+def _paper_protocol(conditions: Conditions, point_counts: Mapping[SetName, int]) -> str:
+    kept, benchmark = OFFICIAL_POINTS, conditions.definition
     note = f"The paper protocol fits each cloud to the unit ball and keeps its first {kept:,} points."
-    cut = [name for name, count in report.point_counts.items() if name[0] in _APPENDING and count > kept]
+    cut = [name for name, count in point_counts.items() if name[0] in benchmark.appending and count > kept]
     if cut:
-        share = "the" if (report.conditions.num_points or kept) >= kept else "some of the"
+        share = "the" if (conditions.num_points or kept) >= kept else "some of the"
+        total = len(benchmark.corruptions) * len(SEVERITIES)
         note += f" That removes {share} points added by {_list_sets(cut)} ({len(cut)} of {total} sets)."
     return note
 

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from desenat_integrations._support.files import PathLike, read_json, write_json
-from desenat_integrations.corruptions import CORRUPTIONS, SEVERITIES
-from desenat_integrations.corruptions.layouts import CLEAN
-from desenat_integrations.evaluation import metrics
-from desenat_integrations.evaluation.conditions import Conditions, SetName
-from desenat_integrations.evaluation.inference import NO_ANSWER
+from desenat_integrations.benchmarks import CLEAN, SetName
+from desenat_integrations.benchmarks.definition import Definition
+from desenat_integrations.corruptions import SEVERITIES
+from desenat_integrations.evaluation import metrics, notes
+from desenat_integrations.evaluation.conditions import Conditions
 from desenat_integrations.evaluation.metrics import Interval, OfficialScore
-from desenat_integrations.evaluation.notes import caveats
+from desenat_integrations.evaluation.saliency import DROPPED
+from desenat_integrations.tasks import NO_ANSWER, TASKS
 
 _VERSION = 1
 
@@ -42,6 +43,7 @@ class Report:
         predictions: `(S,)` class numbers for each `(corruption, severity)`; the clean set is `("clean", 0)`.
         point_counts: each set's points a cloud, before the protocol.
         examples: the first shape's `(N, 3)` cloud as the model saw it, at each corruption's last severity.
+        about: facts about the model, such as its `dataset`, `method` and `backbone`.
     """
 
     name: str
@@ -52,6 +54,7 @@ class Report:
     test_time: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
     examples: dict[SetName, np.ndarray] = field(default_factory=dict)
+    about: dict[str, str] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
@@ -60,21 +63,21 @@ class Report:
 
     @cached_property
     def correct(self) -> dict[str, np.ndarray]:
-        """For `"clean"` and each corruption, the `(S,)` share of severities at which a shape was right."""
-        hits: dict[str, list[np.ndarray]] = {}
-        for (corruption, _), predicted in self.predictions.items():
-            hits.setdefault(corruption, []).append(predicted == self.labels)
-        return {corruption: np.mean(rows, 0) for corruption, rows in hits.items()}
+        """For `"clean"`, each corruption and each saliency test, the `(S,)` mean score over severities."""
+        scores: dict[str, list[np.ndarray]] = {}
+        for name in self.predictions:
+            scores.setdefault(name[0], []).append(self._scores(name))
+        return {corruption: np.mean(rows, 0) for corruption, rows in scores.items()}
 
     @property
     def corruptions(self) -> list[str]:
         """The benchmark's own corruptions that were scored, which are the ones that enter a mean."""
-        return [name for name in CORRUPTIONS[self.conditions.benchmark] if name in self.correct]
+        return [name for name in self.conditions.definition.corruptions if name in self.correct]
 
     @property
     def missing(self) -> list[SetName]:
         """The benchmark's corrupted sets that were not scored."""
-        names = CORRUPTIONS[self.conditions.benchmark]
+        names = self.conditions.definition.corruptions
         return [(name, k) for name in names for k in SEVERITIES if (name, k) not in self.predictions]
 
     @property
@@ -89,8 +92,13 @@ class Report:
     @property
     def accuracy(self) -> dict[str, list[float]]:
         """Each corruption's accuracy at severities 1 to 5; NaN at a severity that is missing."""
-        names = [name for name in self.correct if name != "clean"]
+        names = dict.fromkeys(name for name, severity in self.predictions if severity)
         return {name: [self._accuracy((name, k)) for k in SEVERITIES] for name in names}
+
+    @property
+    def saliency(self) -> dict[str, float]:
+        """Accuracy under `"saliency_100"` and `"saliency_200"`; empty unless they were asked for."""
+        return {name: self._accuracy((name, 0)) for name in DROPPED if (name, 0) in self.predictions}
 
     @property
     def moa(self) -> float:
@@ -99,7 +107,7 @@ class Report:
 
     @property
     def er(self) -> float:
-        """ModelNet40-C's error rate, 1 − mOA."""
+        """The error rate, 1 − mOA."""
         return 1 - self.moa
 
     @property
@@ -109,9 +117,9 @@ class Report:
 
     @property
     def groups(self) -> dict[str, dict[str, float]]:
-        """`"er"` and `"mer"` for each of ModelNet40-C's groups of corruptions."""
+        """`"er"` and `"mer"` for each of the benchmark's groups of corruptions."""
         groups = {}
-        for group, members in metrics.GROUPS.get(self.conditions.benchmark, {}).items():
+        for group, members in self.conditions.definition.groups.items():
             if scored := [name for name in members if name in self.correct]:
                 correct = self._mean_correct(scored)
                 groups[group] = {
@@ -122,34 +130,41 @@ class Report:
 
     @property
     def official(self) -> dict[str, OfficialScore]:
-        """PointCloud-C's rounded OA, CE and RCE by corruption, and their `"mean"`.
+        """The rounded OA, CE and RCE by corruption, and their `"mean"`, against the published baseline.
 
-        Empty where DGCNN's published row is no baseline: on ModelNet40-C, on generated sets, under the
-        paper's protocol and in a partial report. `compare` takes a baseline of your own.
+        Empty if the benchmark has none, and where it does not apply: on generated sets, under the paper's
+        protocol and in a partial report. `compare` takes a baseline of your own.
         """
-        conditions, clean = self.conditions, self.clean
-        if (conditions.benchmark, conditions.protocol) != ("pointcloud_c", "official"):
+        conditions, clean, baseline = self.conditions, self.clean, self.conditions.definition.baseline
+        if not baseline or conditions.protocol != "official":
             return {}
-        if conditions.origin == "generated" or self.partial or clean is None:
+        if conditions.generated or self.partial or clean is None:
             return {}
         accuracy = self.accuracy
-        scores = {name: metrics.official_score(name, accuracy[name], clean) for name in self.corruptions}
+        scores = {
+            name: metrics.official_score(baseline, name, accuracy[name], clean) for name in self.corruptions
+        }
         return {**scores, "mean": metrics.official_means(scores.values())}
 
     @property
     def mce(self) -> float | None:
-        """PointCloud-C's mCE, or None where `official` is empty."""
+        """The benchmark's mCE, or None where `official` is empty."""
         return official["mean"].ce if (official := self.official) else None
 
     @property
     def rmce(self) -> float | None:
-        """PointCloud-C's relative mCE, or None where `official` is empty."""
+        """The benchmark's relative mCE, or None where `official` is empty."""
         return official["mean"].rce if (official := self.official) else None
 
     @property
     def notes(self) -> list[str]:
         """What a reader must know before quoting a figure."""
-        return caveats(self)
+        counts = {name: self.point_counts[name] for name in self.predictions}
+        return [
+            *notes.on_sets(self.conditions, counts, self.missing, bool(self.official)),
+            *notes.on_classes(self.classes, self.labels),
+            *notes.on_model(self.title, bool(self.test_time), self.predictions, self.labels),
+        ]
 
     def intervals(self, *, level: float = 0.95, resamples: int = 2000, seed: int = 0) -> dict[str, Interval]:
         """Bootstrap intervals over shapes, by name: each corruption, clean, moa, er, mce and rmce."""
@@ -157,13 +172,14 @@ class Report:
         samples["moa"] = np.mean([samples[name] for name in self.corruptions], 0)
         samples["er"] = 1 - samples["moa"]
         if self.official:
-            accuracy = np.stack([samples[name] for name in metrics.DGCNN], 1)
-            baseline = np.array(list(metrics.DGCNN.values()))
+            published = self.conditions.definition.baseline
+            accuracy = np.stack([samples[name] for name in self.corruptions], 1)
+            baseline = np.array([published[name] for name in self.corruptions])
             samples["mce"] = metrics.corruption_error(accuracy, baseline).mean(1)
             drop = samples["clean"][:, None] - accuracy
-            samples["rmce"] = (drop / (metrics.DGCNN_CLEAN - baseline)).mean(1)
+            samples["rmce"] = (drop / (published["clean"] - baseline)).mean(1)
         intervals = metrics.percentile_intervals(samples, level)
-        margin = metrics.unseen_share(len(self.labels), level)
+        margin = metrics.clopper_pearson_bound(len(self.labels), level)
         unanimous = {(0.0, 0.0): (0.0, margin), (1.0, 1.0): (1 - margin, 1.0)}
         return intervals | {
             name: unanimous.get(intervals[name], intervals[name]) for name in (*self.correct, "moa", "er")
@@ -189,7 +205,8 @@ class Report:
         return {
             "name": self.name,
             "test_time": list(self.test_time),
-            **asdict(self.conditions),
+            "about": self.about,
+            **self.conditions.compared(),
             "partial": self.partial,
             "notes": self.notes,
             **{name: getattr(self, name) for name in ("clean", "moa", "mce", "rmce", "er", "mer", "groups")},
@@ -197,6 +214,7 @@ class Report:
                 name: [None if math.isnan(value) else value for value in values]
                 for name, values in self.accuracy.items()
             },
+            "saliency": self.saliency,
             "official": {name: score._asdict() for name, score in self.official.items()},
             "intervals": {name: list(ends) for name, ends in self.intervals().items()},
         }
@@ -213,7 +231,8 @@ class Report:
             }
             for name, predicted in self.predictions.items()
         ]
-        stored = {"classes": self.classes, "labels": _to_text(self.labels, "d"), "sets": sets}
+        stored: dict[str, Any] = {"definition": asdict(self.conditions.definition), "classes": self.classes}
+        stored |= {"labels": _to_text(self.labels, "d"), "sets": sets}
         write_json(Path(path), "report", _VERSION, self.summary() | stored)
 
     @classmethod
@@ -222,9 +241,13 @@ class Report:
         stored = read_json(Path(path), "report", _VERSION)
         try:
             sets = {(entry["corruption"], entry["severity"]): entry for entry in stored["sets"]}
+            # Early reports have no `generator`, `definition` or `about`.
+            conditions = {key: stored[key] for key in Conditions.__dataclass_fields__ if key in stored}
+            if "definition" in conditions:
+                conditions["definition"] = Definition(**conditions["definition"])
             return cls(
                 name=stored["name"],
-                conditions=Conditions(**{key: stored[key] for key in Conditions.__dataclass_fields__}),
+                conditions=Conditions(**conditions),
                 labels=_from_text(stored["labels"], np.int64),
                 predictions={
                     name: _from_text(entry["predictions"], np.int64) for name, entry in sets.items()
@@ -232,6 +255,7 @@ class Report:
                 point_counts={name: entry["points"] for name, entry in sets.items()},
                 test_time=tuple(stored["test_time"]),
                 classes=tuple(stored["classes"]),
+                about=dict(stored.get("about", {})),
                 examples={
                     name: _from_text(entry["example"], np.float32).reshape(-1, 3)
                     for name, entry in sets.items()
@@ -254,8 +278,11 @@ class Report:
         shown = ", ".join(f"{name} {value:.3f}" for name, value in figures.items() if value is not None)
         return f"<Report of {self.title}: {self.conditions}{', partial' if self.partial else ''}: {shown}>"
 
+    def _scores(self, name: SetName) -> np.ndarray:
+        return TASKS[self.conditions.definition.task].metric(self.predictions[name], self.labels)
+
     def _accuracy(self, name: SetName) -> float:
-        return float(np.mean(self.predictions[name] == self.labels)) if name in self.predictions else math.nan
+        return float(self._scores(name).mean()) if name in self.predictions else math.nan
 
     def _mean_correct(self, corruptions: list[str]) -> np.ndarray:
         return np.mean([self.correct[name] for name in corruptions], 0)

@@ -35,16 +35,21 @@ def write_reports(
     match path.suffix.lower():
         case ".html":
             write_text(path, render_page(lineups, sections))
-        case ".md":
-            write_text(path, "\n".join(table.to_markdown() for table in _tables(lineups)))
-        case ".tex":
-            write_text(path, "\n".join(table.to_latex() for table in _tables(lineups)))
+        case ".md" | ".tex":
+            write_tables(path, _tables(lineups))
         case ".csv":
             write_text(path, tidy_table(lineups).to_csv())
         case ".json":
             write_json(path, "summaries", 1, {"reports": [row for one in lineups for row in _summaries(one)]})
         case _:
             raise ValueError(f"the suffix of {path} must name its form: .html, .md, .tex, .csv or .json")
+
+
+def write_tables(path: Path, tables: Sequence[Table]) -> None:
+    """As LaTeX if `path` ends in .tex, and otherwise as Markdown."""
+    write_text(
+        path, "\n".join(map(Table.to_latex if path.suffix.lower() == ".tex" else Table.to_markdown, tables))
+    )
 
 
 def _line_up(reports: Reports, baseline: Reports) -> list[Lineup]:

@@ -51,20 +51,20 @@ def line_up(reports: Sequence[Report], baselines: Sequence[Report] = ()) -> list
     others = [report for report in reports if report not in baselines]
     # A test that only a baseline took comes last.
     for report in dict.fromkeys([*others, *baselines]):
-        tests.setdefault((report.conditions, tuple(report.missing)), []).append(report)
+        tests.setdefault((report.conditions, *report.corruptions, *report.missing), []).append(report)
     lineups = []
     for members in tests.values():
         candidates = [report for report in members if report in baselines]
         baseline = min(candidates, key=lambda report: bool(report.test_time), default=None)
         members.sort(key=lambda report: (report is not baseline, report not in baselines))
-        members = list(_told_apart(members))
+        members = list(_numbered(members))
         lineups.append(Lineup(members, members[0] if baseline and len(members) > 1 else None))
     if baselines and others and not any(lineup.baseline for lineup in lineups):
         check_same_test(others[0], baselines[0])
     return lineups
 
 
-def _told_apart(reports: list[Report]) -> Iterator[Report]:
+def _numbered(reports: list[Report]) -> Iterator[Report]:
     """Number the repeats of a name, which two models of one class have by default."""
     seen: Counter[str] = Counter()
     for report in reports:

@@ -12,13 +12,14 @@ import numpy as np
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
+from desenat_integrations._support.text import printable
+from desenat_integrations.benchmarks import CLEAN
+from desenat_integrations.benchmarks.base import VIEWPOINT
 from desenat_integrations.corruptions import SEVERITIES
-from desenat_integrations.corruptions.layouts import CLEAN
-from desenat_integrations.evaluation.conditions import TITLES
 from desenat_integrations.report import tables
 from desenat_integrations.report.clouds import draw_cloud, view_radius
 from desenat_integrations.report.lineup import Lineup
-from desenat_integrations.report.table import Table, printable
+from desenat_integrations.report.table import Table
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart; dashes take over when they run out.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")
@@ -27,7 +28,7 @@ _DASHES = ("none", "6 3", "2 3")
 
 @dataclass(frozen=True)
 class Section:
-    """More for the end of the page. `title` and `text` are plain text; a figure's label is its alt text."""
+    """More for the end of the page. `title` and `text` are plain text; a figure's label is its caption."""
 
     title: str
     text: str = ""
@@ -37,6 +38,7 @@ class Section:
 
 class _Card(NamedTuple):
     corruption: str
+    description: str
     severity: int
     points: int
     picture: str
@@ -53,7 +55,6 @@ def render_page(lineups: Sequence[Lineup], sections: Sequence[Section] = ()) -> 
         lineups=lineups,
         sections=sections,
         names=list(dict.fromkeys(report.title for lineup in lineups for report in lineup.reports)),
-        titles=TITLES,
         tables=tables,
         cards=_cards,
         floor=_floor,
@@ -67,7 +68,7 @@ def _cards(lineup: Lineup) -> list[_Card]:
     examples = {name: cloud for report in lineup.reports for name, cloud in report.examples.items()}
     # One radius for all, so that a corruption that rescales the shape is seen to.
     radius = max(map(view_radius, examples.values()), default=1.0)
-    cards = []
+    cards, descriptions = [], {"viewpoint": VIEWPOINT.description, **lineup.conditions.definition.corruptions}
     for corruption in [CLEAN[0]] * (CLEAN in examples) + lineup.scored:
         curves = {}
         for index, report in enumerate(lineup.reports):
@@ -76,10 +77,10 @@ def _cards(lineup: Lineup) -> list[_Card]:
                 pairs = zip((0, *SEVERITIES), values, strict=True)
                 curves[index] = [(k, value) for k, value in pairs if not math.isnan(value)]
         name = next((name for name in examples if name[0] == corruption), None)
-        if name is None:
-            cards.append(_Card(corruption, 0, 0, "", curves))
-        else:
-            cards.append(_Card(*name, len(examples[name]), _picture(examples[name], radius), curves))
+        drawn = (
+            (0, 0, "") if name is None else (name[1], len(examples[name]), _picture(examples[name], radius))
+        )
+        cards.append(_Card(corruption, descriptions.get(corruption, ""), *drawn, curves))
     return cards
 
 

@@ -3,14 +3,20 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
+import numpy as np
 import rich.box
 import rich.table
+from numpy.typing import ArrayLike
 from rich.console import Console
 from rich.text import Text
 
+from desenat_integrations._support.text import printable
+
+ABSENT = "–"
 _MARKDOWN = {mark: "\\" + mark for mark in "\\`*|#"} | {mark: f"&#{ord(mark)};" for mark in "&<>~$"}
 _LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -35,6 +41,24 @@ class Table:
     rows: Sequence[Sequence[str]]
     totals: Sequence[Sequence[str]] = ()
     notes: Sequence[str] = ()
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        rows: Sequence[Mapping[str, str]],
+        *,
+        totals: Sequence[Mapping[str, str]] = (),
+        notes: Sequence[str] = (),
+        generated: Collection[str] = (),
+    ) -> Self:
+        """From rows that map headings to cells. The headings of `generated` columns say so."""
+        columns = list(dict.fromkeys(column for row in rows for column in row))
+        header = [f"{column} (generated)" if column in generated else column for column in columns]
+        body, foot = (
+            [[row.get(column, "") for column in columns] for row in part] for part in (rows, totals)
+        )
+        return cls(title, header, body, foot, notes)
 
     def to_markdown(self) -> str:
         def line(cells: Iterable[str]) -> str:
@@ -99,9 +123,16 @@ class Table:
         console.print()
 
 
-def printable(text: str) -> str:
-    """Spell out line breaks, terminal escapes and other control characters."""
-    return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in text)
+def number(values: ArrayLike | None, digits: int = 3, scale: float = 1) -> str:
+    """A figure as a cell's text. Several, one for each seed, give their mean ± their standard deviation."""
+    values = scale * np.array(values, float).ravel()
+    if np.isnan(values).any():
+        return ABSENT
+    return f"{values.mean():.{digits}f}" + (f" ± {values.std(ddof=1):.{digits}f}" if len(values) > 1 else "")
+
+
+def percent(values: ArrayLike | None) -> str:
+    return number(values, 1, 100)
 
 
 def _markdown(text: str) -> str:

@@ -9,9 +9,10 @@ from desenat_integrations.corruptions import SEVERITIES
 from desenat_integrations.evaluation import Comparison, Report
 from desenat_integrations.evaluation.metrics import Interval
 from desenat_integrations.report.lineup import Lineup
-from desenat_integrations.report.table import Table
+from desenat_integrations.report.table import ABSENT, Table, number, percent
 
-_ABSENT = "–"
+# The columns whose figures come from a benchmark's corrupted sets.
+CORRUPTED = ("mOA", "ER", "mER", "mOA gain", "Paper mCE")
 # Several tables show a report's intervals.
 _intervals = lru_cache(maxsize=64)(Report.intervals)
 
@@ -33,63 +34,63 @@ def headlines(report: Report) -> list[Headline]:
     """The figures that a paper would quote."""
     intervals, official = _intervals(report), report.official
     figures = [
-        Headline("Clean", _percent(report.clean), _span(intervals.get("clean"))),
-        Headline("mOA", _percent(official["mean"].oa if official else report.moa), _span(intervals["moa"])),
+        Headline("Clean", percent(report.clean), _span(intervals.get("clean"))),
+        Headline("mOA", percent(official["mean"].oa if official else report.moa), _span(intervals["moa"])),
     ]
     if official:
-        figures.append(Headline("mCE", _ratio(report.mce), _span(intervals["mce"], ratio=True), ""))
-        figures.append(Headline("RmCE", _ratio(report.rmce), _span(intervals["rmce"], ratio=True), ""))
+        figures.append(Headline("mCE", number(report.mce), _span(intervals["mce"], ratio=True), ""))
+        figures.append(Headline("RmCE", number(report.rmce), _span(intervals["rmce"], ratio=True), ""))
     if report.groups:
-        figures.append(Headline("ER", _percent(report.er), _span(intervals["er"])))
-        figures.append(Headline("mER", _percent(report.mer), ""))
-    return figures
+        figures.append(Headline("ER", percent(report.er), _span(intervals["er"])))
+        figures.append(Headline("mER", percent(report.mer), ""))
+    return figures + [
+        Headline(name, percent(value), _span(intervals[name])) for name, value in report.saliency.items()
+    ]
 
 
 def report_table(lineup: Lineup, report: Report | None = None) -> Table:
     """One report's accuracy by corruption and severity."""
     report = report or lineup.reports[0]
     intervals, official = _intervals(report), report.official
-    rows = []
+    corner, rows = "Accuracy by severity, %" + " (ER: error)" * bool(report.groups), []
     for name, values in report.accuracy.items():
         mean = official[name].oa if name in official else report.correct[name].mean()
-        rows.append([name, *map(_percent, values), _percent(mean), _span(intervals[name])])
-        if official:
-            rows[-1] += map(_ratio, official[name][1:]) if name in official else [_ABSENT] * 2
-    header = [
-        "Accuracy by severity, %" + " (ER: error)" * bool(report.groups),
-        *map(str, SEVERITIES),
-        "Mean",
-        "95% interval",
-        *(["CE", "RCE"] if official else []),
-    ]
+        row = {corner: name, **{str(k): percent(value) for k, value in zip(SEVERITIES, values, strict=True)}}
+        rows.append(row | {"Mean": percent(mean), "95% interval": _span(intervals[name])})
+        if name in official:
+            rows[-1] |= {"CE": number(official[name].ce), "RCE": number(official[name].rce)}
     figures = headlines(report) + [
-        Headline(f"{label}, {group}", _percent(rates[key]), "")
+        Headline(f"{label}, {group}", percent(rates[key]), "")
         for key, label in (("er", "ER"), ("mer", "mER"))
         for group, rates in report.groups.items()
     ]
-    totals = [
-        [name, *[""] * len(SEVERITIES), value, span, "", ""][: len(header)]
-        for name, value, span, _ in figures
-    ]
-    return Table(f"{report.title}: {lineup.heading}", header, rows, totals, report.notes)
+    return Table.of(
+        f"{report.title}: {lineup.heading}",
+        rows,
+        totals=[{corner: name, "Mean": value, "95% interval": span} for name, value, span, _ in figures],
+        notes=report.notes,
+        # The corner is the heading of the severities.
+        generated=[corner, "Mean"] * lineup.conditions.generated,
+    )
 
 
 def runs_table(lineup: Lineup) -> Table:
     """One row a report, with its gain on the baseline."""
-    header = ["Run", *(figure.name for figure in headlines(lineup.reports[0]))]
-    rows = [[report.title, *(figure.value for figure in headlines(report))] for report in lineup.reports]
+    rows = [
+        {"Run": one.title} | {name: value for name, value, *_ in headlines(one)} for one in lineup.reports
+    ]
     notes = lineup.notes
     if lineup.baseline is not None:
-        header += ["Clean gain", "mOA gain", "Paper mCE"]
         for row, report in zip(rows, lineup.reports, strict=True):
             comparison = lineup.comparisons.get(report)
-            row += _against_baseline(comparison) if comparison else ["baseline", "", ""]
+            row |= _against_baseline(comparison) if comparison else {"Clean gain": "baseline"}
         notes = [
             f"Gains, in points of accuracy, and the paper's mCE are against {lineup.baseline.title}. "
             "Brackets hold paired 95% bootstrap intervals over shapes.",
             *notes,
         ]
-    return Table(lineup.heading, header, rows, notes=notes)
+    generated = CORRUPTED * lineup.conditions.generated
+    return Table.of(lineup.heading, rows, notes=notes, generated=generated)
 
 
 def corruptions_table(lineup: Lineup) -> Table:
@@ -97,19 +98,30 @@ def corruptions_table(lineup: Lineup) -> Table:
 
     def cell(report: Report, name: str) -> str:
         if name not in report.correct:
-            return _ABSENT
+            return ABSENT
         comparison = lineup.comparisons.get(report)
-        ce = f" ({_ratio(comparison.ce[name])})" if comparison and name in comparison.ce else ""
-        return _percent(report.correct[name].mean()) + ce
+        ce = f" ({number(comparison.ce[name])})" if comparison and name in comparison.ce else ""
+        return percent(report.correct[name].mean()) + ce
 
-    rows = [[name, *(cell(report, name) for report in lineup.reports)] for name in lineup.scored]
-    header = ["Accuracy, % (CE)" if lineup.baseline else "Accuracy, %", *(r.title for r in lineup.reports)]
+    corner, titles = "Accuracy, %" + " (CE)" * bool(lineup.baseline), [one.title for one in lineup.reports]
+    rows = [{corner: name} | {one.title: cell(one, name) for one in lineup.reports} for name in lineup.scored]
     notes = [f"CE is a run's errors over those of {lineup.baseline.title}."] if lineup.baseline else []
-    return Table(f"By corruption: {lineup.heading}", header, rows, notes=notes)
+    generated = titles * lineup.conditions.generated
+    return Table.of(f"By corruption: {lineup.heading}", rows, notes=notes, generated=generated)
+
+
+def about_table(lineup: Lineup) -> Table:
+    """What each report's model is, as far as the reports say."""
+    rows = [
+        {"Run": report.title} | {key.capitalize(): value for key, value in report.about.items()}
+        for report in lineup.reports
+        if report.about
+    ]
+    return Table.of("", rows)
 
 
 def confusions_table(report: Report) -> Table:
-    rows = [[actual, predicted, _percent(share)] for actual, predicted, share in report.confusions()]
+    rows = [[actual, predicted, percent(share)] for actual, predicted, share in report.confusions()]
     return Table(report.title, ["Class", "Taken for", "% of the class"], rows)
 
 
@@ -117,7 +129,7 @@ def tidy_table(lineups: Sequence[Lineup]) -> Table:
     """Every figure unrounded, one a row, with its conditions: the form for CSV."""
     conditions = ["benchmark", "origin", "seed", "protocol", "shapes"]
     header = ["name", "test_time", *conditions, "partial", "baseline"]
-    header += ["metric", "corruption", "severity", "value", "low", "high"]
+    header += ["metric", "corruption", "severity", "value", "low", "high", "generator"]
     rows = []
     for lineup in lineups:
         for report in lineup.reports:
@@ -126,7 +138,7 @@ def tidy_table(lineups: Sequence[Lineup]) -> Table:
             about += [report.partial, lineup.baseline and lineup.baseline.title]
             for *figure, value, interval in _figures(report, lineup.comparisons.get(report)):
                 if value is not None and not math.isnan(value):
-                    cells = [*about, *figure, value, *(interval or (None, None))]
+                    cells = [*about, *figure, value, *(interval or (None, None)), report.conditions.generator]
                     rows.append(["" if cell is None else str(cell) for cell in cells])
     return Table("", header, rows)
 
@@ -142,6 +154,7 @@ def _figures(
         yield from (("accuracy", name, k, value, None) for k, value in zip(SEVERITIES, values, strict=True))
         if score := report.official.get(name):
             yield from (("ce", name, None, score.ce, None), ("rce", name, None, score.rce, None))
+    yield from (("accuracy", name, None, value, intervals[name]) for name, value in report.saliency.items())
     for group, rates in report.groups.items():
         yield from ((metric, group, None, value, None) for metric, value in rates.items())
     if comparison is not None:
@@ -152,24 +165,16 @@ def _figures(
         yield "paper_mce", "", None, comparison.mce, comparison.intervals.get("mce")
 
 
-def _against_baseline(comparison: Comparison) -> list[str]:
-    cells = []
-    for name in ("clean", "moa"):
-        if name in comparison.gain:
-            low, high = comparison.intervals[name]
-            cells.append(f"{100 * comparison.gain[name]:+.1f} [{100 * low:+.1f}, {100 * high:+.1f}]")
-        else:
-            cells.append(_ABSENT)
-    return [*cells, f"{_ratio(comparison.mce)} {_span(comparison.intervals.get('mce'), ratio=True)}".strip()]
+def _against_baseline(comparison: Comparison) -> dict[str, str]:
+    def gain(name: str) -> str:
+        if name not in comparison.gain:
+            return ABSENT
+        low, high = comparison.intervals[name]
+        return f"{100 * comparison.gain[name]:+.1f} [{100 * low:+.1f}, {100 * high:+.1f}]"
 
-
-def _percent(value: float | None) -> str:
-    return _ABSENT if value is None or math.isnan(value) else f"{100 * value:.1f}"
-
-
-def _ratio(value: float | None) -> str:
-    return _ABSENT if value is None else f"{value:.3f}"
+    mce = f"{number(comparison.mce)} {_span(comparison.intervals.get('mce'), ratio=True)}".strip()
+    return {"Clean gain": gain("clean"), "mOA gain": gain("moa"), "Paper mCE": mce}
 
 
 def _span(interval: Interval | None, *, ratio: bool = False) -> str:
-    return "" if interval is None else f"[{', '.join(map(_ratio if ratio else _percent, interval))}]"
+    return "" if interval is None else f"[{', '.join(map(number if ratio else percent, interval))}]"

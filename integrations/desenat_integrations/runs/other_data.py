@@ -2,16 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
-from pathlib import Path
-
-import torch
-from torch import Tensor
 
 from desenat_integrations._support.files import PathLike
 from desenat_integrations.data import PointDataset
-from desenat_integrations.data.clouds import ReadOptions
-from desenat_integrations.data.loading import load_file
-from desenat_integrations.data.stored import MAX_BYTES
 from desenat_integrations.runs.folder import Run
 
 
@@ -20,21 +13,6 @@ def shapes_for(run: Run, split: str | None, data: PathLike | None) -> PointDatas
     shapes = run.load_data(split, data)
     check_suits(run, data or run.settings.data, shapes.points.shape[2], shapes.classes)
     return shapes
-
-
-def clouds_for(run: Run, files: Sequence[Path], *, z_up: bool | None = None) -> Tensor:
-    """Files of one shape each, read as in training. A model of xyz alone ignores further columns."""
-    options = ReadOptions(
-        num_points=run.settings.num_points,
-        normalize=run.settings.normalize is not False,
-        z_up=run.settings.z_up if z_up is None else z_up,
-        xyz_only=run.channels == 3,
-        max_bytes=MAX_BYTES,
-    )
-    clouds = [load_file(file, options) for file in files]
-    for file, cloud in zip(files, clouds, strict=True):
-        check_suits(run, file, cloud.shape[1], ())
-    return torch.stack(clouds)
 
 
 def check_suits(run: Run, source: PathLike, channels: int, classes: Sequence[str]) -> None:

@@ -1,6 +1,5 @@
 """The shapes that a run's settings name."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,22 +12,13 @@ from desenat_integrations.runs.settings import Settings
 def load_shapes(settings: Settings, split: str | None = None, *, progress: bool = False) -> PointDataset:
     """The shapes that `settings` train on, or another split of the same data."""
     split = split or settings.split
-    shapes = _load(settings, split, settings.num_points, progress)
+    shapes = read_split(settings, split, settings.num_points, progress)
     return take_subset(shapes, settings.subset if split == settings.split else None)
 
 
-def load_benchmark_source(settings: Settings, benchmark: str, split: str = "test") -> PointDataset:
-    """The shapes to generate a benchmark from. ModelNet40-C draws its points from all that a shape has."""
-    if benchmark == "modelnet40_c":
-        # Shapes of unequal size can be read only at the run's size.
-        with suppress(ValueError):
-            shapes = _load(settings, split, None)
-            if shapes.points.shape[1] >= settings.num_points:
-                return shapes
-    return _load(settings, split, settings.num_points)
-
-
-def _load(settings: Settings, split: str, num_points: int | None, progress: bool = False) -> PointDataset:
+def read_split(
+    settings: Settings, split: str, num_points: int | None, progress: bool = False
+) -> PointDataset:
     options: dict[str, Any] = {
         "normalize": settings.normalize,
         "z_up": settings.z_up,

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from desenat_integrations._support.names import check_name
-from desenat_integrations.evaluation import BENCHMARKS
-from desenat_integrations.evaluation.variant import Variant
+from desenat_integrations.benchmarks import BENCHMARKS
 from desenat_integrations.models import MODELS
 from desenat_integrations.runs.settings import Settings, check_type
 from desenat_integrations.training.recipes import KEYS, read_toml, settle
+from desenat_integrations.workflows.evaluating import Variant
 from desenat_kernels.checks import check_count
 
 _SECTIONS = ("settings", "grid", "models", "rows", "evaluations")
@@ -61,7 +61,7 @@ def read_study(path: Path, *, data: str | None = None, only: Collection[str] = (
     content = read_toml(path)
     try:
         return _study(content, data, only)
-    except ValueError as error:
+    except (ValueError, ImportError) as error:
         raise ValueError(f"{path}: {error}") from error
 
 

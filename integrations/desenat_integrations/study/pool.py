@@ -1,14 +1,16 @@
 """Running tasks in the order that they need, on workers whose failures stay their own."""
 
+import heapq
 import multiprocessing
 import os
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
-from functools import cache
+from graphlib import TopologicalSorter
+from multiprocessing.connection import Connection
 
 from desenat_integrations._support.allocator import keep_freed_memory
 
@@ -26,24 +28,29 @@ class Task:
 
 def in_order(tasks: Sequence[Task]) -> list[Task]:
     """The urgent tasks, then the others by the cost of the longest chain that each one starts."""
+    after = dict.fromkeys(tasks, 0.0)
+    for task in reversed([*_graph(tasks).static_order()]):
+        for need in task.needs:
+            after[need] = max(after[need], task.cost + after[task])
+    return sorted(tasks, key=lambda task: (not task.urgent, -task.cost - after[task]))
 
-    @cache
-    def chain(task: Task) -> float:
-        return task.cost + max((chain(later) for later in tasks if task in later.needs), default=0)
 
-    return sorted(tasks, key=lambda task: (not task.urgent, -chain(task)))
-
-
-def run_tasks(tasks: Sequence[Task], jobs: int) -> Iterator[tuple[Task, str | None]]:
+def run_tasks(tasks: Sequence[Task], jobs: int) -> Generator[tuple[Task, str | None], None, None]:
     """Yield each task as it ends, with the reason if it failed. One job runs in this process."""
-    waiting = in_order(tasks)
+    ordered, graph = in_order(tasks), _graph(tasks)
+    places = {task: place for place, task in enumerate(ordered)}
+    ready: list[int] = []
     failures: dict[Task, str | None] = {}
     running: dict[Future[str | None], tuple[Task, ProcessPoolExecutor]] = {}
     idle: list[ProcessPoolExecutor] = []
+    # The workers exit when this end closes, which a kill of this process also does.
+    theirs, ours = multiprocessing.Pipe(duplex=False)
+    graph.prepare()
     try:
-        while waiting or running:
-            task = next((task for task in waiting if all(need in failures for need in task.needs)), None)
-            if task is None or len(running) == jobs:
+        while graph.is_active():
+            for task in graph.get_ready():
+                heapq.heappush(ready, places[task])
+            if not ready or len(running) == jobs:
                 future = wait(running, return_when=FIRST_COMPLETED).done.pop()
                 task, worker = running.pop(future)
                 broken = isinstance(future.exception(), BrokenProcessPool)
@@ -51,19 +58,27 @@ def run_tasks(tasks: Sequence[Task], jobs: int) -> Iterator[tuple[Task, str | No
                 # A CUDA error spoils a process for good.
                 worker.shutdown() if failures[task] else idle.append(worker)
             else:
-                waiting.remove(task)
+                task = ordered[heapq.heappop(ready)]
                 if failed := [need.name for need in task.needs if failures[need]]:
                     failures[task] = f"it needs {failed[0]}, which failed"
                 elif jobs == 1:
                     failures[task] = _attempt(task.work)
                 else:
-                    worker = idle.pop() if idle else _new_worker()
+                    worker = idle.pop() if idle else _new_worker(theirs)
                     running[worker.submit(_attempt, task.work)] = task, worker
                     continue
+            graph.done(task)
             yield task, failures[task]
     finally:
-        for worker in (*idle, *(worker for _, worker in running.values())):
-            worker.shutdown(wait=False)
+        with ours:
+            for worker in idle:
+                worker.shutdown()
+        for _, worker in running.values():
+            worker.shutdown()
+
+
+def _graph(tasks: Sequence[Task]) -> TopologicalSorter[Task]:
+    return TopologicalSorter({task: task.needs for task in tasks})
 
 
 def _attempt(work: Callable[[], object]) -> str | None:
@@ -76,20 +91,19 @@ def _attempt(work: Callable[[], object]) -> str | None:
     return None
 
 
-def _new_worker() -> ProcessPoolExecutor:
+def _new_worker(parent: Connection) -> ProcessPoolExecutor:
     # One pool a worker, as a death breaks a whole pool. Spawned, as CUDA does not survive a fork.
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=_start_worker)
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker, (parent,))
 
 
-def _start_worker() -> None:
+def _start_worker(parent: Connection) -> None:
     for library in ("OMP_NUM", "MKL_NUM", "OPENBLAS_NUM", "TORCHINDUCTOR_COMPILE"):
         os.environ[f"{library}_THREADS"] = "1"
     keep_freed_memory()
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
 
 
-def _end_with_parent() -> None:
-    """An orphan would keep its run locked against the study's next start."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+def _end_with(parent: Connection) -> None:
+    """An orphan would train on, and keep its run locked against the study's next start."""
+    multiprocessing.connection.wait([parent])
+    os._exit(1)

@@ -1,10 +1,11 @@
 """One small JSON file for each run and evaluation: all that the tables need."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from desenat_integrations._support.files import read_json, write_json
+from desenat_integrations.evaluation.conditions import ORIGINS
 
 _VERSION = 1
 
@@ -27,6 +28,11 @@ class Result:
     hardware: str
     jobs: int
     versions: dict[str, str]
+    saliency: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def generated(self) -> bool:
+        return ORIGINS["generated"] in self.test
 
     @property
     def settings(self) -> dict[str, Any]:

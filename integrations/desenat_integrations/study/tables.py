@@ -1,9 +1,9 @@
 """A study's tables, from its results alone."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 from desenat_integrations._support.files import write_text
 from desenat_integrations._support.names import check_name
 from desenat_integrations.evaluation.metrics import corruption_error
-from desenat_integrations.report.table import Table
+from desenat_integrations.report.forms import write_tables
+from desenat_integrations.report.table import Table, number, percent
 from desenat_integrations.runs.settings import differences
 from desenat_integrations.study.results import Result, read_results
 
@@ -51,7 +52,9 @@ class _Line:
         return np.array([getattr(result, name) for result in self.results], float)
 
     def oa(self) -> Figures:
-        return {"clean": self.each("clean"), **self.accuracy, "mOA": self.each("moa")}
+        names = self.results[0].saliency
+        saliency = {name: np.array([result.saliency[name] for result in self.results]) for name in names}
+        return {"clean": self.each("clean"), **self.accuracy, "mOA": self.each("moa"), **saliency}
 
     def ce(self, baseline: "_Line") -> Figures:
         ratios = {
@@ -75,30 +78,20 @@ class _Sheet:
     metric: str
     title: str
     lines: list[tuple[_Line, Figures]]
-    scale: float
-    digits: int
+    cell: Callable[[np.ndarray], str]
     notes: Sequence[str]
 
     def table(self) -> Table:
         one_model = len({line.model for line, _ in self.lines}) == 1
         corner = self.lines[0][0].model if one_model else "model: training"
         rows = [
-            [
-                line.name.removeprefix(f"{line.model}: " if one_model else ""),
-                str(len(line.results)),
-                *map(self._cell, figures.values()),
-            ]
+            {corner: line.name.removeprefix(f"{line.model}: " * one_model), "seeds": str(len(line.results))}
+            | {column: self.cell(values) for column, values in figures.items()}
             for line, figures in self.lines
         ]
-        several = any(len(line.results) > 1 for line, _ in self.lines)
-        notes = [*self.notes, *([_SPREAD] if several else [])]
-        return Table(self.title, [corner, "seeds", *self.lines[0][1]], rows, notes=notes)
-
-    def _cell(self, values: np.ndarray) -> str:
-        if np.isnan(values).any():
-            return "n/a"
-        mean = f"{values.mean() * self.scale:.{self.digits}f}"
-        return mean if len(values) == 1 else f"{mean} ± {values.std(ddof=1) * self.scale:.{self.digits}f}"
+        first, several = self.lines[0][0].results[0], any(len(line.results) > 1 for line, _ in self.lines)
+        generated = [*first.accuracy, "mOA", "mCE"] * (first.generated and bool(self.test))
+        return Table.of(self.title, rows, notes=[*self.notes, *[_SPREAD] * several], generated=generated)
 
     def records(self) -> Iterator[list[str]]:
         for line, figures in self.lines:
@@ -108,7 +101,7 @@ class _Sheet:
                 yield [*who, self.metric, column, f"{values.mean():.6g}", spread]
 
 
-def write_tables(results: Path, out: Path, *, baseline: str | None = None) -> list[Table]:
+def tabulate(results: Path, out: Path, *, baseline: str | None = None) -> list[Table]:
     """Write `tables.md`, `.tex` and `.csv` into `out`.
 
     CE is relative to the row `baseline` of the first model that has it. By default that is `standard`.
@@ -121,8 +114,8 @@ def write_tables(results: Path, out: Path, *, baseline: str | None = None) -> li
     sheets.append(_cost(found, [line for lines in by_test.values() for line in lines]))
     tables = [sheet.table() for sheet in sheets]
     records = [record for sheet in sheets for record in sheet.records()]
-    write_text(out / "tables.md", "\n".join(table.to_markdown() for table in tables))
-    write_text(out / "tables.tex", "\n".join(table.to_latex() for table in tables))
+    write_tables(out / "tables.md", tables)
+    write_tables(out / "tables.tex", tables)
     write_text(out / "tables.csv", Table("", _CSV_HEADER, records).to_csv())
     return tables
 
@@ -131,7 +124,7 @@ def _group(results: Sequence[Result]) -> dict[tuple, list[_Line]]:
     """Results share a table only if they took the same test, after training on the same data."""
     grouped: dict[tuple, dict[tuple, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in results:
-        test = (result.test, *result.request["shapes"].values(), *result.accuracy)
+        test = (result.test, *result.request["shapes"].values(), *result.accuracy, *result.saliency)
         grouped[test][result.settings["model"], result.row, tuple(result.test_time)].append(result)
     return {
         test: [_Line(model, row, changes, seeds) for (model, row, changes), seeds in lines.items()]
@@ -146,15 +139,15 @@ def _sheets(lines: list[_Line], baseline: str) -> Iterator[_Sheet]:
     if any(line.test_time for line in lines):
         notes.append("A row with + was changed at test time, so its figures are not those of training alone.")
     yield _Sheet(
-        test, "accuracy", f"Accuracy (%): {test}", [(line, line.oa()) for line in lines], 100, 1, notes
+        test, "accuracy", f"Accuracy (%): {test}", [(line, line.oa()) for line in lines], percent, notes
     )
     reference = next((line for line in lines if line.row == baseline and not line.test_time), None)
     if reference is not None:
         figures = [(line, line.ce(reference)) for line in lines]
         if first.official_mce is not None:
             figures = [(line, ce | {"official mCE": line.each("official_mce")}) for line, ce in figures]
-        note = f"CE is a row's errors over those of {reference.name}; it is not PointCloud-C's official CE."
-        yield _Sheet(test, "ce", f"Corruption error: {test}", figures, 1, 3, [note, *notes])
+        note = f"CE is a row's errors over those of {reference.name}; it is not a benchmark's official CE."
+        yield _Sheet(test, "ce", f"Corruption error: {test}", figures, number, [note, *notes])
 
 
 def _cost(results: Sequence[Result], lines: Sequence[_Line]) -> _Sheet:
@@ -168,4 +161,4 @@ def _cost(results: Sequence[Result], lines: Sequence[_Line]) -> _Sheet:
         for result in results
     )
     notes = [f"Wall-clock time on {'; '.join(machines)}. A shared baseline counts for each row that uses it."]
-    return _Sheet("", "seconds", "Cost (seconds)", figures, 1, 0, notes)
+    return _Sheet("", "seconds", "Cost (seconds)", figures, partial(number, digits=0), notes)

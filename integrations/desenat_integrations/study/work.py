@@ -6,22 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock
 
-from desenat_integrations.corruptions import write_benchmark
+from desenat_integrations.benchmarks import Benchmark, find_benchmark, write_benchmark
 from desenat_integrations.data import PointDataset
-from desenat_integrations.evaluation import evaluate
-from desenat_integrations.evaluation.for_run import stored_sets
-from desenat_integrations.evaluation.run_reports import report_path
 from desenat_integrations.runs import Settings, open_run
 from desenat_integrations.runs.ranks import accelerator_for
-from desenat_integrations.runs.shapes import load_benchmark_source, take_subset
+from desenat_integrations.runs.shapes import take_subset
 from desenat_integrations.study.plan import Evaluation, Study, Trial
 from desenat_integrations.study.results import Result
+from desenat_integrations.workflows.reports import about_run, report_path
+from desenat_integrations.workflows.sets import benchmark_source, suit_to
 
 
-def scored_shapes(study: Study, benchmark: str = "pointcloud_c") -> PointDataset:
-    return take_subset(load_benchmark_source(reading(study), benchmark, study.split), study.test_subset)
+def source_shapes(study: Study, benchmark: type[Benchmark]) -> PointDataset:
+    return take_subset(benchmark_source(reading(study), benchmark, study.split), study.test_subset)
 
 
 def reading(study: Study) -> Settings:
@@ -30,15 +28,13 @@ def reading(study: Study) -> Settings:
 
 
 def generate(study: Study, benchmark: str, folder: Path) -> None:
-    shapes = scored_shapes(study, benchmark)
-    # Several studies may share a folder.
-    with FileLock(folder.with_name(f".{folder.name}.lock")):
-        write_benchmark(
-            shapes, benchmark, folder, seed=study.benchmark_seed, num_points=reading(study).num_points
-        )
+    kind, num_points = find_benchmark(benchmark), reading(study).num_points
+    shapes = source_shapes(study, kind)
+    # Several studies may share a folder, so one waits for another.
+    write_benchmark(shapes, kind, folder, seed=study.benchmark_seed, num_points=num_points, wait=True)
 
 
-def score_run(
+def evaluate_run(
     trial: Trial,
     evaluation: Evaluation,
     *,
@@ -56,14 +52,9 @@ def score_run(
     model = evaluation.load(run, accelerator_for(cpu=cpu).device)
     # A defence may draw, and its result must not depend on what this worker did before.
     torch.manual_seed(run.settings.seed)
-    report = evaluate(
-        model,
-        stored_sets(run, evaluation.benchmark, files),
-        protocol=evaluation.protocol,
-        name=trial.row,
-        test_time=evaluation.test_time,
-        progress=progress,
-    )
+    sets = suit_to(run, find_benchmark(evaluation.benchmark)(files), files)
+    about = about_run(run, None if request["shapes"]["benchmark_seed"] is not None else files)
+    report = evaluation.evaluate(run, model, sets, name=trial.row, about=about, progress=progress)
     report.save(report_path(run.path, report))
     Result(
         row=trial.row,
@@ -77,6 +68,7 @@ def score_run(
         moa=report.moa,
         official_mce=report.mce,
         accuracy=report.accuracy,
+        saliency=report.saliency,
         seconds=run.seconds() | {"evaluation": time.perf_counter() - started},
         hardware=run.hardware,
         jobs=jobs,

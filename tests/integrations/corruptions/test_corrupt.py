@@ -3,11 +3,13 @@
 import pytest
 import torch
 
-from desenat_integrations.corruptions import NEEDS_MESHES, clean_points, corrupt, generate
-from desenat_integrations.corruptions.catalogue import PROCEDURES
+from desenat_integrations.benchmarks import BENCHMARKS
+from desenat_integrations.benchmarks.registry import CORRUPTIONS, corrupt
+from desenat_integrations.corruptions import generate
+from desenat_integrations.data import PointDataset
 from desenat_integrations.data.synthetic import synthetic_shapes
 
-NAMES = [name for name in PROCEDURES if name.partition("/")[2] not in NEEDS_MESHES]
+NAMES = [name for name, (each, _) in CORRUPTIONS.items() if not each.needs_meshes]
 POINTS = synthetic_shapes(5, num_points=200).points
 
 
@@ -87,6 +89,11 @@ def test_points_keep_their_device_and_dtype(device, dtype):
     torch.testing.assert_close(
         result.float().cpu(), corrupted(POINTS, "pointcloud_c/scale"), atol=0.03, rtol=0
     )
+
+
+def clean_points(points, name, num_points):
+    shapes = PointDataset(points, torch.zeros(len(points), dtype=torch.long), ["a"])
+    return BENCHMARKS[name].generate(shapes, num_points=num_points).load("clean", 0)
 
 
 def test_clean_sets_are_chosen_as_their_benchmarks_do():

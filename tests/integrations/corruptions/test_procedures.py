@@ -13,7 +13,8 @@ from scipy.interpolate import RBFInterpolator
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
-from desenat_integrations.corruptions import corrupt, loops, modelnet40_c, pointcloud_c
+from desenat_integrations.benchmarks import corrupt
+from desenat_integrations.corruptions import loops, modelnet40_c, pointcloud_c
 from desenat_integrations.corruptions.draws import Draws, _splitmix
 from desenat_integrations.data.synthetic import synthetic_shapes
 
@@ -55,7 +56,7 @@ def test_draws_have_their_distributions():
     _, counts = np.unique(draws(6000).subset(4, 3), axis=0, return_counts=True)
     assert len(counts) == 24
     assert stats.chisquare(counts).pvalue > 0.001
-    sizes = draws(7000).deal(100, 7)
+    sizes = draws(7000).multinomial(100, 7)
     assert (sizes.sum(axis=1) == 100).all()
     assert stats.chisquare(np.bincount((sizes > 0).sum(axis=1), minlength=8)[1:]).pvalue > 0.001
 
@@ -74,7 +75,7 @@ def test_carving_equals_a_stable_sort(seed, sizes, levels):
         gone += sorted(left[nearest])
         left = np.delete(left, nearest)
     nobody = np.empty((1, len(sizes), 0), np.int64)
-    order, _ = loops.carve(cloud[None], np.array([centres]), np.array([sizes]), nobody)
+    order, _ = loops.remove_patches(cloud[None], np.array([centres]), np.array([sizes]), nobody)
     assert order[0].tolist() == [*gone, *left]
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.spatial import KDTree
 
-from desenat_integrations.corruptions import corrupt
+from desenat_integrations.benchmarks import corrupt
 from desenat_integrations.corruptions.camera import Camera
 from desenat_integrations.corruptions.scans import lidar, visible_points
 from desenat_integrations.data import Mesh, load_dataset

@@ -7,12 +7,10 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from desenat_integrations.corruptions import CORRUPTIONS, NEEDS_MESHES, corrupt
+from desenat_integrations.benchmarks.registry import CORRUPTIONS, corrupt
 from desenat_integrations.data import load_dataset
 
-NAMES = [
-    f"{suite}/{name}" for suite, names in CORRUPTIONS.items() for name in names if name not in NEEDS_MESHES
-]
+NAMES = [name for name, (each, _) in CORRUPTIONS.items() if "/" in name and not each.needs_meshes]
 SEEDS = (0, 1)
 ROUNDING = 1e-5
 

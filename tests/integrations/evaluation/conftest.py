@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from desenat_integrations.corruptions import CORRUPTIONS
+from desenat_integrations.benchmarks import BENCHMARKS
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.evaluation import Conditions, Report
 
@@ -38,7 +38,7 @@ def make_folder(tmp_path):
     def make(benchmark, accuracy=None, *, shapes=3, points=None, folder="files"):
         folder, labels = tmp_path / folder, np.arange(shapes) % 3
         folder.mkdir(parents=True)
-        for name in ("clean", *CORRUPTIONS[benchmark]):
+        for name in ("clean", *BENCHMARKS[benchmark].corruptions):
             for level in range(1 if name == "clean" else 5):
                 clouds = np.random.default_rng(level).normal(size=(shapes, (points or {}).get(name, 4), 3))
                 clouds[:, 0, 0] = answers(labels, (accuracy or {}).get(name, 1))
@@ -62,7 +62,7 @@ def make_report():
 
     def make(benchmark="pointcloud_c", results=None, *, labels=None, shapes=30, conditions=None, **fields):
         labels = np.arange(shapes) % 3 if labels is None else labels
-        sets = [("clean", 0), *((name, k) for name in CORRUPTIONS[benchmark] for k in range(1, 6))]
+        sets = [("clean", 0), *((name, k) for name in BENCHMARKS[benchmark].corruptions for k in range(1, 6))]
         given = {key: (results or {}).get(key[0], 0.8) for key in sets}
         settings = {"origin": "generated", "seed": 7, "protocol": "official", "fingerprint": "0" * 64}
         clouds = torch.randn(len(sets), 20, 3).numpy()

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from desenat_integrations import ModelNet40C, PointCloudC, PointDataset, create_model, evaluate, load_dataset
-from desenat_integrations.corruptions import write_benchmark
-from desenat_integrations.evaluation import BENCHMARKS, compare
+from desenat_integrations.benchmarks import BENCHMARKS, write_benchmark
+from desenat_integrations.evaluation import compare
 
 
 def test_uint8_column_labels_are_not_broadcast(make_folder, scripted):
@@ -112,7 +112,7 @@ def test_the_official_class_names_are_modelnet40s(make_folder, real_data):
 
 @pytest.mark.parametrize("which", BENCHMARKS)
 def test_a_written_folder_reports_as_the_generated_sets_do(tmp_path, shapes, which):
-    write_benchmark(shapes, which, tmp_path, seed=5, num_points=64)
+    write_benchmark(shapes, BENCHMARKS[which], tmp_path, seed=5, num_points=64)
     model = torch.nn.Sequential(torch.nn.AdaptiveMaxPool2d((8, 3)), torch.nn.Flatten())
     read = evaluate(model, BENCHMARKS[which](tmp_path))
     generated = evaluate(model, BENCHMARKS[which].generate(shapes, seed=5))

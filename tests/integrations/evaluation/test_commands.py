@@ -14,7 +14,7 @@ from desenat_integrations.data import save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.defences import DEFENCES
 from desenat_integrations.evaluation import predict
-from desenat_integrations.evaluation.run_reports import load_reports, report_path
+from desenat_integrations.workflows.reports import load_reports, report_path
 
 
 def desenat(*words):
@@ -212,7 +212,9 @@ def test_compare_sets_runs_side_by_side(tmp_path):
     )
     assert output.count("By corruption") == 2
     table = (tmp_path / "out.md").read_text(encoding="utf-8")
-    assert "| Accuracy, % (CE) | standard | a/robust | b/robust |" in table
+    assert (
+        "| Accuracy, % (CE) | standard (generated) | a/robust (generated) | b/robust (generated) |" in table
+    )
     assert "| jitter | 60.0 | 80.0 (0.500) | 90.0 (0.250) |" in table
     assert "ModelNet40-C" not in desenat("compare", "standard", "a/robust", "--benchmark", "pointcloud_c")
 
@@ -255,6 +257,20 @@ def test_compare_takes_report_files_and_names_what_has_none(tmp_path):
         desenat("compare", "standard", "--baseline", "absent")
 
 
+@pytest.mark.filterwarnings("error:Glyph")
+def test_a_runs_name_stays_text_everywhere(run, tmp_path):
+    run = run.rename(tmp_path / "模型\x1b[2J")
+    lines = [["evaluate", run], ["compare", run, "--out", run / "a.md"], ["attribute", run, "--regions", 2]]
+    for words in [*lines, ["report", run, "--analyse", 1]]:
+        # With colour, so that nothing strips an escape for us.
+        output = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False, color=True).output
+        assert r"模型\x1b[2J" in output
+        assert "\x1b" not in output
+    page = (run / "report.html").read_text(encoding="utf-8")
+    assert r"Model 1 is 模型\x1b[2J" in page
+    assert "\x1b" not in page
+
+
 def test_report_writes_a_page_in_the_run(run, make_report):
     report = make_report()
     report.save(report_path(run, report))
@@ -263,4 +279,7 @@ def test_report_writes_a_page_in_the_run(run, make_report):
     assert "<title>Robustness report: run</title>" in page
     assert page.count('<figure class="card">') == 8
     assert "<dt>Clean, mOA</dt>" in page
+    # This report does not name them, so they come from the run.
+    assert all(f'<td class="word">{fact}</td>' in page for fact in ("data.npz", "standard", "pointnet"))
+    assert all(each.description in page for each in PointCloudC.corruptions.values())
     assert not any(f"<dt>{term}" in page for term in ("mCE", "ER", "Paper mCE"))

@@ -109,6 +109,20 @@ def test_the_table_of_official_figures(make_report, capsys):
     )
 
 
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("origin", ["generated", "official"])
+def test_the_headings_of_generated_sets_say_so(make_report, tmp_path, origin, count):
+    conditions = {} if origin == "generated" else {"origin": origin, "seed": None}
+    reports = [make_report("modelnet40_c", name=name, conditions=conditions) for name in "ab"[:count]]
+    write_reports(tmp_path / "out.md", reports, baseline=reports[0])
+    marked = re.findall(r"\| ([^|]*) \(generated\) ", (tmp_path / "out.md").read_text(encoding="utf-8"))
+    expected = {
+        1: ["Accuracy by severity, % (ER: error)", "Mean"],
+        2: ["mOA", "ER", "mER", "mOA gain", "Paper mCE", "a", "b"],
+    }
+    assert marked == (expected[count] if origin == "generated" else [])
+
+
 def test_other_tests_get_other_tables_and_no_baseline(make_report, capsys):
     first, second = make_report(name="a"), make_report(name="b", conditions={"seed": 8})
     print_reports([first, second])

@@ -54,7 +54,7 @@ def test_published_pointcloud_c_rows(make_folder, scripted, clean, oa, ce, rce):
 
 def test_accuracies_are_rounded_before_the_ratios():
     # Unrounded, these would be 0.868 and 0.560.
-    assert metrics.official_score("scale", [0.9184] * 5, 0.9296) == (0.918, 0.872, 0.6)
+    assert metrics.official_score(PointCloudC.baseline, "scale", [0.9184] * 5, 0.9296) == (0.918, 0.872, 0.6)
 
 
 @pytest.mark.parametrize(

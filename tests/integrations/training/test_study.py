@@ -1,9 +1,11 @@
 """`desenat study` and `desenat tables`."""
 
+import cProfile
 import csv
 import json
 import os
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -17,7 +19,7 @@ from desenat_integrations.evaluation import Report
 from desenat_integrations.study.plan import read_study
 from desenat_integrations.study.pool import Task, in_order, run_tasks
 from desenat_integrations.study.results import Result, read_results
-from desenat_integrations.study.tables import write_tables
+from desenat_integrations.study.tables import tabulate
 
 STUDIES = sorted((Path(__file__).parents[3] / "bench/studies").glob("*.toml"))
 SETTINGS = "[settings]\nepochs = 2\nbatch_size = 8\nnum_points = 64\n"
@@ -113,6 +115,32 @@ def test_a_folder_of_sets_takes_the_place_of_generating(study, desenat, shapes_f
     assert "seed 7" in read_results(Path("results"))[0].test
     assert not Path("out/benchmarks").exists()
 
+    shutil.copytree("sets", "moved")
+    assert "Nothing is left" in study(text, "--files", "pointcloud_c=moved", "--dry-run")[1]
+    # The clean set is the same, so a report's fingerprint would not tell.
+    shutil.copy("moved/jitter_0.h5", "moved/jitter_4.h5")
+    message, printed = study(text, "--files", "pointcloud_c=moved")
+    assert "of another run or other sets: scored_fingerprint was" in message
+    assert "Accuracy" not in printed
+
+
+def test_results_of_an_earlier_generator_are_not_taken_for_done(study):
+    # The shapes have 64 points, so these are padded.
+    text = f"{SETTINGS.replace('64', '96')}{GRID}[evaluations.pointcloud_c]"
+    assert study(text)[0] == 0
+    (path,) = Path("results").glob("*.json")
+    stored = json.loads(path.read_bytes())
+    del stored["request"]["shapes"]["generator"]
+    path.write_text(json.dumps(stored))
+    assert "generator was None and is now 2" in study(text)[0]
+
+
+@pytest.mark.parametrize("name", ["modelnet40", "modelnet40_test_time", "validation"])
+def test_the_stored_results_give_their_stored_figures(name):
+    folder = STUDIES[0].parents[1] / "results" / name
+    tabulate(folder, Path())
+    assert Path("tables.csv").read_bytes() == (folder / "tables.csv").read_bytes()
+
 
 def test_only_runs_some_rows_and_what_they_need(study):
     code, printed = study(SMALL, "--only", "no_distillation", "--dry-run")
@@ -188,17 +216,31 @@ def test_a_worker_that_dies_takes_only_its_dependants_with_it():
     assert all(Path(name).is_dir() for name in "abc")
 
 
-def test_workers_end_with_a_killed_study():
+def test_ordering_and_running_take_work_in_proportion_to_the_tasks():
+    def calls(count):
+        tasks = [Task("shared", int, 1)]
+        for _ in range(count):
+            tasks += [train := Task("train", int, 1, tasks[:1]), Task("test", int, 1, [train], urgent=True)]
+        profile = cProfile.Profile()
+        assert len(profile.runcall(list, run_tasks(tasks, 1))) == len(tasks)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(1000) < 11 * calls(100)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_workers_end_with_their_study(ending):
     hold = "import time; print('working', flush=True); time.sleep(120)"
     script = (
         "from functools import partial\nfrom desenat_integrations.study.pool import Task, run_tasks\n"
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         f"list(run_tasks([Task('hold', partial(exec, {hold!r}), 1)], 2))"
     )
     with subprocess.Popen(
         [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as parent:
         assert parent.stdout.readline().strip() == b"working"
-        parent.kill()
+        parent.send_signal(ending)
         started = time.monotonic()
         # The pipe closes once the worker has gone too.
         parent.stdout.read()
@@ -230,7 +272,7 @@ def store(row, seed, accuracy, *, model="pointnet", epochs=1):
 
 
 def tabulated():
-    write_tables(Path("results"), Path())
+    tabulate(Path("results"), Path())
     with Path("tables.csv").open(newline="") as file:
         return {(line["row"], line["metric"], line["column"]): line for line in csv.DictReader(file)}
 

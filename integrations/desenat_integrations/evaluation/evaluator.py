@@ -1,22 +1,25 @@
 """Running a model over a benchmark."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from desenat_aug.inference import Model
 from desenat_integrations._support.clouds import with_coordinates
 from desenat_integrations._support.names import check_name
 from desenat_integrations._support.progress import with_progress
-from desenat_integrations.corruptions.layouts import CLEAN
-from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
+from desenat_integrations.benchmarks import CLEAN, Benchmark, SetName
+from desenat_integrations.corruptions.steps import OFFICIAL_POINTS, scaled
 from desenat_integrations.data import fingerprint
-from desenat_integrations.evaluation.benchmarks import Benchmark
-from desenat_integrations.evaluation.conditions import PROTOCOLS, TITLES, Conditions, describe_set
-from desenat_integrations.evaluation.inference import NO_ANSWER, Device, as_stored, classifier
+from desenat_integrations.evaluation.conditions import PROTOCOLS, Conditions
+from desenat_integrations.evaluation.inference import Device, Predictor, as_stored, predictor
 from desenat_integrations.evaluation.report import Report
+from desenat_integrations.evaluation.saliency import DROPPED, drop_salient
+from desenat_integrations.tasks import NO_ANSWER
 from desenat_kernels.clouds import to_unit_ball
 
 # Enough for a picture, and for every point of an official cloud.
@@ -34,13 +37,15 @@ def evaluate(
     distributed: bool = False,
     name: str | None = None,
     test_time: Sequence[str] = (),
+    saliency: bool = False,
+    about: Mapping[str, str] | None = None,
 ) -> Report:
     """Score a model on every set of a benchmark, with one set in memory at a time.
 
     Args:
         model: maps `(B, N, 3+F)` points to `(B, C)` logits, for any N. A module runs in eval mode and is
             left as it was.
-        benchmark: a `PointCloudC` or `ModelNet40C`.
+        benchmark: the sets of a `PointCloudC`, a `ModelNet40C` or your own `Benchmark`.
         protocol: `"official"` feeds every point as stored. `"paper"` does as the DesenAT release does: it
             fits each cloud to the unit ball and keeps the first 1,024 points, which drops all added points.
         batch_size: clouds a model call, halved while the GPU runs out of memory. Default: 32 on a CPU,
@@ -51,6 +56,9 @@ def evaluate(
             the same weights, buffers and data, and gets the whole report.
         name: of the model in the report. Default: its class's or function's.
         test_time: names of changes made to the model after training, such as a defence.
+        saliency: also drop the 100 and 200 most salient of every 1,024 clean points, which takes 20 backward
+            passes a batch. The model must be differentiable.
+        about: facts for the HTML page, such as `{"dataset": ..., "method": ..., "backbone": ...}`.
 
     Example:
         >>> import torch
@@ -65,23 +73,30 @@ def evaluate(
     check_name("protocol", protocol, PROTOCOLS)
     if not isinstance(benchmark, Benchmark):
         raise TypeError(
-            "benchmark must be a PointCloudC or a ModelNet40C, such as PointCloudC(folder) or "
+            "benchmark must be a Benchmark's sets, such as PointCloudC(folder) or "
             f"PointCloudC.generate(dataset), got {type(benchmark).__name__}"
         )
+    if saliency and CLEAN not in benchmark.sets:
+        raise ValueError("saliency drops points from the clean set, which these files lack")
     prepare = _as_in_paper if protocol == "paper" else as_stored
     pictured = {corruption: (corruption, severity) for corruption, severity in benchmark.sets}.values()
-    predictions: dict[tuple[str, int], np.ndarray] = {}
+    predictions: dict[SetName, np.ndarray] = {}
     point_counts, examples = {}, {}
-    with classifier(model, batch_size=batch_size, device=device, distributed=distributed) as classify:
-        for key in with_progress(benchmark.sets, TITLES[benchmark.name], show=progress):
+    with predictor(model, benchmark.task, batch_size, device, distributed) as run:
+        for key in with_progress(benchmark.sets, benchmark.name, show=progress):
             points = benchmark.load(*key)
-            predicted = classify(points, prepare)
+            predicted = run(points, benchmark.labels, prepare)
             if not predictions:
-                _check_answers(predicted, classify.classes, benchmark.labels, describe_set(key))
+                _check_answers(predicted, run.classes, benchmark.labels, key)
                 digest = fingerprint(points, benchmark.labels)
             predictions[key], point_counts[key] = predicted.numpy(), points.shape[1]
             if key in pictured:
                 examples[key] = _example(prepare(points[:1])[0])
+            if saliency and key == CLEAN:
+                answer, total = partial(_worst_case, run, prepare), points.shape[1]
+                answers = run.map(answer, points, benchmark.labels, (*predicted.shape, len(DROPPED)))
+                for (test, count), column in zip(DROPPED.items(), answers.unbind(-1), strict=True):
+                    predictions[test, 0], point_counts[test, 0] = column.numpy(), total - scaled(count, total)
             # Or the next set would be loaded beside this one.
             del points
     conditions = Conditions(
@@ -92,6 +107,8 @@ def evaluate(
         shapes=len(benchmark.labels),
         num_points=point_counts.get(CLEAN),
         fingerprint=digest,
+        generator=benchmark.generator,
+        definition=benchmark.definition(),
     )
     return Report(
         name=_name(model) if name is None else name,
@@ -102,7 +119,16 @@ def evaluate(
         test_time=(test_time,) if isinstance(test_time, str) else tuple(test_time),
         classes=benchmark.classes,
         examples=examples,
+        about={str(key): str(value) for key, value in (about or {}).items()},
     )
+
+
+def _worst_case(
+    run: Predictor, prepare: Callable[[Tensor], Tensor], points: Tensor, labels: Tensor
+) -> Tensor:
+    logits = partial(run.logits, labels=labels)
+    clouds = drop_salient(logits, prepare(points), labels)
+    return torch.stack([run.task.predictions(logits(cloud)) for cloud in clouds], -1)
 
 
 def _as_in_paper(points: Tensor) -> Tensor:
@@ -115,13 +141,13 @@ def _example(cloud: Tensor) -> np.ndarray:
     return cloud[::stride, :3].cpu().numpy().copy()
 
 
-def _check_answers(predicted: Tensor, classes: int, labels: Tensor, set_name: str) -> None:
+def _check_answers(predicted: Tensor, classes: int, labels: Tensor, name: SetName) -> None:
     if labels.max() >= classes:
         raise ValueError(
             f"the model tells {classes} classes apart, but the labels go up to {int(labels.max())}"
         )
     if (predicted == NO_ANSWER).all():
-        raise ValueError(f"the model's logits hold NaN for every cloud of the first set ({set_name})")
+        raise ValueError(f"the model's logits hold NaN for every cloud of the first set ({name[0]})")
 
 
 def _name(model: Model) -> str:

@@ -1,4 +1,4 @@
-"""How a run is to be tested, as `desenat evaluate` and a study name it."""
+"""Evaluating a run, as `desenat evaluate` and a study do."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,25 +9,29 @@ import torch
 from torch import nn
 
 from desenat_integrations._support.names import check_name
+from desenat_integrations.benchmarks import Benchmark, find_benchmark
 from desenat_integrations.defences import DEFENCES
-from desenat_integrations.evaluation.benchmarks import BENCHMARKS
+from desenat_integrations.evaluation import Report, evaluate
 from desenat_integrations.evaluation.conditions import PROTOCOLS
 from desenat_integrations.runs import Run, load_model
 from desenat_integrations.runs.settings import check_type
+from desenat_integrations.workflows.reports import about_run
 
 
 @dataclass(frozen=True, kw_only=True)
 class Variant:
-    """One way of scoring a trained model. `defence` and `model_options` are changes made at test time."""
+    """One way of evaluating a run. `defence` and `model_options` are changes made at test time."""
 
     benchmark: str
     protocol: str = "official"
+    saliency: bool = False
     defence: str | None = None
     defence_options: dict[str, Any] = field(default_factory=dict)
     model_options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        check_name("benchmark", self.benchmark, BENCHMARKS)
+        find_benchmark(self.benchmark)
+        check_type("saliency", self.saliency, bool)
         check_name("protocol", self.protocol, PROTOCOLS)
         check_type("defence_options", self.defence_options, dict)
         check_type("model_options", self.model_options, dict)
@@ -57,6 +61,17 @@ class Variant:
             return DEFENCES[self.defence](model, **self.defence_options)
         except TypeError as error:
             raise ValueError(f"{self.defence}: {error}") from error
+
+    def evaluate(self, run: Run, model: nn.Module, sets: Benchmark, **options: Any) -> Report:
+        """Evaluate the `model` that `load` gave. `options` are further arguments of `evaluate`."""
+        return evaluate(
+            model,
+            sets,
+            protocol=self.protocol,
+            saliency=self.saliency,
+            test_time=self.test_time,
+            **{"about": about_run(run)} | options,
+        )
 
 
 def _describe(options: Mapping[str, Any]) -> list[str]:

@@ -1,12 +1,17 @@
+import signal
+from dataclasses import replace
+
 import h5py
 import numpy as np
 import pytest
 import torch
 import typer
+from filelock import FileLock
 from typer.testing import CliRunner
 
+from desenat_integrations.benchmarks import BENCHMARKS, CLEAN, corrupt, write_benchmark
+from desenat_integrations.benchmarks.manifest import read_manifest
 from desenat_integrations.cli.corrupt import corrupt as command
-from desenat_integrations.corruptions import clean_points, corrupt, layouts, read_manifest, write_benchmark
 from desenat_integrations.data import Mesh, PointDataset, save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
 
@@ -14,24 +19,28 @@ SHAPES = synthetic_shapes(4, num_points=64)
 
 
 def write(suite, out, dataset=SHAPES, **options):
-    return write_benchmark(dataset, suite, out, **{"num_points": 32, **options})
+    return write_benchmark(dataset, BENCHMARKS[suite], out, **{"num_points": 32, **options})
 
 
 def contents(folder):
-    return {path.name: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.iterdir()}
+    return {path.name: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.glob("[!.]*")}
+
+
+def read(folder, suite):
+    return BENCHMARKS[suite](folder)
 
 
 @pytest.mark.parametrize(("suite", "sets"), [("pointcloud_c", 36), ("modelnet40_c", 66)])
 def test_written_sets_equal_generated_ones(tmp_path, suite, sets):
     write(suite, tmp_path, seed=3)
-    found = layouts.check_folder(tmp_path, suite)
+    found = read(tmp_path, suite)
     assert len(found.sets) == sets
     assert torch.equal(found.labels, SHAPES.labels)
-    clean = clean_points(SHAPES.points, suite, seed=3, num_points=32)
-    assert torch.equal(layouts.read_set(tmp_path, suite, *layouts.CLEAN)[0], clean)
+    clean = BENCHMARKS[suite].generate(SHAPES, seed=3, num_points=32).load(*CLEAN)
+    assert torch.equal(found.load(*CLEAN), clean)
     for name, severity in found.sets[1:]:
         expected = corrupt(SHAPES.points, f"{suite}/{name}", severity, seed=3, num_points=32)
-        assert torch.equal(layouts.read_set(tmp_path, suite, name, severity)[0], expected)
+        assert torch.equal(found.load(name, severity), expected)
     manifest = read_manifest(tmp_path)
     assert (manifest.benchmark, manifest.seed, manifest.classes) == (suite, 3, SHAPES.classes)
 
@@ -42,7 +51,7 @@ def test_our_files_are_named_and_typed_like_the_original_generators(tmp_path, re
         sample = real_data / "samples" / suite
         assert set(contents(tmp_path / suite)) == {*contents(sample), "generated.json", *extra}
         assert read_manifest(sample) is None
-        assert layouts.check_folder(sample, suite).labels.shape == (4,)
+        assert read(sample, suite).labels.shape == (4,)
     ours, theirs = (np.load(root / "modelnet40_c/label.npy") for root in (tmp_path, real_data / "samples"))
     assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
     name = "pointcloud_c/scale_0.h5"
@@ -54,16 +63,16 @@ def test_our_files_are_named_and_typed_like_the_original_generators(tmp_path, re
 
 def test_scans_are_written_where_there_are_meshes(tmp_path):
     assert write("modelnet40_c", tmp_path) == ("occlusion", "lidar")
-    assert "data_lidar_5.npy" in layouts.check_folder(tmp_path, "modelnet40_c").missing
+    assert ("lidar", 5) not in read(tmp_path, "modelnet40_c").sets
     tetrahedron = Mesh(np.eye(4, 3), np.array([[0, 1, 2], [0, 1, 3], [0, 2, 3], [1, 2, 3]]))
     meshed = PointDataset(SHAPES.points, SHAPES.labels, SHAPES.classes, [tetrahedron] * 4)
     assert write("modelnet40_c", tmp_path, meshed) == ()
-    assert layouts.check_folder(tmp_path, "modelnet40_c").missing == []
+    assert len(read(tmp_path, "modelnet40_c").sets) == 76
 
 
 def test_labels_past_255_survive(tmp_path):
-    layouts.write_set(tmp_path, "modelnet40_c", "shear", 1, SHAPES.points, SHAPES.labels + 254)
-    assert layouts.read_set(tmp_path, "modelnet40_c", "shear", 1)[1].tolist() == [254, 255, 256, 257]
+    write("modelnet40_c", tmp_path, replace(SHAPES, labels=SHAPES.labels + 254, classes=["a"] * 258))
+    assert read(tmp_path, "modelnet40_c").labels.tolist() == [254, 255, 256, 257]
 
 
 def test_a_second_call_writes_only_what_is_missing(tmp_path):
@@ -74,6 +83,34 @@ def test_a_second_call_writes_only_what_is_missing(tmp_path):
     after = contents(tmp_path)
     assert after.pop("data_shear_2.npy")[0] == before.pop("data_shear_2.npy")[0]
     assert after == before
+
+
+@pytest.mark.parametrize("suite", BENCHMARKS)
+@pytest.mark.parametrize("room", [10, 1000, "all but the largest sets"])
+def test_a_full_disk_gives_one_message_and_the_same_call_finishes_later(tmp_path, suite, room):
+    resource = pytest.importorskip("resource")
+    write(suite, tmp_path / "whole")
+    whole = {name: content for name, (content, _) in contents(tmp_path / "whole").items()}
+    room = room if isinstance(room, int) else max(map(len, whole.values())) - 1
+    # Past this limit the system refuses a write part of the way through, as on a full disk.
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"^cannot write .*out: File too large.*the same command finishes"):
+            write(suite, tmp_path / "out")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    write(suite, tmp_path / "out")
+    assert {name: content for name, (content, _) in contents(tmp_path / "out").items()} == whole
+
+
+def test_a_folder_that_another_process_is_writing_is_left_alone(tmp_path):
+    with FileLock(tmp_path / ".lock"), pytest.raises(ValueError, match="another process is writing"):
+        write("pointcloud_c", tmp_path)
+    assert not contents(tmp_path)
+    write("pointcloud_c", tmp_path)
+    assert len(read(tmp_path, "pointcloud_c").sets) == 36
 
 
 def test_no_other_folder_is_overwritten(tmp_path):
@@ -105,7 +142,7 @@ def test_a_damaged_file_is_named(tmp_path, suite, name):
     write(suite, tmp_path)
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-3])
     with pytest.raises(ValueError, match=name):
-        layouts.check_folder(tmp_path, suite)
+        read(tmp_path, suite)
 
 
 def test_a_file_of_other_shapes_is_named(tmp_path):
@@ -114,10 +151,11 @@ def test_a_file_of_other_shapes_is_named(tmp_path):
         ("modelnet40_c", "3 shapes, but label.npy has 4"),
     ):
         write(suite, tmp_path / suite)
-        key = layouts.all_sets(suite)[2]
-        layouts.write_set(tmp_path / suite, suite, *key, SHAPES.points[:3], SHAPES.labels[:3])
-        with pytest.raises(ValueError, match=f"{layouts.file_name(suite, *key)}.*{message}"):
-            layouts.check_folder(tmp_path / suite, suite)
+        layout = BENCHMARKS[suite].layout
+        path = tmp_path / suite / layout.file_name(*BENCHMARKS[suite].set_names()[2])
+        path.write_bytes(layout.encode(SHAPES.points[:3].numpy(), SHAPES.labels[:3].numpy()))
+        with pytest.raises(ValueError, match=f"{path.name}.*{message}"):
+            read(tmp_path / suite, suite)
 
 
 def test_the_command_writes_a_benchmark_and_says_what_it_is(tmp_path):
@@ -145,4 +183,4 @@ def test_the_command_reads_data_as_training_can(tmp_path):
     small = torch.cat([SHAPES.points / 2, SHAPES.points], 2)
     save_npz(tmp_path / "shapes.npz", test=PointDataset(small, SHAPES.labels, SHAPES.classes))
     command(tmp_path / "shapes.npz", "pointcloud_c", tmp_path / "out", normalize=False, xyz_only=True)
-    assert torch.equal(layouts.read_set(tmp_path / "out", "pointcloud_c", "clean", 0)[0], small[..., :3])
+    assert torch.equal(read(tmp_path / "out", "pointcloud_c").load(*CLEAN), small[..., :3])

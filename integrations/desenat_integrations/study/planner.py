@@ -8,12 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from desenat_integrations._support.names import check_name
-from desenat_integrations.data import fingerprint
-from desenat_integrations.evaluation import BENCHMARKS
+from desenat_integrations.benchmarks import Benchmark, find_benchmark
+from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.runs import Settings, open_run
 from desenat_integrations.runs.settings import differences, essentials
-from desenat_integrations.runs.shapes import load_shapes
+from desenat_integrations.runs.shapes import load_shapes, read_split, take_subset
 from desenat_integrations.study import work
 from desenat_integrations.study.plan import Evaluation, Study, Trial, file_name
 from desenat_integrations.study.pool import Task
@@ -46,15 +48,19 @@ class Planner:
         used = sorted({each.benchmark for trial in self.study.trials for each in trial.evaluations})
         for benchmark, folder in self.files.items():
             check_name("benchmark of this study", benchmark, used)
-            BENCHMARKS[benchmark].check_exists(folder, "leave out --files to generate the sets")
+            find_benchmark(benchmark).check_exists(folder, "leave out --files to generate the sets")
             if self.study.split != "test" or self.study.test_subset:
                 raise ValueError(
                     "--files holds a whole test set, so it goes with neither val nor test_subset"
                 )
-        trained, scored = load_shapes(work.reading(self.study)), work.scored_shapes(self.study)
-        self._trained, self._scored = (
-            fingerprint(part.points, part.labels)[:16] for part in (trained, scored)
+        reading = work.reading(self.study)
+        tested = take_subset(
+            read_split(reading, self.study.split, reading.num_points), self.study.test_subset
         )
+        self._trained, self._tested = (
+            fingerprint(part.points, part.labels)[:16] for part in (load_shapes(reading), tested)
+        )
+        self._sets = {name: self._identify_sets(name, tested) for name in used}
         self._tasks: dict[str, Task] = {}
         # Bars and lines from several workers would overwrite one another.
         self._how = {"cpu": self.cpu, "progress": self.jobs == 1}
@@ -75,28 +81,40 @@ class Planner:
                 found = [differences(stored.get(part, {}), request[part]) for part in request]
                 if difference := "; ".join(filter(None, found)):
                     conflicts[path.stem] = (
-                        f"{path} is another run's: {difference}. Delete it, or rename the row."
+                        f"{path} is of another run or other sets: {difference}. "
+                        "Delete it, rename the row, or choose another --results."
                     )
         return list(self._tasks.values()), conflicts
 
-    def _request(self, trial: Trial, evaluation: Evaluation) -> dict[str, dict[str, Any]]:
-        generated = evaluation.benchmark not in self.files
-        data = {
+    def _identify_sets(self, name: str, tested: PointDataset) -> dict[str, Any]:
+        """What tells one benchmark's sets from all others."""
+        kind, seed = find_benchmark(name), self.study.benchmark_seed
+        sets = {
             "scored_split": self.study.split,
-            "benchmark_seed": self.study.benchmark_seed if generated else None,
+            "benchmark_seed": seed,
             "training_fingerprint": self._trained,
-            "scored_fingerprint": self._scored if generated else None,
         }
+        if name in self.files:
+            return sets | {
+                "benchmark_seed": None,
+                "scored_fingerprint": _files_digest(kind, self.files[name]),
+            }
+        source = work.source_shapes(self.study, kind) if kind.random_subset else tested
+        version = kind.generator_version(source, work.reading(self.study).num_points)
+        # Version 1 goes unsaid, as in the results and folders that were made before there were versions.
+        return sets | {"scored_fingerprint": self._tested} | ({"generator": version} if version != 1 else {})
+
+    def _request(self, trial: Trial, evaluation: Evaluation) -> dict[str, dict[str, Any]]:
         return {
             "settings": work.without_path(trial.settings),
-            "evaluation": asdict(evaluation),
-            "shapes": data,
+            "evaluation": asdict(evaluation) | {"saliency": evaluation.saliency or None},
+            "shapes": self._sets[evaluation.benchmark],
         }
 
     def _evaluation(self, trial: Trial, evaluation: Evaluation, request: dict[str, Any], path: Path) -> None:
         files, generation = self._benchmark(evaluation.benchmark)
         job = partial(
-            work.score_run,
+            work.evaluate_run,
             trial,
             evaluation,
             run_folder=self._folder(trial.settings),
@@ -113,8 +131,9 @@ class Planner:
     def _benchmark(self, name: str) -> tuple[Path, list[Task]]:
         if name in self.files:
             return self.files[name], []
-        source = _digest([self._scored, self.study.benchmark_seed, work.reading(self.study).num_points])
-        folder = self.out / "benchmarks" / f"{name}.{self.study.split}.{source}"
+        source = [self._tested, self.study.benchmark_seed, work.reading(self.study).num_points]
+        source += filter(None, [self._sets[name].get("generator")])
+        folder = self.out / "benchmarks" / f"{file_name(name)}.{self.study.split}.{_digest(source)}"
         job = partial(work.generate, self.study, name, folder)
         return folder, self._add(Task(f"generate {folder.name}", job, _BENCHMARK_COST, urgent=True))
 
@@ -146,6 +165,16 @@ class Planner:
 
     def _add(self, task: Task) -> list[Task]:
         return [self._tasks.setdefault(task.name, task)]
+
+
+def _files_digest(benchmark: type[Benchmark], folder: Path) -> str:
+    """Of what a folder's sets hold, wherever it lies."""
+    digest = hashlib.sha256()
+    for name in benchmark.set_names():
+        if (path := folder / benchmark.layout.file_name(*name)).exists():
+            for values in benchmark.layout.read(path):
+                digest.update(np.ascontiguousarray(values))
+    return digest.hexdigest()[:16]
 
 
 def _digest(content: object) -> str:

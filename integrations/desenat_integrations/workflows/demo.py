@@ -9,10 +9,11 @@ from torch import Tensor
 
 from desenat_aug import ShapleyFilter, SpatialPerturb
 from desenat_integrations._support.files import replacing
+from desenat_integrations._support.text import printable
+from desenat_integrations.benchmarks import PointCloudC
 from desenat_integrations.data import fingerprint, save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
-from desenat_integrations.evaluation import PointCloudC, evaluate
-from desenat_integrations.evaluation.run_reports import report_path
+from desenat_integrations.evaluation import evaluate
 from desenat_integrations.report import draw_cloud, print_reports
 from desenat_integrations.report.clouds import view_radius
 from desenat_integrations.runs import load_model
@@ -20,6 +21,7 @@ from desenat_integrations.runs.ranks import accelerator_for
 from desenat_integrations.runs.shapes import load_shapes, take_subset
 from desenat_integrations.training.recipes import settle
 from desenat_integrations.training.stages import score, train
+from desenat_integrations.workflows.reports import about_run, report_path
 
 # Small batches give a short run more steps, and half the regions take half the time to score.
 _BATCH_SIZE, _REGIONS = 16, 16
@@ -29,7 +31,7 @@ _PICTURED_SHARE = 0.7
 def run_demo(data: Path | None, out: Path, count: int, epochs: int) -> None:
     """Train, score, retrain, print both models' accuracy, and draw `out/adversarial_view.png`."""
     test_count = ceil(count / 4)
-    source = f"real shapes from {data}" if data else "synthetic shapes"
+    source = f"real shapes from {printable(data)}" if data else "synthetic shapes"
     if data is None:
         data = out / f"synthetic-{count}.npz"
         save_npz(data, train=synthetic_shapes(count, seed=0), test=synthetic_shapes(test_count, seed=1))
@@ -48,7 +50,7 @@ def run_demo(data: Path | None, out: Path, count: int, epochs: int) -> None:
     reports = []
     for run in runs:
         model = load_model(run, device=accelerator_for().device)
-        reports.append(evaluate(model, sets, name=run.settings.method, progress=True))
+        reports.append(evaluate(model, sets, name=run.settings.method, about=about_run(run), progress=True))
         reports[-1].save(report_path(run.path, reports[-1]))
     print()
     print_reports(reports, baseline=reports[0])
@@ -57,7 +59,7 @@ def run_demo(data: Path | None, out: Path, count: int, epochs: int) -> None:
     # The shape that the baseline is surest of: its scores add up to the most.
     _draw(picture, *(values[scores.sum(1).argmax()] for values in (shapes.points, scores)))
     print(f"These are {source} ({scope}): a demonstration, not a benchmark.")
-    print(f"A cloud's scores and its adversarial view: {picture}\nThe runs: {folder}")
+    print(f"A cloud's scores and its adversarial view: {printable(picture)}\nThe runs: {printable(folder)}")
 
 
 def _draw(path: Path, cloud: Tensor, scores: Tensor) -> None:

@@ -1,0 +1,211 @@
+"""What a benchmark is."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial as bind
+from pathlib import Path
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from desenat_integrations._support.files import PathLike
+from desenat_integrations.benchmarks.definition import Definition
+from desenat_integrations.benchmarks.layout import CLEAN, Layout, SetName
+from desenat_integrations.benchmarks.manifest import read_manifest
+from desenat_integrations.corruptions import SEVERITIES, Corruption, scans
+from desenat_integrations.corruptions.generate import generate_set, generator_version
+from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
+from desenat_integrations.data import PointDataset
+from desenat_integrations.tasks import CLASSIFICATION, Task
+
+# Any benchmark can add it to generated sets. It enters no mean.
+VIEWPOINT = Corruption(
+    scans.viewpoint, "The points seen from one side. A severity is a direction of view.", oversample=4
+)
+_UNCHANGED = Corruption(lambda clouds, severity, draws: clouds, "")
+
+
+class Benchmark:
+    """A subclass defines a benchmark, and an instance is its test sets, which `load` reads or generates.
+
+    A subclass sets `name`, `title` and `corruptions`, and any of the other class attributes.
+    Every file is read and checked here, so give one object to any number of `evaluate` calls.
+
+    Args:
+        folder: the benchmark's files, or what `desenat corrupt` wrote.
+        partial: score the files that are there, instead of refusing a folder that lacks some.
+
+    Attributes:
+        sets: the `(corruption, severity)` of each set, after `("clean", 0)`.
+        labels: `(S,)`, the same in every set.
+        classes: names by class number; empty where the files do not say.
+        origin: `"official"`, `"generated"` or `"unofficial"`, as in `Conditions`.
+        seed, generator: the seed and the generator's version of generated sets, and None for others.
+    """
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    corruptions: ClassVar[Mapping[str, Corruption]]
+    task: ClassVar[Task] = CLASSIFICATION
+    groups: ClassVar[Mapping[str, Sequence[str]]] = {}
+    """Corruptions whose error rates are also reported together."""
+    random_subset: ClassVar[bool] = False
+    """Each set starts from a random subset of a shape's points, in place of the first."""
+    baseline_name: ClassVar[str] = "the baseline"
+    baseline: ClassVar[Mapping[str, float]] = {}
+    """A published score for `"clean"` and each corruption, which mCE and RmCE divide by."""
+    training_rule: ClassVar[str] = ""
+    """What the benchmark forbids a model to train on, as a sentence."""
+    layout: ClassVar[Layout] = Layout()
+    clean_is_optional: ClassVar[bool] = False
+    download: ClassVar[str] = ""
+    official_shapes: ClassVar[int | None] = None
+    """Files with so many shapes and no manifest are the official ones, with `official_classes`."""
+    official_classes: ClassVar[tuple[str, ...]] = ()
+
+    sets: list[SetName]
+    labels: Tensor
+    classes: tuple[str, ...]
+    origin: str
+    seed: int | None = None
+    generator: int | None = None
+    _read: Callable[[str, int], Tensor]
+
+    def __init_subclass__(cls) -> None:
+        if "corruptions" not in vars(cls):
+            return
+        # With a parent's name, its reports and folders would pass for the parent's.
+        if not {"name", "title"} <= vars(cls).keys():
+            raise ValueError(f"{cls.__name__} has its own corruptions, so it needs its own name and title")
+        for name in (cls.name, *cls.corruptions):
+            if not re.fullmatch(r"\w+", name) or name in ("clean", "viewpoint"):
+                raise ValueError(f"{cls.__name__} cannot use the name {name!r}: it is taken, or not one word")
+        if not cls.corruptions or not all(isinstance(each, Corruption) for each in cls.corruptions.values()):
+            raise ValueError(
+                f"{cls.__name__}.corruptions must map names to Corruption(function, description)"
+            )
+        cls.definition()
+
+    def __init__(self, folder: PathLike, *, partial: bool = False) -> None:
+        folder = Path(folder).absolute()
+        self.check_exists(
+            folder, f"generate the sets from your own data with {type(self).__name__}.generate (--data)"
+        )
+        manifest = read_manifest(folder)
+        if manifest is not None and manifest.benchmark != self.name:
+            raise ValueError(f"{folder} holds sets of {manifest.benchmark}, not of {self.name}")
+        self._check_files(folder, partial)
+        if manifest is not None:
+            self.origin, self.classes = "generated", tuple(manifest.classes)
+            self.seed, self.generator = manifest.seed, manifest.generator
+        elif len(self.labels) == self.official_shapes:
+            self.origin, self.classes = "official", self.official_classes
+        else:
+            self.origin, self.classes = "unofficial", ()
+        self._read = bind(self._read_points, folder)
+
+    @classmethod
+    def generate(
+        cls, dataset: PointDataset, *, seed: int = 0, num_points: int | None = None, viewpoint: bool = False
+    ) -> Self:
+        """The benchmark's corruptions of any dataset, without those that need meshes if it has none.
+
+        Args:
+            num_points: points that the corruptions start from. Default: 1,024, or all of a smaller cloud.
+            viewpoint: add the `viewpoint` scan, which is reported beside the benchmark and enters no mean.
+        """
+        if not isinstance(dataset, PointDataset):
+            raise TypeError(f"dataset must be a PointDataset, got {type(dataset).__name__}")
+        if num_points is None:
+            num_points = min(OFFICIAL_POINTS, dataset.points.shape[1])
+        self = cls.__new__(cls)
+        self.sets = cls.set_names(meshes=dataset.meshes is not None)
+        self.sets += [("viewpoint", severity) for severity in SEVERITIES if viewpoint]
+        self.labels, self.classes = cls.task.targets(dataset).cpu(), tuple(dataset.classes)
+        self._read = bind(cls._generate_set, dataset, seed, num_points)
+        # Refuses unusable clouds and arguments now.
+        self.load(*CLEAN)
+        self.origin, self.seed = "generated", int(seed)
+        self.generator = cls.generator_version(dataset, num_points)
+        return self
+
+    def load(self, corruption: str, severity: int) -> Tensor:
+        """One of `sets`, as `(S, N, 3+F)` float32. None is kept in memory."""
+        if (corruption, severity) not in self.sets:
+            raise ValueError(f"{self!r} has no set {corruption!r} at severity {severity!r}")
+        return self._read(corruption, severity)
+
+    @classmethod
+    def set_names(cls, *, meshes: bool = True) -> list[SetName]:
+        """The clean set and the corrupted ones; without `meshes`, only those that need none."""
+        names = [name for name, each in cls.corruptions.items() if meshes or not each.needs_meshes]
+        return [CLEAN, *((name, severity) for name in names for severity in SEVERITIES)]
+
+    @classmethod
+    def generator_version(cls, dataset: PointDataset, num_points: int) -> int:
+        """Sets of different versions are not comparable. Override it when you change your own corruptions."""
+        return generator_version(dataset.points if cls.random_subset else dataset.points[:, :num_points])
+
+    @classmethod
+    def definition(cls) -> Definition:
+        return Definition(
+            title=cls.title,
+            task=cls.task.name,
+            corruptions={name: each.description for name, each in cls.corruptions.items()},
+            appending=[name for name, each in cls.corruptions.items() if each.appends],
+            groups={group: list(members) for group, members in cls.groups.items()},
+            baseline_name=cls.baseline_name,
+            baseline=dict(cls.baseline),
+            official_shapes=cls.official_shapes,
+            training_rule=cls.training_rule,
+        )
+
+    @classmethod
+    def check_exists(cls, folder: Path, otherwise: str) -> None:
+        if not folder.is_dir():
+            source = f"Download {cls.title} from {cls.download}" if cls.download else f"Get {cls.title}"
+            raise FileNotFoundError(
+                f"{folder} is not a folder. {source} and unpack it there, or {otherwise}."
+            )
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self.sets)} {self.origin} sets of {len(self.labels):,} shapes>"
+
+    def _check_files(self, folder: Path, partial: bool) -> None:
+        """Set `sets` and `labels`, reading one file at a time."""
+        paths = {name: folder / self.layout.file_name(*name) for name in self.set_names()}
+        self.sets = [name for name, path in paths.items() if path.exists()]
+        if not self.sets:
+            example = list(paths.values())[1].name
+            raise FileNotFoundError(f"{folder} holds no files of {self.name}, such as {example}")
+        first, *others = (paths[name] for name in self.sets)
+        self.labels = torch.from_numpy(self.layout.read(first)[1])
+        for path in others:
+            if not torch.equal(torch.from_numpy(self.layout.read(path)[1]), self.labels):
+                raise ValueError(f"{path} has other labels than {first.name}")
+        # A folder that was made from data without meshes has none of the sets that need them.
+        needed = self.set_names(meshes=not set(self.sets) <= set(self.set_names(meshes=False)))
+        missing = [paths[name].name for name in needed[self.clean_is_optional :] if name not in self.sets]
+        if missing and not partial:
+            raise FileNotFoundError(
+                f"{folder} lacks {', '.join(missing)}. To score the other files in a report marked partial, "
+                "pass partial=True (--partial)."
+            )
+        if self.sets == [CLEAN]:
+            raise FileNotFoundError(f"{folder} holds a clean set and no corrupted one")
+
+    @classmethod
+    def _read_points(cls, folder: Path, corruption: str, severity: int) -> Tensor:
+        points, _ = cls.layout.read(folder / cls.layout.file_name(corruption, severity))
+        return torch.from_numpy(points.astype("float32", copy=False))
+
+    @classmethod
+    def _generate_set(
+        cls, dataset: PointDataset, seed: int, num_points: int, corruption: str, severity: int
+    ) -> Tensor:
+        name, known = f"{cls.name}/{corruption}", {"clean": _UNCHANGED, **cls.corruptions}
+        make = bind(generate_set, dataset.points, seed=seed, num_points=num_points, meshes=dataset.meshes)
+        if corruption == "viewpoint":
+            return make(VIEWPOINT, "viewpoint", severity, random_subset=True)
+        return make(known[corruption], name, severity, random_subset=cls.random_subset)

@@ -1,0 +1,38 @@
+"""How a benchmark's sets lie in a folder."""
+
+import io
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from desenat_integrations.data.stored import read_hdf5
+
+# A set is named by its corruption and its severity.
+SetName = tuple[str, int]
+CLEAN = ("clean", 0)
+# A set of 100,000 shapes fits.
+MAX_BYTES = 2**32
+
+
+class Layout:
+    """One HDF5 file a set, with `data` and `label`: `clean.h5` and `<corruption>_<0..4>.h5`."""
+
+    def file_name(self, corruption: str, severity: int) -> str:
+        return "clean.h5" if (corruption, severity) == CLEAN else f"{corruption}_{severity - 1}.h5"
+
+    def read(self, path: Path) -> tuple[np.ndarray, np.ndarray]:
+        """Every stored point `(S, N, 3+F)`, and the labels `(S,)` as int64."""
+        return read_hdf5(path, MAX_BYTES)
+
+    def encode(self, points: np.ndarray, labels: np.ndarray) -> bytes:
+        """The content of one set's file."""
+        # In memory, because HDF5 crashes the process when a disk fills up.
+        content = io.BytesIO()
+        with h5py.File(content, "w") as file:
+            file["data"], file["label"] = points, labels[:, None]
+        return content.getvalue()
+
+    def shared_files(self, labels: np.ndarray) -> dict[str, bytes]:
+        """The names and contents of files that all the sets share."""
+        return {}

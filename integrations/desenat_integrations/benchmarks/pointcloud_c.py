@@ -1,0 +1,42 @@
+"""PointCloud-C, once called ModelNet-C (Ren et al., ICML 2022)."""
+
+from typing import ClassVar
+
+from desenat_integrations.benchmarks import _modelnet40
+from desenat_integrations.benchmarks.base import Benchmark
+from desenat_integrations.corruptions import Corruption
+from desenat_integrations.corruptions import pointcloud_c as apply
+
+
+class PointCloudC(Benchmark):
+    """PointCloud-C (ModelNet-C): 7 corruptions at 5 severities. See `Benchmark` for the arguments."""
+
+    name = "pointcloud_c"
+    title = "PointCloud-C"
+    corruptions: ClassVar = {
+        "scale": Corruption(apply.scale, "Each axis is stretched or squeezed by its own factor."),
+        "jitter": Corruption(apply.jitter, "Every point moves by Gaussian noise."),
+        "rotate": Corruption(apply.rotate, "The shape is rotated about each axis, by up to 30°."),
+        "dropout_global": Corruption(apply.dropout_global, "Points are dropped at random.", thins=True),
+        "dropout_local": Corruption(apply.dropout_local, "Up to seven holes are cut out of the shape."),
+        "add_global": Corruption(apply.add_global, "Stray points fill the unit ball.", appends=True),
+        "add_local": Corruption(apply.add_local, "Clusters of noise grow on the surface.", appends=True),
+    }
+    baseline_name = "DGCNN"
+    baseline: ClassVar = {
+        "clean": 0.926,
+        "scale": 0.906,
+        "jitter": 0.684,
+        "rotate": 0.785,
+        "dropout_global": 0.752,
+        "dropout_local": 0.793,
+        "add_global": 0.705,
+        "add_local": 0.725,
+    }
+    training_rule = (
+        "PointCloud-C forbids training on its corruptions or on anything like them, "
+        "apart from the usual scaling and shifting."
+    )
+    download = "https://pointcloud-c.github.io/download.html"
+    official_shapes = _modelnet40.TEST_SHAPES
+    official_classes = _modelnet40.CLASSES

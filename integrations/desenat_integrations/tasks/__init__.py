@@ -1,0 +1,8 @@
+"""What a model is asked about each shape: one file a task."""
+
+from desenat_integrations.tasks.base import NO_ANSWER, Task
+from desenat_integrations.tasks.classification import CLASSIFICATION
+
+__all__ = ["CLASSIFICATION", "NO_ANSWER", "TASKS", "Task"]
+
+TASKS: dict[str, Task] = {task.name: task for task in (CLASSIFICATION,)}

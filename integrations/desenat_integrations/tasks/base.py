@@ -1,0 +1,38 @@
+"""What a task is."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from desenat_aug.inference import Model
+from desenat_integrations.data import PointDataset
+
+NO_ANSWER = -1
+
+
+class Task(ABC):
+    """The shape of the targets, the call of the model and the metric. Logits have their classes on axis 1."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def target_shape(self, points: Tensor) -> tuple[int, ...]:
+        """The shape of the targets and predictions of `(B, N, 3+F)` points."""
+
+    @abstractmethod
+    def targets(self, dataset: PointDataset) -> Tensor:
+        """What the loss and the metric compare the model's output with."""
+
+    @abstractmethod
+    def logits(self, model: Model, points: Tensor, labels: Tensor | None) -> Tensor:
+        """Call the model and check its output. `labels` `(B,)` is for a model that is told the category."""
+
+    @abstractmethod
+    def metric(self, predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Each shape's `(S,)` score from 0 to 1. A set's score is their mean."""
+
+    def predictions(self, logits: Tensor) -> Tensor:
+        """The best class, or `NO_ANSWER` where the logits hold NaN."""
+        return logits.argmax(1).masked_fill(logits.isnan().any(1), NO_ANSWER)

@@ -1,0 +1,1 @@
+"""What a person asks of a run: the demo, an evaluation, its reports and predictions."""

@@ -1,0 +1,103 @@
+"""The reports in a run's folder."""
+
+import re
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from desenat_integrations._support.files import PathLike
+from desenat_integrations._support.names import check_name
+from desenat_integrations.benchmarks import BENCHMARKS, find_benchmark
+from desenat_integrations.evaluation import Report
+from desenat_integrations.runs import Run, open_run
+
+
+def about_run(run: Run, test_data: Path | None = None) -> dict[str, str]:
+    """What a page says of a run. Data is named without its path, as pages are passed around."""
+    settings = run.settings
+    about = {"dataset": Path(settings.data).name, "method": settings.method, "backbone": settings.model}
+    if test_data is not None and test_data.resolve() != Path(settings.data):
+        about["tested on"] = test_data.resolve().name
+    return about
+
+
+def report_path(run: PathLike, report: Report) -> Path:
+    """Where a report lies in its run. Only a repeat of the same test has the same name."""
+    test = report.conditions
+    parts = [test.benchmark, test.origin, *([] if test.seed is None else [f"seed{test.seed}"])]
+    parts += [] if test.generator in (None, 1) else [f"version{test.generator}"]
+    parts += [test.fingerprint[:8], f"{test.protocol}_protocol", *["partial"] * report.partial]
+    parts += [re.sub(r"\W+", "_", change) for change in report.test_time]
+    return Path(run) / "reports" / f"{'-'.join(parts)}.json"
+
+
+def load_reports(run: PathLike) -> list[Report]:
+    """A run's reports: the official protocol first, and test-time variants after the plain model.
+
+    Of those that differ only in their shapes, as after an edit of the test split, the latest is first.
+    """
+
+    def place(path: Path) -> tuple:
+        report = reports[path]
+        test = report.conditions
+        kind = test.protocol != "official", report.test_time, test.benchmark, test.origin, test.seed or 0
+        return *kind, -path.stat().st_mtime_ns, path
+
+    reports = {path: Report.load(path) for path in (Path(run) / "reports").glob("[!.]*.json")}
+    return [reports[path] for path in sorted(reports, key=place)]
+
+
+def gather(
+    runs: list[Path], baseline: Path | None, benchmark: str | None
+) -> tuple[list[Report], list[Report]]:
+    """All the reports, and those among them that are the baseline's."""
+    sources = {path.resolve(): path for path in filter(None, [baseline, *runs])}
+    found = {home: _load(path, benchmark) for home, path in sources.items()}
+    titles = [title for reports in found.values() for title in {report.title for report in reports}]
+    for home, reports in found.items():
+        # Such as a/seed0 beside b/seed0: their paths tell them apart.
+        if any(titles.count(report.title) > 1 for report in reports):
+            found[home] = [replace(report, name=str(sources[home])) for report in reports]
+    everything = [report for reports in found.values() for report in reports]
+    baselines = found[baseline.resolve()] if baseline else []
+    taken = {report.conditions for report in baselines}
+    for test in dict.fromkeys(report.conditions for report in everything):
+        if baselines and test not in taken:
+            warnings.warn(f"the baseline {baseline} has no report on {test}", stacklevel=1)
+    return everything, baselines
+
+
+def _load(path: Path, benchmark: str | None) -> list[Report]:
+    if not path.exists():
+        raise FileNotFoundError(f"there is no run or report at {path}")
+    if path.is_dir():
+        reports = [replace(report, name=path.resolve().name) for report in load_reports(path)]
+        _warn_of_other_shapes(path, reports)
+        # Early reports do not say what was trained, but their run does.
+        with suppress(FileNotFoundError):
+            about = about_run(open_run(path))
+            reports = [replace(report, about=about | report.about) for report in reports]
+    else:
+        reports = [Report.load(path)]
+    if benchmark is not None and ":" in benchmark:
+        benchmark = find_benchmark(benchmark).name
+    elif benchmark is not None:
+        check_name(
+            "benchmark", benchmark, BENCHMARKS | {report.conditions.benchmark: None for report in reports}
+        )
+    reports = [report for report in reports if benchmark in (None, report.conditions.benchmark)]
+    if not reports:
+        which = "" if benchmark is None else f" on {benchmark}"
+        raise ValueError(f"{path} has no report{which}: `desenat evaluate` makes one")
+    return reports
+
+
+def _warn_of_other_shapes(run: Path, reports: list[Report]) -> None:
+    tests = {report.conditions for report in reports}
+    if len({(test.benchmark, test.source, test.protocol) for test in tests}) < len(tests):
+        warnings.warn(
+            f"{run} has taken one test on different shapes. The latest report comes first; "
+            f"delete those that are out of date from {run / 'reports'}",
+            stacklevel=1,
+        )
