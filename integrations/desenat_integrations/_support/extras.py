@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_TRAIN = {"accelerate", "h5py", "matplotlib", "numba", "rich", "safetensors", "scipy", "trimesh", "typer"}
+_TRAIN = {
+    *("accelerate", "filelock", "h5py", "jinja2", "laspy", "lazrs", "mapbox_earcut", "matplotlib", "numba"),
+    *("platformdirs", "psutil", "pypcd4", "rich", "safetensors", "scipy", "trimesh", "typer"),
+}
 
 
 @contextmanager
