@@ -1,13 +1,15 @@
 import ast
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[2]
 EXTRAS = ["accelerate", "h5py", "jinja2", "matplotlib", "numba", "rich", "safetensors", "scipy", "triton"]
-EXTRAS += ["trimesh", "typer"]
+EXTRAS += ["laspy", "lazrs", "mapbox_earcut", "platformdirs", "pypcd4", "trimesh", "typer"]
 
 
 def imported_by(folder):
@@ -33,6 +35,29 @@ def run(code, *, without=()):
 )
 def test_imports_point_one_way(folder, allowed):
     assert {"torch"} <= imported_by(folder) <= allowed
+
+
+def requirements(*extras):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    optional = project["optional-dependencies"]
+    lines = project["dependencies"] + [line for extra in extras or optional for line in optional[extra]]
+    return [Requirement(line) for line in lines if not line.startswith("desenat-aug")]
+
+
+def test_every_dependency_has_a_lower_bound():
+    assert not [r.name for r in requirements() if not any(s.operator == ">=" for s in r.specifier)]
+
+
+@pytest.mark.parametrize("platform", ["linux", "darwin", "win32"])
+def test_triton_is_asked_for_on_linux_alone(platform):
+    (triton,) = (r for r in requirements() if r.name == "triton")
+    assert triton.marker.evaluate({"sys_platform": platform}) == (platform == "linux")
+
+
+def test_the_readers_import_only_what_the_train_extra_installs():
+    installed = {r.name.replace("-", "_") for r in requirements("train")}
+    own = {"desenat_integrations", "desenat_kernels"}
+    assert {"laspy"} <= imported_by("integrations/desenat_integrations/data") - own <= installed
 
 
 def test_the_core_loads_no_extra_and_no_compiler():

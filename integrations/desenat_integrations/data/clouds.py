@@ -1,8 +1,35 @@
 """What every reader does to a cloud: check it, size it, turn it and normalise it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+
+from desenat_integrations.data.columns import (
+    NORMALS,
+    XYZ,
+    Columns,
+    as_columns,
+    default_names,
+    find_columns,
+    meanings,
+)
+from desenat_integrations.data.limits import MAX_BYTES
+
+
+class Shape(NamedTuple):
+    """The chosen columns of one shape.
+
+    Attributes:
+        points: `(N, 3+F)` points, or a mesh's vertices.
+        names: What each channel means, as `columns.meanings` gives it.
+        faces: A mesh's `(T, 3)` triangles.
+    """
+
+    points: np.ndarray
+    names: Sequence[str]
+    faces: np.ndarray | None = None
 
 
 def z_up_to_y_up(points: np.ndarray) -> np.ndarray:
@@ -22,34 +49,59 @@ def in_unit_ball(points: np.ndarray) -> np.ndarray:
     return points
 
 
-def check_values(points: np.ndarray) -> None:
-    """Check the values of one cloud `(N, 3+F)` or of many `(S, N, 3+F)`."""
-    if points.dtype.kind not in "fiu":
-        raise ValueError(f"points must be real numbers, got {points.dtype}")
-    if points.size == 0:
+def check_layout(shape: tuple[int, ...], dtype: np.dtype) -> None:
+    """Check what is known of one cloud `(N, 3+F)`, or of many `(S, N, 3+F)`, before it is read."""
+    if dtype.kind not in "fiu":
+        raise ValueError(f"points must be real numbers, got {dtype}")
+    if min(shape) <= 0:
         raise ValueError("it is empty: it holds no points")
-    if points.shape[-1] < 3:
-        raise ValueError(f"each point needs x, y and z, but the points have shape {points.shape}")
-    if points.shape[-1] > 64 and points.shape[-2] <= 9:
-        raise ValueError(f"shape {points.shape} looks transposed: store one point a row")
+    if shape[-1] < 3:
+        raise ValueError(f"each point needs x, y and z, but the points have shape {shape}")
+    if shape[-1] > 64 and shape[-2] <= 9:
+        raise ValueError(f"shape {shape} looks transposed: store one point a row")
+
+
+def check_values(points: np.ndarray, *, of: str = "", advice: str = "") -> None:
+    """Check the values of one cloud `(N, 3+F)` or of many `(S, N, 3+F)`."""
+    check_layout(points.shape, points.dtype)
     finite = np.isfinite(points)
     if not finite.all():
         *shape, point, _ = np.unravel_index(finite.argmin(), finite.shape)
-        where = f"point {point}" + "".join(f" of shape {index}" for index in shape)
-        raise ValueError(f"{where} (counting from 0) has a non-finite value, NaN or infinity")
+        where = f"point {point}{of}" + "".join(f" of shape {index}" for index in shape)
+        raise ValueError(f"{where} (counting from 0) has a non-finite value, NaN or infinity{advice}")
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     """The arguments of `load_dataset` that shape each cloud."""
 
-    num_points: int | None
-    normalize: bool
-    z_up: bool
-    xyz_only: bool
-    max_bytes: int
+    num_points: int | None = None
+    normalize: bool = True
+    z_up: bool = False
+    xyz_only: bool = False
+    max_bytes: int = MAX_BYTES
+    columns: str | Sequence[str | int] | None = None
+    drop_nan: bool = False
+    scale_colors: bool = False
 
-    def prepare(self, points: np.ndarray, *, even_order: bool) -> np.ndarray:
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", as_columns(self.columns))
+
+    @property
+    def chosen(self) -> Columns | None:
+        """The columns to read, or `None` for all that the format gives by default."""
+        columns = tuple(self.columns or ())
+        return (columns[:3] or XYZ) if self.xyz_only else (columns or None)
+
+    def select(self, points: np.ndarray) -> Shape:
+        """The chosen columns of an array `(N, 3+F)`, which has no names for them."""
+        names = default_names(points.shape[1])
+        if self.columns is None:
+            return Shape(points[:, :3], XYZ) if self.xyz_only else Shape(points, names)
+        found = find_columns(names, self.chosen or XYZ)
+        return Shape(points[:, found], channel_names(names, found))
+
+    def prepare(self, points: np.ndarray, *, even_order: bool, names: Sequence[str] = ()) -> np.ndarray:
         """Bring a cloud `(N, 3+F)` to its final form. With `even_order`, its first points cover the shape."""
         stored, wanted = len(points), self.num_points or len(points)
         if even_order:
@@ -61,10 +113,21 @@ class ReadOptions:
             points = points[np.resize(np.random.default_rng(0).permutation(stored), wanted)]
         if self.xyz_only:
             points = points[:, :3]
-        if self.normalize:
-            points = in_unit_ball(points)
-        if points.dtype != np.float32:
-            if np.abs(points).max() > np.finfo(np.float32).max:
-                raise ValueError("it has values too large for float32")
-            points = points.astype(np.float32)
-        return z_up_to_y_up(points) if self.z_up else points
+        if points.dtype != np.float32 and float(np.abs(points).max()) > float(np.finfo(np.float32).max):
+            raise ValueError("it has values too large for float32")
+        points = (in_unit_ball(points) if self.normalize else points).astype(np.float32, copy=False)
+        if self.z_up:
+            points = z_up_to_y_up(points)
+            if self.columns and (normals := normal_channels(names)):
+                points[:, normals] = z_up_to_y_up(points[:, normals])
+        return points
+
+
+def channel_names(names: Sequence[str], found: Sequence[int]) -> list[str]:
+    """What the columns at `found` mean, once the first three are taken for xyz."""
+    known = meanings(tuple(names))
+    return [*XYZ, *("" if known[column] in XYZ else known[column] for column in found[3:])]
+
+
+def normal_channels(names: Sequence[str]) -> list[int]:
+    return [names.index(name) for name in NORMALS] if {*NORMALS} <= {*names} else []

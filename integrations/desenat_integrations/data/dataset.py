@@ -62,7 +62,12 @@ class PointDataset(Dataset[tuple[Tensor, Tensor]]):
 
 def fingerprint(points: Tensor, labels: Tensor) -> str:
     """A SHA-256 of clouds `(S, N, 3+F)` and labels `(S,)`, which any change of a value or of order alters."""
-    digest = hashlib.sha256(str(tuple(points.shape)).encode())
+    digest = start_fingerprint(points.shape)
     for values in (points.float(), labels.long()):
         digest.update(values.detach().cpu().contiguous().numpy().reshape(-1).data)
     return digest.hexdigest()
+
+
+def start_fingerprint(shape: Sequence[int]) -> "hashlib._Hash":
+    """The hash to update with the float32 points of this shape, and then with the int64 labels."""
+    return hashlib.sha256(str(tuple(shape)).encode())

@@ -1,19 +1,30 @@
 """The HDF5 releases of ModelNet and ScanObjectNN."""
 
 import re
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from desenat_integrations.data.source import Source, check_named, numbered_classes
-from desenat_integrations.data.stored import read_hdf5, read_lines, visible
+from desenat_integrations.data.limits import check_unpacked
+from desenat_integrations.data.source import (
+    Archive,
+    Request,
+    Source,
+    blocks,
+    check_named,
+    files_of,
+    numbered_classes,
+)
+from desenat_integrations.data.stored import as_labels, open_hdf5, read_lines, reading, visible
 
 _SHARD = re.compile(r"(?:.*[_-])?(train|test)[_-]?(\d*)\.(?:h5|hdf5)", re.IGNORECASE)
 _SCAN = re.compile(r"(?:training|test)_objectdataset(.*)\.h5", re.IGNORECASE)
 _SCAN_CLASSES = "bag bin box cabinet chair desk display door shelf table bed pillow sink sofa toilet"
 
 
-def find_modelnet(folder: Path, split: str, max_bytes: int) -> Source | None:
+def find_modelnet(folder: Path, split: str, request: Request) -> Source | None:
     """Read `ply_data_<split><i>.h5` shards, or return `None` if `folder` is no such dataset."""
     if not folder.is_dir():
         return None
@@ -22,24 +33,42 @@ def find_modelnet(folder: Path, split: str, max_bytes: int) -> Source | None:
         return None
     if not shards[split]:
         raise FileNotFoundError(f"{folder} has no {split} split: no ply_data_{split}0.h5")
-    parts = [(path, *read_hdf5(path, max_bytes)) for path in shards[split]]
+    archives, labels = _open(shards[split], request.max_bytes)
     if (folder / "shape_names.txt").exists():
         classes = read_lines(folder / "shape_names.txt")
     else:
         others = [path for name in shards if name != split for path in shards[name] if path.exists()]
-        classes = numbered_classes(
-            [labels for *_, labels in parts] + [read_hdf5(path, max_bytes)[1] for path in others]
-        )
-    for path, _, labels in parts:
-        check_named(labels, classes, path)
+        every = labels + (_open(others, request.max_bytes)[1] if others else [])
+        classes = numbered_classes(every, request.max_classes, folder)
+    for archive, part in zip(archives, labels, strict=True):
+        check_named(part, classes, archive.path)
     return Source(
-        [path for path, points, _ in parts for _ in points],
-        np.concatenate([labels for *_, labels in parts]),
-        classes,
-        [cloud for _, points, _ in parts for cloud in points],
-        even_order=True,
-        normalized=True,
+        files_of(archives), np.concatenate(labels), classes, archives, even_order=True, normalized=True
     )
+
+
+def _open(paths: list[Path], max_bytes: int) -> tuple[list[Archive], list[np.ndarray]]:
+    """Shards and their labels. What they unpack to counts together, so that many small ones cannot add up."""
+    archives, labels, sizes = [], [], []
+    for path in paths:
+        with open_hdf5(path, max_bytes) as file:
+            archives.append(Archive(path, file["data"].shape, partial(_read, path, max_bytes)))
+            sizes.append(file["data"].nbytes + file["label"].nbytes)
+    with reading(paths[0], f"{paths[0]} and {len(paths) - 1} more" if paths[1:] else None):
+        check_unpacked(paths, sizes, max_bytes)
+    for archive in archives:
+        with open_hdf5(archive.path, max_bytes) as file:
+            labels.append(as_labels(np.asarray(file["label"]), archive.shape[0]))
+    return archives, labels
+
+
+def _read(path: Path, max_bytes: int, rows: np.ndarray) -> Iterator[np.ndarray]:
+    with open_hdf5(path, max_bytes) as file:
+        data = file["data"]
+        for block in blocks(rows, data.nbytes // len(data)):
+            first, last = block[0], block[-1]
+            # h5py's choice of rows is slow, and worth it only for a few.
+            yield from data[block] if 4 * len(block) < last - first else data[first : last + 1][block - first]
 
 
 def _shards(folder: Path, split: str) -> list[Path]:
@@ -59,7 +88,7 @@ def _shards(folder: Path, split: str) -> list[Path]:
     return [folder / name for name in names]
 
 
-def find_scanobjectnn(path: Path, split: str, max_bytes: int) -> Source | None:
+def find_scanobjectnn(path: Path, split: str, request: Request) -> Source | None:
     """Read one variant of ScanObjectNN, named by either of its files or by a folder; else return `None`."""
     if path.is_dir():
         inner = (path, path / "main_split", path / "h5_files" / "main_split")
@@ -75,6 +104,6 @@ def find_scanobjectnn(path: Path, split: str, max_bytes: int) -> Source | None:
     ((variant, folder),) = variants.items()
     name = f"{'training' if split == 'train' else 'test'}_objectdataset{variant}.h5"
     file = next((file for file in visible(folder) if file.name.lower() == name.lower()), folder / name)
-    points, labels = read_hdf5(file, max_bytes)
+    archives, (labels,) = _open([file], request.max_bytes)
     check_named(labels, _SCAN_CLASSES.split(), file)
-    return Source([file] * len(points), labels, _SCAN_CLASSES.split(), list(points), even_order=True)
+    return Source(files_of(archives), labels, _SCAN_CLASSES.split(), archives, even_order=True)

@@ -1,5 +1,10 @@
 """Datasets as NumPy archives."""
 
+import math
+import struct
+import zipfile
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +12,21 @@ from numpy.lib.npyio import NpzFile
 
 from desenat_integrations._support.files import PathLike, check_format, replacing
 from desenat_integrations.data.dataset import PointDataset
-from desenat_integrations.data.source import Source, check_named, numbered_classes
-from desenat_integrations.data.stored import as_labels, check_clouds, check_size, reading
+from desenat_integrations.data.limits import check_size, check_unpacked
+from desenat_integrations.data.source import (
+    Archive,
+    Request,
+    Source,
+    blocks,
+    check_named,
+    files_of,
+    numbered_classes,
+)
+from desenat_integrations.data.stored import as_labels, check_clouds_layout, read_npy_header, reading
 
 _VERSION = 1
+# The header of a zip's member ends with the lengths of the two fields that precede its data.
+_LOCAL_HEADER = struct.Struct("<26xHH")
 
 
 def save_npz(path: PathLike, *, train: PointDataset | None = None, test: PointDataset | None = None) -> None:
@@ -26,19 +42,20 @@ def save_npz(path: PathLike, *, train: PointDataset | None = None, test: PointDa
     arrays: dict = {"format": "desenat-dataset", "version": _VERSION}
     for name, split in splits.items():
         arrays["classes"] = np.array(split.classes, dtype=str)
-        arrays[f"{name}_points"] = split.points.numpy(force=True)
+        arrays[f"{name}_points"] = split.points.contiguous().numpy(force=True)
         arrays[f"{name}_labels"] = split.labels.numpy(force=True)
-    with replacing(path) as partial:
-        np.savez(partial, **arrays)
+    with replacing(path) as temporary:
+        np.savez(temporary, **arrays)
 
 
-def find_npz(path: Path, split: str, max_bytes: int) -> Source | None:
+def find_npz(path: Path, split: str, request: Request) -> Source | None:
     """Read `<split>_points`, `<split>_labels` and `classes`, or return `None` if `path` is no `.npz` file."""
     if path.is_dir() or path.suffix.lower() != ".npz":
         return None
     with reading(path), path.open("rb") as file, NpzFile(file) as archive:
         assert archive.zip is not None
-        check_size(max((member.file_size for member in archive.zip.infolist()), default=0), max_bytes)
+        for member in archive.zip.infolist():
+            check_unpacked([path], [member.file_size], request.max_bytes)
         if "format" in archive:
             header = {key: str(archive.get(key)) for key in ("format", "version")}
             check_format(path, header, "dataset", _VERSION)
@@ -47,13 +64,51 @@ def find_npz(path: Path, split: str, max_bytes: int) -> Source | None:
                 f"the {split} split needs arrays named {split}_points and {split}_labels, "
                 f"and it has {archive.files}"
             )
-        points = archive[f"{split}_points"]
-        check_clouds(points)
-        labels = as_labels(archive[f"{split}_labels"], len(points))
+        name = f"{split}_points.npy"
+        with archive.zip.open(name) as stream:
+            shape, fortran, dtype = read_npy_header(stream, size := archive.zip.getinfo(name).file_size)
+        check_clouds_layout(shape, dtype)
+        if fortran:
+            # In Fortran order no shape lies in one place, so the array is read whole.
+            check_size(size, request.max_bytes)
+        labels = as_labels(archive[f"{split}_labels"], shape[0])
+        classes = None
         if "classes" in archive:
             classes = archive["classes"].astype(str).reshape(-1).tolist()
         else:
             every = [archive[key] for key in ("train_labels", "test_labels") if key in archive]
-            classes = numbered_classes([as_labels(part, len(part)) for part in every if part.size])
+            every = [as_labels(part, len(part)) for part in every if part.size]
+    if classes is None:
+        classes = numbered_classes(every, request.max_classes, path)
     check_named(labels, classes, path)
-    return Source([path] * len(points), labels, classes, list(points))
+    archives = [Archive(path, shape, partial(_read, path, name))]
+    return Source(files_of(archives), labels, classes, archives)
+
+
+def _read(path: Path, name: str, rows: np.ndarray) -> Iterator[np.ndarray]:
+    with reading(path), zipfile.ZipFile(path) as archive, archive.open(name) as stream:
+        member = archive.getinfo(name)
+        shape, fortran, dtype = read_npy_header(stream, member.file_size)
+        start, row_bytes = stream.tell(), math.prod(shape[1:]) * dtype.itemsize
+        if fortran:
+            points = np.frombuffer(stream.read(), dtype).reshape(shape, order="F")
+            yield from (points[row] for row in rows)
+        elif member.compress_type == zipfile.ZIP_STORED and 2 * len(rows) < shape[0]:
+            # zipfile seeks by reading. Going around it also forgoes the checksum, which covers every row.
+            with path.open("rb", buffering=0) as file:
+                file.seek(member.header_offset)
+                start += sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))) + file.tell()
+                for row in rows.tolist():
+                    file.seek(start + row * row_bytes)
+                    yield np.frombuffer(file.read(row_bytes), dtype).reshape(shape[1:])
+        else:
+            for block in blocks(rows, row_bytes):
+                first, last = int(block[0]), int(block[-1])
+                stream.seek(start + first * row_bytes)
+                points = np.frombuffer(stream.read((last - first + 1) * row_bytes), dtype).reshape(
+                    -1, *shape[1:]
+                )
+                yield from (points[row - first] for row in block)
+            # zipfile compares the checksum on reaching the end.
+            while stream.read(2**20):
+                pass

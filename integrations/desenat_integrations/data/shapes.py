@@ -1,8 +1,5 @@
 """Files that hold one shape each."""
 
-import codecs
-import io
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import overload
@@ -10,108 +7,132 @@ from typing import overload
 import numpy as np
 
 from desenat_integrations._support.extras import train_extra
-from desenat_integrations.data.clouds import ReadOptions, check_values, in_unit_ball, z_up_to_y_up
+from desenat_integrations._support.files import PathLike
+from desenat_integrations.data.clouds import (
+    ReadOptions,
+    Shape,
+    channel_names,
+    check_layout,
+    check_values,
+    in_unit_ball,
+    normal_channels,
+    z_up_to_y_up,
+)
+from desenat_integrations.data.columns import NORMALS, XYZ, find_columns, meanings
+from desenat_integrations.data.formats.kitti import read_kitti
+from desenat_integrations.data.formats.las import read_las
+from desenat_integrations.data.formats.obj import read_obj
+from desenat_integrations.data.formats.off import read_off
+from desenat_integrations.data.formats.pcd import read_pcd
+from desenat_integrations.data.formats.ply import read_ply
+from desenat_integrations.data.formats.records import Table
+from desenat_integrations.data.formats.stl import read_stl
+from desenat_integrations.data.limits import check_size
 from desenat_integrations.data.meshes import Mesh
-from desenat_integrations.data.stored import check_size, read_npy, reading
-from desenat_integrations.data.text import read_text_cloud
+from desenat_integrations.data.stored import read_npy, reading
+from desenat_integrations.data.text import read_text
 
-_TEXT = (".xyz", ".txt", ".csv")
-SUFFIXES = (".off", ".ply", ".obj", ".stl", *_TEXT, ".npy")
+_TEXT = (".xyz", ".txt", ".csv", ".pts", ".asc", ".xyzrgb", ".xyzn")
+_READERS = {
+    ".off": read_off,
+    ".ply": read_ply,
+    ".obj": read_obj,
+    ".stl": read_stl,
+    ".pcd": read_pcd,
+    ".las": read_las,
+    ".laz": read_las,
+    ".bin": read_kitti,
+}
+SUFFIXES = (*_READERS, *_TEXT, ".npy")
+# A run that records no suffixes was trained on these files alone.
+FIRST_SUFFIXES = (".off", ".ply", ".obj", ".stl", ".xyz", ".txt", ".csv", ".npy")
 
-_OFF_COUNTS = re.compile(rb"\s*C?OFF\s*(\d+) (\d+).*")
-_PLY_COUNTS = re.compile(rb"element\s+(?:vertex|face)\s+(\d+)")
-_PLY_TEXT = re.compile(rb"(ply\s+format ascii.*?)end_header", re.DOTALL)
+
+def read_columns(path: Path, options: ReadOptions) -> Shape:
+    """The chosen columns of a file. A mesh's values are checked, and a cloud's may still hold NaN."""
+    size, suffix = path.stat().st_size, path.suffix.lower()
+    check_size(size, options.max_bytes)
+    if size == 0:
+        raise ValueError("it is empty: it holds no points")
+    # What overflows or is undefined ends as a non-finite value, which is refused with its place.
+    with np.errstate(all="ignore"):
+        if suffix in _TEXT:
+            return read_text(path, options)
+        if suffix != ".npy":
+            return _select(_READERS[suffix](path, options.max_bytes), options)
+        array = read_npy(path, options.max_bytes)
+        if names := array.dtype.names:
+            return _select(Table({n: array[n].ravel() for n in names if not array.dtype[n].shape}), options)
+    if array.ndim != 2:
+        raise ValueError(f"one cloud must be (points, 3+F), got {array.shape}")
+    check_layout(array.shape, array.dtype)
+    return options.select(array)
 
 
 def read_shape(path: Path, max_bytes: int) -> np.ndarray | Mesh:
     """The checked cloud `(N, 3+F)` or mesh of a file."""
-    check_size(path.stat().st_size, max_bytes)
-    suffix = path.suffix.lower()
-    if path.stat().st_size == 0:
+    shape = read_columns(path, ReadOptions(max_bytes=max_bytes))
+    check_values(shape.points)
+    return shape.points if shape.faces is None else _as_mesh(shape, path)
+
+
+def _select(table: Table, options: ReadOptions) -> Shape:
+    columns, faces = table
+    if not any(map(len, columns.values())):
         raise ValueError("it is empty: it holds no points")
-    if suffix == ".npy":
-        points = read_npy(path, max_bytes)
-    elif suffix in _TEXT:
-        points = read_text_cloud(path)
-    else:
-        points, faces = _read_geometry(path.read_bytes().removeprefix(codecs.BOM_UTF8), suffix)
-        if len(faces):
-            # OFF is ModelNet's format, and ModelNet's meshes stand on z.
-            mesh = Mesh(points, faces, z_up=suffix == ".off")
-            mesh.check()
-            return mesh
-    if points.ndim != 2:
-        raise ValueError(f"one cloud must be (points, 3+F), got {points.shape}")
-    check_values(points)
-    return points
+    chosen = options.chosen or XYZ
+    if faces is not None and {*NORMALS} & {*chosen} and "nx" not in meanings(tuple(columns)):
+        columns, faces = _with_face_normals(columns, faces)
+    names = list(columns)
+    found = find_columns(names, chosen)
+    points = np.column_stack([columns[names[column]] for column in found])
+    check_layout(points.shape, points.dtype)
+    if faces is not None:
+        check_values(points)
+    return Shape(points.astype(np.float64, copy=False), channel_names(names, found), faces)
 
 
-def _read_geometry(content: bytes, suffix: str) -> tuple[np.ndarray, np.ndarray]:
-    """The vertices and triangles of all the objects in a file."""
+def _with_face_normals(columns: dict[str, np.ndarray], faces: np.ndarray) -> Table:
+    """Give each triangle corners of its own, which carry its normal."""
+    columns = {name: values[faces.ravel()] for name, values in columns.items()}
+    a, b, c = np.column_stack([columns[axis] for axis in XYZ]).astype(float).reshape(-1, 3, 3).swapaxes(0, 1)
+    columns.update(zip(NORMALS, np.cross(b - a, c - a).repeat(3, axis=0).T, strict=True))
+    return Table(columns, np.arange(faces.size).reshape(-1, 3))
+
+
+def _as_mesh(shape: Shape, path: Path) -> Mesh:
+    assert shape.faces is not None
+    # OFF is ModelNet's format, and ModelNet's meshes stand on z.
+    return Mesh(shape.points[:, :3], shape.faces, z_up=path.suffix.lower() == ".off")
+
+
+def sample_surface(mesh: Mesh | Shape, count: int) -> np.ndarray:
+    """`(count, 3+F)` points, uniform over the area, and the same at every call. Channels are interpolated."""
     with train_extra():
         import trimesh
 
-    if suffix in (".off", ".obj") or (suffix == ".stl" and not _is_binary_stl(content)):
-        # trimesh splits lines at "\n" and values at single spaces, and needs more packages unless UTF-8.
-        lines = content.decode(errors="replace").encode().splitlines()
-        content = b"\n".join([b" ".join(line.partition(b"#")[0].split()) for line in lines])
-    _check_complete(content, suffix)
-    kind = suffix[1:]
-    try:
-        # Given bytes and no path, trimesh opens none of the files to which a mesh may refer.
-        scene = trimesh.load_scene(io.BytesIO(content), file_type=kind, process=False, skip_materials=True)
-    # Its parsers fail with errors of every type, whose words alone say little.
-    except Exception as error:
-        raise ValueError(f"it is not valid {kind.upper()} ({error})") from error
-    vertices, faces = np.empty((0, 3)), np.empty((0, 3), np.int64)
-    for part in scene.geometry.values():
-        faces = np.vstack([faces, np.reshape(getattr(part, "faces", faces[:0]), (-1, 3)) + len(vertices)])
-        vertices = np.vstack([vertices, part.vertices])
-    if not len(vertices):
-        raise ValueError(f"it is empty, or not valid {kind.upper()}: it gives no points")
-    return vertices, faces
-
-
-def _is_binary_stl(content: bytes) -> bool:
-    """An 80-byte header, a count, and 50 bytes a triangle."""
-    return len(content) == 84 + 50 * int.from_bytes(content[80:84], "little")
-
-
-def _check_complete(content: bytes, suffix: str) -> None:
-    """trimesh would take a text file that ends early for a smaller shape."""
-    if suffix == ".off":
-        header = _OFF_COUNTS.match(content)
-        if header is None:
-            raise ValueError("it does not start with OFF and its numbers of vertices and faces")
-        counts = list(header.groups())
-    elif suffix == ".ply" and (header := _PLY_TEXT.match(content)):
-        counts = _PLY_COUNTS.findall(header[1])
-    else:
-        return
-    declared, found = (
-        sum(map(int, counts)),
-        sum(1 for line in content[header.end() :].splitlines() if line.strip()),
-    )
-    if found < declared:
-        raise ValueError(
-            f"it is cut short: it has {found} of the {declared} vertices and faces that it declares"
-        )
-
-
-def sample_surface(mesh: Mesh, count: int) -> np.ndarray:
-    """`(count, 3)` points, uniform over the area, and the same at every call."""
-    import trimesh
-
-    surface = trimesh.Trimesh(mesh.vertices, mesh.faces, process=False)
+    vertices, faces = mesh[0], mesh.faces
+    assert faces is not None
+    if np.abs(vertices).max() > float(np.finfo(np.float32).max):
+        raise ValueError("it has values too large for float32")
+    surface = trimesh.Trimesh(vertices[:, :3], faces, process=False)
     if not surface.area > 0:
         raise ValueError("its faces have no area")
-    return np.asarray(trimesh.sample.sample_surface(surface, count, seed=0)[0])
+    xyz, face = trimesh.sample.sample_surface(surface, count, seed=0)
+    if isinstance(mesh, Mesh) or vertices.shape[1] == 3:
+        return np.asarray(xyz)
+    corners = vertices[faces[face]]
+    weights = trimesh.triangles.points_to_barycentric(corners[..., :3], xyz, method="cross")
+    points = np.column_stack([xyz, np.einsum("nc,ncf->nf", weights.clip(0, 1), corners[..., 3:])])
+    if normals := normal_channels(mesh.names):
+        points[:, normals] = trimesh.unitize(points[:, normals], threshold=0.0)
+    return points
 
 
 class MeshFiles(Sequence[Mesh]):
     """A dataset's meshes. Each is read again when first asked for, so training never holds them in memory."""
 
-    def __init__(self, files: list[Path], options: ReadOptions) -> None:
+    def __init__(self, files: Sequence[PathLike], options: ReadOptions) -> None:
         self._files = files
         self._options = options
         self._read: dict[Path, Mesh] = {}
@@ -126,12 +147,13 @@ class MeshFiles(Sequence[Mesh]):
     def __getitem__(self, index: int | slice) -> "Mesh | MeshFiles":
         if isinstance(index, slice):
             return MeshFiles(self._files[index], self._options)
-        path = self._files[index]
+        path = Path(self._files[index])
         if path not in self._read:
             with reading(path):
-                mesh = read_shape(path, self._options.max_bytes)
-                if not isinstance(mesh, Mesh):
+                shape = read_columns(path, self._options)
+                if shape.faces is None:
                     raise ValueError("it no longer holds a mesh")
+            mesh = _as_mesh(shape, path)
             # Centred, the vertices lose nothing as float32, which halves their memory.
             vertices, faces = in_unit_ball(mesh.vertices).astype(np.float32), mesh.faces.astype(np.int32)
             turn = self._options.z_up

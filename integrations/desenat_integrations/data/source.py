@@ -1,10 +1,38 @@
-"""What a reader finds, before it becomes a `PointDataset`."""
+"""What a reader finds, before any points are read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+from desenat_integrations._support.files import PathLike
+
+_BLOCK_BYTES = 2**25
+
+
+class Request(NamedTuple):
+    """The arguments of `load_dataset` that bear on finding the shapes."""
+
+    max_bytes: int
+    max_classes: int
+    suffixes: tuple[str, ...]
+    test_share: float | None
+    split_seed: int
+
+
+class Archive(NamedTuple):
+    """An array of clouds in a file.
+
+    Attributes:
+        path: The file.
+        shape: `(S, N, 3+F)`.
+        read: Yields the `(N, 3+F)` clouds of increasing rows, holding only a block of them at a time.
+    """
+
+    path: Path
+    shape: tuple[int, ...]
+    read: Callable[[np.ndarray], Iterator[np.ndarray]]
 
 
 class Source(NamedTuple):
@@ -14,22 +42,39 @@ class Source(NamedTuple):
         files: The file that holds each shape.
         labels: `(S,)` int64.
         classes: The name of each class.
-        clouds: Each shape's `(N, 3+F)` points, or `None` where each file is one shape, yet to be read.
+        archives: The arrays that hold the shapes, in order, or none where each file is one shape.
         even_order: Whether the first points of a cloud cover the whole shape, as in the published datasets.
         normalized: Whether the clouds are by convention used as stored.
+        drawn: Whether the split was drawn by `test_share`.
     """
 
-    files: list[Path]
+    files: Sequence[PathLike]
     labels: np.ndarray
     classes: list[str]
-    clouds: Sequence[np.ndarray] | None = None
+    archives: Sequence[Archive] = ()
     even_order: bool = False
     normalized: bool = False
+    drawn: bool = False
 
 
-def numbered_classes(labels: Sequence[np.ndarray]) -> list[str]:
+def files_of(archives: Sequence[Archive]) -> list[Path]:
+    return [archive.path for archive in archives for _ in range(archive.shape[0])]
+
+
+def blocks(rows: np.ndarray, row_bytes: int) -> list[np.ndarray]:
+    """Split increasing rows into groups that each lie within one block of the array."""
+    return np.split(rows, np.flatnonzero(np.diff(rows // max(1, _BLOCK_BYTES // row_bytes))) + 1)
+
+
+def numbered_classes(labels: Sequence[np.ndarray], max_classes: int, path: Path) -> list[str]:
     """Names for data that brings none. Give the labels of every split, so that all splits agree."""
-    return [str(label) for label in range(max(int(part.max()) for part in labels) + 1)]
+    count = max(int(part.max()) for part in labels) + 1
+    if count > max_classes:
+        raise ValueError(
+            f"{path} has label {count - 1}, which would make {count:,} classes, past "
+            f"max_classes={max_classes:,}: number them 0, 1, 2, ..., or raise max_classes= (--max-classes)"
+        )
+    return [str(label) for label in range(count)]
 
 
 def check_named(labels: np.ndarray, classes: list[str], path: Path) -> None:

@@ -1,34 +1,34 @@
 """Opening data files, so that whatever goes wrong is reported under the file's name."""
 
+import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
 from desenat_integrations._support.extras import train_extra
-from desenat_integrations.data.clouds import check_values
+from desenat_integrations.data.clouds import check_layout, check_values
+from desenat_integrations.data.limits import MAX_BYTES, check_size, check_unpacked
 
-MAX_BYTES = 2**30
+# "#8 screw" is a name.
+_COMMENT = re.compile(r"^\s*#(?!\d).*|\s#\s.*")
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Name `path` in any error from the block."""
+def reading(path: Path, name: str | None = None) -> Iterator[None]:
+    """Name `path`, or else `name`, in any error from the block."""
     if not path.is_file():
         raise FileNotFoundError(f"{path} is missing")
     try:
         yield
-    except (ImportError, PermissionError):
+    except (ImportError, PermissionError, Warning):
         raise
-    # h5py, zipfile and trimesh's parsers meet a damaged file with errors of every type.
+    # h5py, zipfile and laspy meet a damaged file with errors of every type.
     except Exception as error:
-        raise ValueError(f"cannot read {path}: {str(error) or type(error).__name__}") from error
-
-
-def check_size(size: int, max_bytes: int) -> None:
-    if size > max_bytes:
-        raise ValueError(f"it holds {size:,} bytes, past the size limit max_bytes={max_bytes:,}")
+        raise ValueError(f"cannot read {name or path}: {str(error) or type(error).__name__}") from error
 
 
 def visible(folder: Path) -> list[Path]:
@@ -37,44 +37,77 @@ def visible(folder: Path) -> list[Path]:
 
 
 def read_lines(path: Path) -> list[str]:
-    """The lines of a list of names, without blank ones."""
+    """The lines of a list of names, without comments and blank lines."""
     with reading(path):
-        return [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    return [name for line in lines if (name := _COMMENT.sub("", line).strip())]
 
 
 def check_clouds(points: np.ndarray) -> None:
-    if points.ndim != 3:
-        raise ValueError(f"points must be (shapes, points, 3+F), got {points.shape}")
+    check_clouds_layout(points.shape, points.dtype)
     check_values(points)
+
+
+def check_clouds_layout(shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if len(shape) != 3:
+        raise ValueError(f"points must be (shapes, points, 3+F), got {shape}")
+    check_layout(shape, dtype)
 
 
 def as_labels(labels: np.ndarray, shapes: int) -> np.ndarray:
     """Stored labels `(S,)` or `(S, 1)` as `(S,)` int64."""
     if labels.shape not in ((shapes,), (shapes, 1)):
         raise ValueError(f"{shapes} shapes need labels of shape ({shapes},), got {labels.shape}")
-    if labels.dtype.kind not in "fiu" or not ((labels >= 0) & (labels < 2**20) & (labels % 1 == 0)).all():
-        raise ValueError("labels must be class numbers: whole, from 0 and below 1,048,576")
+    if (
+        labels.dtype.kind not in "fiu"
+        or not ((labels >= 0) & (labels < np.float64(2**53)) & (labels % 1 == 0)).all()
+    ):
+        raise ValueError("labels must be class numbers: whole, and from 0")
     return labels.reshape(-1).astype(np.int64)
 
 
-def read_hdf5(path: Path, max_bytes: int = MAX_BYTES) -> tuple[np.ndarray, np.ndarray]:
-    """The checked `data` `(S, N, 3+F)` and `label` `(S,)` of an HDF5 file."""
+@contextmanager
+def open_hdf5(path: Path, max_bytes: int) -> Iterator[Any]:
+    """An HDF5 file with a `data` array `(S, N, 3+F)`."""
     with train_extra():
         import h5py
 
     # Locks fail on read-only and network file systems.
     with reading(path), h5py.File(path, "r", locking=False) as file:
         for key in ("data", "label"):
-            if not isinstance(file.get(key), h5py.Dataset):
+            if not isinstance(array := file.get(key), h5py.Dataset):
                 raise ValueError(f"it has no {key!r} array (its keys: {list(file)})")
-            check_size(file[key].nbytes, max_bytes)
+            # A chunk is unpacked whole, and may be larger than its array.
+            check_size(math.prod(array.chunks or [0]) * array.dtype.itemsize, max_bytes)
+            check_unpacked([path], [array.nbytes], max_bytes)
+        check_clouds_layout(file["data"].shape, file["data"].dtype)
+        yield file
+
+
+def read_hdf5(path: Path, max_bytes: int = MAX_BYTES) -> tuple[np.ndarray, np.ndarray]:
+    """The checked `data` `(S, N, 3+F)` and `label` `(S,)` of an HDF5 file."""
+    with open_hdf5(path, max_bytes) as file:
+        check_size(file["data"].nbytes, max_bytes)
         points = np.asarray(file["data"])
-        check_clouds(points)
+        check_values(points)
         return points, as_labels(np.asarray(file["label"]), len(points))
 
 
+def read_npy_header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, Fortran order and dtype of an array, which must fill the `size` bytes of its file."""
+    npy = np.lib.format
+    read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, fortran, dtype = read(file)
+    if not dtype.hasobject and (declared := file.tell() + math.prod(shape) * dtype.itemsize) != size:
+        fault = "cut short" if declared > size else "damaged, or holds several arrays"
+        raise ValueError(f"it is {fault}: it has {size:,} bytes, and an array {shape} takes {declared:,}")
+    return shape, fortran, dtype
+
+
 def read_npy(path: Path, max_bytes: int) -> np.ndarray:
-    check_size(path.stat().st_size, max_bytes)
+    check_size(size := path.stat().st_size, max_bytes)
     # Unlike np.load, this never takes a damaged file for a pickle or an archive.
     with path.open("rb") as file:
+        read_npy_header(file, size)
+        file.seek(0)
         return np.lib.format.read_array(file, allow_pickle=False)

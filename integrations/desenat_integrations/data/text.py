@@ -1,58 +1,97 @@
 """Clouds as text: one point a line, as scanners, NumPy and spreadsheets write them."""
 
+import csv
 import re
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-_AXES = ("x", "y", "z")
-_PADDING = " \t,;|\"'\xa0"
+from desenat_integrations.data.clouds import ReadOptions, Shape, channel_names, check_layout
+from desenat_integrations.data.columns import ADVICE, XYZ, find_columns
+from desenat_integrations.data.formats.records import check_declared
+from desenat_integrations.data.header import NUMBER, PADDING, column_names, counts_rows
+
 # A spreadsheet's errors, such as #DIV/0! and #N/A, are faulty values rather than comments.
-_COMMENT = re.compile(r"(?:#(?![A-Z/0]+[!?]|N/A)|//).*")
-_NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
-_CELL = re.compile(rf"[^{_PADDING}]+")
-_AXIS = re.compile(r"(?:.*[\W_])?([xyz])(?:[\W_].*)?")
+_COMMENT = re.compile(r"(?:#(?![A-Z/0]+[!?]|N/A)|//|^%).*", re.MULTILINE)
+_CELL = re.compile(rf"[^{PADDING}]+")
+_MISSING = re.compile(r"|#?n/?a|null|none", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
-# From this many rows on, a first column that counts them is no coincidence.
-_COUNTED_ROWS = 16
+_QUOTED_COMMA = re.compile(r'"[-+]?\d[\d.]*,\d[\d.,eE+-]*"')
+_UNNAMED = re.compile(r"|Unnamed: \d+")
+_EMPTY, _WORD = 1, 2
+_FAULTY = "has a value that is missing or not a number"
 
 
 def read_text_cloud(path: Path) -> np.ndarray:
-    """The points `(N, 3+F)` of a file, xyz first. Titles, a header, comments and blank lines are skipped."""
+    """The points `(N, 3+F)` of a file, xyz first."""
+    return read_text(path, ReadOptions()).points
+
+
+def read_text(path: Path, options: ReadOptions) -> Shape:
+    """The chosen columns of a file. Titles, a header, comments and blank lines are skipped."""
     text = path.read_text(encoding="utf-8-sig", errors="replace").replace("−", "-")
-    lines = (_COMMENT.sub("", text) if "#" in text or "//" in text else text).split("\n")
-    first = next((i for i, line in enumerate(lines) if _is_point(line)), None)
-    if first is None:
-        raise ValueError("it holds no points: expected UTF-8 text with x, y and z on each line")
+    lines = (_COMMENT.sub("", text) if any(mark in text for mark in ("#", "//", "%")) else text).split("\n")
+    first = _first_point(lines)
     delimiter = _delimiter(lines[first])
     above = text.split("\n", first)[:first]
-    names = _column_names(next((line for line in reversed(above) if line.strip(_PADDING)), ""), delimiter)
-    positions = [i for i in range(first, len(lines)) if lines[i].strip(_PADDING)]
-    if _is_column_numbers(lines, positions):
+    positions = [i for i in range(first, len(lines)) if lines[i].strip(PADDING)]
+    if numbered := _column_numbers(lines, positions, options):
+        above = [(delimiter or " ").join(numbered)]
         del positions[0]
-        names = list(_AXES)
-    rows = [lines[i].strip(" ").rstrip(delimiter) for i in positions]
+    positions = _without_counts(path, lines, positions)
+    rows = [lines[i].strip(" ") for i in positions]
     while delimiter and all(row[0] == delimiter for row in rows):
-        rows = [row[1:] for row in rows]
-    if delimiter != "," and "," in text:
-        rows = _with_decimal_points(rows)
-    cells = rows[0].split(delimiter)
-    words = [
-        column
-        for column, name in enumerate(names if len(names) == len(cells) else ())
-        if name not in _AXES and not _NUMBER.fullmatch(cells[column].strip(_PADDING))
-    ]
-    points = np.delete(_parse(rows, positions, delimiter, words), words, axis=1)
-    return _xyz_first(points, [name for column, name in enumerate(names) if column not in words])
+        rows, above = [row[1:] for row in rows], [line.removeprefix(delimiter) for line in above]
+    table, faults = _parse(*_with_decimal_points(rows, delimiter), positions)
+    check_layout(table.shape, table.dtype)
+    names = column_names(path, above, table, delimiter, options.columns)
+    found = find_columns(names, options.chosen or XYZ)
+    if options.chosen is None:
+        # Row numbers, and named columns of words, are no channels.
+        skipped = {*found, *(column for column, name in enumerate(names) if name and faults[0, column])}
+        if counts_rows(table):
+            skipped.add(0)
+        skipped.update(column for column in range(min(found)) if _UNNAMED.fullmatch(names[column]))
+        found += [column for column in range(len(names)) if column not in skipped]
+    faulty = (faults[:, found] > (_EMPTY if options.drop_nan else 0)).any(axis=1)
+    if faulty.any():
+        row = int(faulty.argmax())
+        raise ValueError(f"line {positions[row] + 1}, {rows[row][:80]!r}, {_FAULTY}")
+    return Shape(table[:, found], channel_names(names, found))
+
+
+def _first_point(lines: list[str]) -> int:
+    last = next((line for line in reversed(lines) if _is_point(line)), None)
+    if last is None:
+        raise ValueError("it holds no points: expected UTF-8 text with x, y and z on each line")
+    return next(i for i, line in enumerate(lines) if _is_point(line) and not _is_title(line, last))
 
 
 def _is_point(line: str) -> bool:
-    """Whether a line is meant as a point, even with faulty values. A title or a count of points is not."""
+    """Whether a line is meant as a point, even with faulty values. A count of points is not."""
     cells = _CELL.findall(line)
-    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
-    is_table_row = sum(map(line.count, ",;\t")) >= 2 and any("." in number for number in numbers)
+    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
+    is_table_row = sum(map(line.count, ",;\t")) >= 2 and (cells == ["0"] or any("." in n for n in numbers))
     return len(numbers) >= 3 or (len(numbers) == 2 and len(cells) <= 3) or is_table_row
+
+
+def _is_title(line: str, point: str) -> bool:
+    """Whether a line with numbers, such as "Scan 1 2024", starts with a word and is unlike `point`."""
+
+    def starts_with_word(text: str) -> bool:
+        cell = _CELL.findall(text)[0]
+        return cell[0].isalpha() and not (NUMBER.fullmatch(cell) or _MISSING.fullmatch(cell))
+
+    if not starts_with_word(line) or starts_with_word(point):
+        return False
+    delimiter = _delimiter(point)
+    cells = [cell.strip(PADDING) for cell in line.rstrip(PADDING).split(delimiter)]
+    numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
+    unlike = len(cells) != len(point.rstrip(PADDING).split(delimiter))
+    return (unlike and numbers < 3) if delimiter else unlike or (numbers < 3 and "." not in line)
 
 
 def _delimiter(line: str) -> str | None:
@@ -69,75 +108,85 @@ def _delimiter(line: str) -> str | None:
     return "\t" if len(tabbed) >= 3 and all(tabbed) else None
 
 
-def _column_names(header: str, delimiter: str | None) -> list[str]:
-    """A header's names, with the likes of "X (mm)" and "pos_x" as "x"; none unless it has all three axes."""
-    names = [name.strip(_PADDING) for name in header.lower().strip(f"{_PADDING}#/").split(delimiter)]
-    if not set(_AXES) <= set(names):
-        names = [match[1] if (match := _AXIS.fullmatch(name)) else name for name in names]
-    return names if all(names.count(axis) == 1 for axis in _AXES) else []
-
-
-def _is_column_numbers(lines: list[str], positions: list[int]) -> bool:
-    """Whether the first line of numbers is the header "0,1,2" that pandas gives to unnamed columns."""
+def _column_numbers(lines: list[str], positions: list[int], options: ReadOptions) -> list[str]:
+    """Names in place of the header "0,1,2" that pandas gives to unnamed columns, if the file has it."""
     if len(positions) < 2:
-        return False
+        return []
     first, second = lines[positions[0]], lines[positions[1]]
     cells = _CELL.findall(first)
-    if cells != [str(i) for i in range(len(cells))] or "." not in second:
-        return False
-    if len(_CELL.findall(second)) == len(cells) + 1:
-        return True
-    raise ValueError(
-        f"line {positions[0] + 1}, {first!r}, could be a header or a point: "
-        "name the columns x, y, z, or write 0.0"
+    has_index = len(_CELL.findall(second)) == len(cells) + 1
+    if cells != [str(i) for i in range(len(cells))] or not ("." in second or (has_index and first[0] != "0")):
+        return []
+    if not (has_index or options.columns):
+        raise ValueError(
+            f"line {positions[0] + 1}, {first!r}, could be a header or a point. If it is a point, write 0.0; "
+            f"if a header, {ADVICE}"
+        )
+    return [*['""'] * has_index, *XYZ, *cells[3:]]
+
+
+def _without_counts(path: Path, lines: list[str], positions: list[int]) -> list[int]:
+    """Check the count of points above the first. PTS has one above each of its scans."""
+    before = next(
+        (line.strip(PADDING) for line in reversed(lines[: positions[0]]) if line.strip(PADDING)), ""
     )
+    if not before.isdecimal():
+        return positions
+    if path.suffix.lower() == ".pts":
+        counts = {i for i in positions if lines[i].strip().isdecimal()}
+        declared = int(before) + sum(int(lines[i]) for i in counts)
+        positions = [i for i in positions if i not in counts]
+        check_declared(path, len(positions), declared, "points")
+    elif int(before) > len(positions):
+        # Here the number may as well be a title.
+        warnings.warn(f"{path} may be cut short: it has {len(positions)} points under {before}", stacklevel=2)
+    return positions
 
 
-def _with_decimal_points(rows: list[str]) -> list[str]:
+def _with_decimal_points(rows: list[str], delimiter: str | None) -> tuple[list[str], str | None]:
     text = "\n".join(rows)
-    values = re.findall(r"\d[\d.]*,[\d.,]*", text)
+    if delimiter == "," and '"' in text and _QUOTED_COMMA.search(text):
+        rows, delimiter = ["\t".join(cells) for cells in _cells(rows, delimiter)], "\t"
+        text = "\n".join(rows)
+    if delimiter == "," or "," not in text:
+        return rows, delimiter
+    values = re.findall(r"(?<![\d.])\d[\d.]*,[\d.,]*", text)
     if values and (re.search(r"\d\.\d", text) or all(_THOUSANDS.fullmatch(value) for value in values)):
         raise ValueError(
             f"the comma in {values[0]!r} could be a decimal mark or group thousands: "
             "save the file with decimal points and no grouping"
         )
-    return text.replace(",", ".").split("\n")
+    return text.replace(",", ".").split("\n"), delimiter
 
 
-def _parse(rows: list[str], positions: list[int], delimiter: str | None, unread: list[int]) -> np.ndarray:
-    def table(some: list[str]) -> np.ndarray:
-        zeros: Any = dict.fromkeys(unread, lambda _: 0.0)
-        return np.loadtxt(some, delimiter=delimiter, comments=None, quotechar='"', converters=zeros, ndmin=2)
+def _cells(rows: list[str], delimiter: str | None) -> Iterator[list[str]]:
+    for row in rows:
+        if '"' in row:
+            row = row if delimiter else " ".join(row.split())
+            yield next(csv.reader([row], delimiter=delimiter or " ", skipinitialspace=True))
+        else:
+            yield row.split(delimiter)
 
-    try:
-        return table(rows)
-    except ValueError:
-        # NumPy counts only the rows that it was given, so find the line that the user would see.
-        expected = None
-        for row, position in zip(rows, positions, strict=True):
-            where = f"line {position + 1}, {row[:80]!r},"
+
+def _parse(rows: list[str], delimiter: str | None, positions: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Every value, and each cell's fault: 0, `_EMPTY` or `_WORD`. A faulty cell holds NaN."""
+    trimmed = [row.rstrip(delimiter) for row in rows]
+    with suppress(ValueError):
+        table = np.loadtxt(trimmed, delimiter=delimiter, comments=None, quotechar='"', ndmin=2)
+        # An open quotation mark joins lines.
+        if len(table) == len(rows):
+            return table, np.zeros(table.shape, np.uint8)
+    width = min(len(next(_cells(rows, delimiter))), max(map(len, _cells(trimmed, delimiter))))
+    for row, position, cells in zip(rows, positions, _cells(rows, delimiter), strict=True):
+        if len(cells) < width or any(map(str.strip, cells[width:])):
+            count = f"has {len(cells)} values, but line {positions[0] + 1} has {width}"
+            raise ValueError(f"line {position + 1}, {row[:80]!r}, {count if all(cells[:width]) else _FAULTY}")
+    table, faults = np.full((len(rows), width), np.nan), np.zeros((len(rows), width), np.uint8)
+    for index, cells in enumerate(_cells(rows, delimiter)):
+        for column, cell in enumerate(cells[:width]):
             try:
-                columns = table([row]).shape[1]
+                # Python would read 1_2 as 12.
+                table[index, column] = float(cell.replace("_", "?"))
             except ValueError:
-                raise ValueError(f"{where} has a value that is missing or not a number") from None
-            if columns != (expected := expected or columns):
-                raise ValueError(
-                    f"{where} has {columns} values, but line {positions[0] + 1} has {expected}"
-                ) from None
-        raise
-
-
-def _xyz_first(points: np.ndarray, names: list[str]) -> np.ndarray:
-    """Drop a column of row numbers, and move the columns named x, y and z to the front."""
-    if points.shape[1] > 3 and points[0, 0] in (0, 1) and (np.diff(points[:, 0]) == 1).all():
-        if len(names) != points.shape[1]:
-            points = points[:, 1:] if names or len(points) >= _COUNTED_ROWS else points
-        elif names[0] not in _AXES:
-            points, names = points[:, 1:], names[1:]
-    columns = points.shape[1]
-    if not names or (tuple(names[:3]) == _AXES and len(names) <= columns):
-        return points
-    if len(names) != columns:
-        raise ValueError(f"its header names {len(names)} columns, {names}, but its rows have {columns}")
-    xyz = [names.index(axis) for axis in _AXES]
-    return points[:, xyz + [column for column in range(columns) if column not in xyz]]
+                faults[index, column] = _EMPTY if _MISSING.fullmatch(cell.strip()) else _WORD
+    return table, faults

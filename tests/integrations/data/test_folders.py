@@ -61,7 +61,7 @@ def test_only_the_split_asked_for_need_exist(tmp_path, put):
 @pytest.mark.parametrize(
     "name",
     [
-        "a/test/2.pcd",
+        "a/test/2.e57",
         "a/test/deeper/2.npy",
         "a/test/README.txt",
         "a/2.npy",

@@ -1,0 +1,141 @@
+"""The names of a text cloud's columns, from the lines above its points."""
+
+import csv
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from desenat_integrations.data.columns import ADVICE, XYZ, default_names, meanings, names_axes, plain_name
+
+PADDING = " \t,;|\"'\xa0"
+NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
+
+# A comment's mark, and a label such as "Columns:".
+_PREFIX = re.compile(r"^ *(?:[#%!/*]+ *)?(?:(?:columns?|fields?|format|header) *[:=] *)?", re.IGNORECASE)
+# A name between spaces, with the unit that follows it.
+_WORD = re.compile(r'"[^"]*"|[^\s"]+(?:\s+(?:\([^()]*\)|\[[^][]*\]))?')
+_COLUMN_WORD = re.compile(
+    r"[xyz]|n[xyz]|r|id|index|time\w*|label|class\w*|intensity|red|green|blue|normals?|range|azimuth|theta|phi"
+    r"|lat(itude)?|lon(g|gitude)?|east(ing)?|north(ing)?"
+)
+_PROSE = {"of", "the", "by", "from", "with", "for", "in", "at", "on", "and", "is"}
+_USUAL = {
+    (".xyzrgb", 6): "x y z r g b",
+    (".xyzn", 6): "x y z nx ny nz",
+    (".pts", 4): "x y z intensity",
+    (".pts", 7): "x y z intensity r g b",
+}
+# From this many rows on, a first column that counts them is no coincidence.
+_COUNTED_ROWS = 16
+
+
+def column_names(
+    path: Path, above: list[str], table: np.ndarray, delimiter: str | None, columns: Sequence[object] | None
+) -> list[str]:
+    """A name for each column of `table`, or "". Unless `columns` are chosen, xyz is certain among them."""
+    width = table.shape[1]
+    readings = [(line, names) for line in reversed(above) for names in _readings(line, delimiter)]
+    if columns and (wanted := {name.lower() for name in columns[:3] if isinstance(name, str)} - {*XYZ}):
+        for _, names in readings:
+            if len(names) == width and wanted <= {name.lower() for name in names}:
+                return names
+    try:
+        return _understood(path, readings, table, delimiter, quiet=bool(columns))
+    except ValueError:
+        # Numbers need no header. Names that it cannot vouch for are left out.
+        if not columns:
+            raise
+        return next((names for _, names in readings if len(names) == width), [""] * width)
+
+
+def counts_rows(table: np.ndarray) -> bool:
+    """Whether the first column is 0, 1, 2, ... or 1, 2, 3, ..."""
+    return table.shape[1] > 3 and table[0, 0] in (0, 1) and bool((np.diff(table[:, 0]) == 1).all())
+
+
+def _readings(line: str, delimiter: str | None) -> list[list[str]]:
+    """The ways to split a line into names. A header need not use the separator of its rows."""
+    line = _PREFIX.sub("", line[:10_000]).rstrip(" \t,;|")
+    marks = [mark for mark in dict.fromkeys([delimiter, *",;|\t"]) if mark and mark in line]
+    splits = [next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for mark in marks]
+    if delimiter in (None, "\t") or delimiter not in marks:
+        splits += [re.split(r"\s{2,}", line.strip()), _WORD.findall(line)]
+    return [[name.strip(PADDING) for name in names] for names in splits if any(names)]
+
+
+def _understood(
+    path: Path, readings: list[tuple[str, list[str]]], table: np.ndarray, delimiter: str | None, quiet: bool
+) -> list[str]:
+    width = table.shape[1]
+    headers = [(line, names) for line, names in readings if _is_header(names)]
+    exact = [names for _, names in headers if len(names) == width]
+    if exact and len({tuple(map(meanings(tuple(names)).index, XYZ)) for names in exact}) == 1:
+        return exact[0]
+    if exact:
+        raise ValueError(f"its headers disagree on where x, y and z are: {ADVICE}")
+    understood = {line for line, _ in headers}
+    for line, names in readings:
+        if line not in understood and _could_be_header(line, names, width, delimiter):
+            # With three columns there are no others to mistake for xyz.
+            if width > 3 or any(_column_word(name) not in ("", XYZ[i % 3]) for i, name in enumerate(names)):
+                raise ValueError(f"its header, {line[:200]!r}, does not say where x, y and z are: {ADVICE}")
+            if not quiet and not headers:
+                warnings.warn(f"took the columns {names} of {path.suffix} files for x, y, z", stacklevel=2)
+            break
+    if headers:
+        return _fitted(*headers[0], table)
+    if width > 3 and {*XYZ} <= {word for line, _ in readings for word in plain_name(line).split()}:
+        raise ValueError(f"the lines above its points mention x, y and z, but not as a header: {ADVICE}")
+    if len(table) >= _COUNTED_ROWS and width > 3:
+        if counts_rows(table):
+            return default_names(width, ["", *XYZ])
+        if _whole(table[:, 0]) and (np.diff(table[:, 0]) > 0).all() and not _whole(table[:, 1:4]):
+            raise ValueError(f"its first column could be x or the number of each row: {ADVICE}")
+    return default_names(width, _USUAL.get((path.suffix.lower(), width), "x y z").split())
+
+
+def _is_header(names: list[str]) -> bool:
+    """Whether names give the axes. "origin x 0 y 0 z 0" does not."""
+    return names_axes(names) and (_leads(names) or not any(map(NUMBER.fullmatch, names)))
+
+
+def _leads(names: list[str]) -> bool:
+    return meanings(tuple(names))[:3] == XYZ
+
+
+def _could_be_header(line: str, names: list[str], width: int, delimiter: str | None) -> bool:
+    words = [name for name in names if name and not NUMBER.fullmatch(name)]
+    if sum(bool(_column_word(word)) for word in words) >= 2 and width > 3:
+        return True
+    if delimiter and delimiter in line:
+        return len(words) >= 3 and (width > 3 or len(names) == 3)
+    return len(words) == len(names) == width and not _PROSE & {word.lower() for word in words}
+
+
+def _column_word(name: str) -> str:
+    return next((word for word in plain_name(name).split() if _COLUMN_WORD.fullmatch(word)), "")
+
+
+def _fitted(line: str, names: list[str], table: np.ndarray) -> list[str]:
+    """Match a header to rows with another number of values, where that leaves no doubt about xyz."""
+    width, first = table.shape[1], table[:, 0]
+    if len(names) < width and counts_rows(table):
+        # R and pandas may write no name for the row numbers.
+        names = ["", *names]
+        if len(names) == width or _leads(names[1:]):
+            return default_names(width, names)
+    elif len(names) < width:
+        is_index = _whole(first) and (len(np.unique(first)) == len(first) or not _whole(table[:, 1:4]))
+        if _leads(names) and not (is_index or np.isnan(first).all() or re.match(r"\s\S", line)):
+            return default_names(width, names)
+    elif _leads(names) or (width == 3 and [name for name in meanings(tuple(names)) if name in XYZ] == [*XYZ]):
+        # A name of several words has been split, so those after xyz cannot be placed.
+        return default_names(width)
+    raise ValueError(f"its header names {len(names)} columns, {names}, but its rows have {width}: {ADVICE}")
+
+
+def _whole(values: np.ndarray) -> bool:
+    return bool((values == np.round(values)).all())

@@ -1,0 +1,44 @@
+"""The limits on reading, each checked before the memory is taken."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from desenat_integrations._support.extras import train_extra
+
+MAX_BYTES = 2**30
+MAX_CLASSES = 10_000
+# Real points compress by a factor of two or three, and a run of zeros by a thousand.
+_EXPANSION = 10
+
+
+def check_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise ValueError(
+            f"it holds {size:,} bytes, past the size limit max_bytes={max_bytes:,}: "
+            "raise max_bytes= (--max-bytes) if you trust it"
+        )
+
+
+def check_unpacked(files: Sequence[Path], sizes: Sequence[int], max_bytes: int) -> None:
+    """Limit what archives unpack to. Unless the user has lowered the limit, large files may pass it."""
+    stored = sum(file.stat().st_size for file in set(files))
+    if sum(sizes) > max(max_bytes, _EXPANSION * stored) or max(sizes) > max_bytes < MAX_BYTES:
+        raise ValueError(
+            f"{stored:,} bytes unpack to {sum(sizes):,}, past the size limit "
+            f"max_bytes={max_bytes:,}: raise max_bytes= (--max-bytes) if you trust the data"
+        )
+
+
+def check_memory(shape: tuple[int, int, int], max_memory: int | None) -> None:
+    """Check that float32 points `(S, N, 3+F)` fit in `max_memory`, or else in the memory that is free."""
+    if max_memory is None:
+        with train_extra():
+            import psutil
+        max_memory = psutil.virtual_memory().available
+    shapes, points, channels = shape
+    if (size := 4 * shapes * points * channels) > max_memory:
+        raise ValueError(
+            f"{shapes:,} shapes of {points:,} points need {size:,} bytes, past max_memory={max_memory:,}: "
+            "read fewer with subset= (--subset) or num_points= (--num-points), stream them from disk with "
+            "open_dataset, or raise max_memory= (--max-memory)"
+        )
