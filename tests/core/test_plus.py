@@ -5,7 +5,7 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from bench.baselines import literal_distillation
-from desenat_aug import DesenATPlus, GraphSelfDistillLoss
+from desenat_aug import DesenATPlus, GraphSelfDistillLoss, RandomDamage
 from tests.core.networks import Pooled
 
 
@@ -61,6 +61,23 @@ def test_channels_first_is_the_same_step_transposed():
     assert_close((first.adv_points.mT, first.loss), (last.adv_points, last.loss))
 
 
+@pytest.mark.parametrize("channels_first", [False, True])
+def test_a_given_damage_makes_the_copies_in_either_layout(channels_first):
+    points, labels = torch.randn(4, 30, 3), torch.arange(4)
+    damage = RandomDamage(1.0, kinds=["yaw", "thin"], channels_first=channels_first).eval()
+    step = DesenATPlus(Pooled(), damage=damage, copies=1)
+    out = step(points, labels, generator=torch.Generator().manual_seed(0))
+    expected = RandomDamage(1.0, kinds=["yaw", "thin"])(points, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(out.adv_points, expected)
+
+
+def test_the_chance_can_be_changed_between_steps():
+    points, step = torch.randn(4, 30, 3), DesenATPlus(Pooled(), chance=1)
+    assert step.chance == 1
+    step.chance = 0
+    assert torch.equal(step(points, torch.arange(4)).adv_points.sort(1).values, points.sort(1).values)
+
+
 def test_compiles_as_one_graph_that_agrees_with_eager(device):
     points, labels = torch.randn(4, 30, 3, device=device), torch.arange(4, device=device)
     step, losses = DesenATPlus(Pooled().to(device)), []
@@ -87,6 +104,10 @@ def test_missing_labels_are_refused_though_the_loss_would_do_without(training):
 def test_bad_arguments_are_named():
     with pytest.raises(ValueError, match=r"chance must be a number in \[0, 1\]"):
         DesenATPlus(Pooled(), chance=33)
+    with pytest.raises(ValueError, match="chance has no effect beside damage"):
+        DesenATPlus(Pooled(), chance=0.5, damage=RandomDamage())
+    with pytest.raises(TypeError, match="damage must be a RandomDamage"):
+        DesenATPlus(Pooled(), damage=0.5)
     with pytest.raises(ValueError, match="copies must be an integer of at least 1"):
         DesenATPlus(Pooled(), copies=0)
     with pytest.raises(TypeError, match="loss must be a GraphSelfDistillLoss"):

@@ -217,13 +217,18 @@ def _turn_normals(cloud: NDArray, start: int, matrix: NDArray) -> None:
 def _jitter(cloud: NDArray, seed: int, sigma: float) -> None:
     if sigma == 0:
         return
+    # Drawn first, in loops that vectorise, and in the cloud's dtype, whose logarithm and cosine are quicker.
+    draws = np.empty((4, len(cloud)), cloud.dtype)
     for i in range(len(cloud)):
-        first = sigma * math.sqrt(-2 * math.log(1 - _uniform(seed, spec.NOISE, i)))
-        second = sigma * math.sqrt(-2 * math.log(1 - _uniform(seed, spec.NOISE + 1, i)))
-        phase = 2 * math.pi * _uniform(seed, spec.NOISE + 2, i)
-        cloud[i, 0] += first * math.cos(phase)
-        cloud[i, 1] += first * math.sin(phase)
-        cloud[i, 2] += second * math.cos(2 * math.pi * _uniform(seed, spec.NOISE + 3, i))
+        draws[0, i], draws[1, i] = 1 - _uniform(seed, spec.NOISE, i), 1 - _uniform(seed, spec.NOISE + 1, i)
+        draws[2, i] = 2 * math.pi * _uniform(seed, spec.NOISE + 2, i)
+        draws[3, i] = 2 * math.pi * _uniform(seed, spec.NOISE + 3, i)
+    sigma *= math.sqrt(2)
+    for i in range(len(cloud)):
+        first = sigma * math.sqrt(-math.log(draws[0, i]))
+        cloud[i, 0] += first * math.cos(draws[2, i])
+        cloud[i, 1] += first * math.sin(draws[2, i])
+        cloud[i, 2] += sigma * math.sqrt(-math.log(draws[1, i])) * math.cos(draws[3, i])
 
 
 @_jit
@@ -255,15 +260,16 @@ def _drop_cells(cloud: NDArray, seed: int, share: float, keys: NDArray) -> None:
         return
     total = len(cloud)
     least, dropped = np.full(total, np.inf, cloud.dtype), np.zeros(total, np.uint32)
+    xs, ys, zs = cloud[:, 0].copy(), cloud[:, 1].copy(), cloud[:, 2].copy()  # so that the loop vectorises
     for cell in range(spec.CELLS):
         anchor = _integer(seed, spec.CELL_CENTRE, cell, total)
-        centre = (cloud[anchor, 0], cloud[anchor, 1], cloud[anchor, 2])
+        cx, cy, cz = xs[anchor], ys[anchor], zs[anchor]
         mark = np.uint32(np.int64(_uniform(seed, spec.CELL_DROPPED, cell) < share) << 31)
         for i in range(total):
-            x, y, z = _offset(cloud, i, centre)
-            distance = x * x + y * y + z * z
-            dropped[i] = mark if distance < least[i] else dropped[i]
-            least[i] = min(least[i], distance)
+            x, y, z = xs[i] - cx, ys[i] - cy, zs[i] - cz
+            distance, before, marked = x * x + y * y + z * z, least[i], dropped[i]
+            dropped[i] = mark if distance < before else marked
+            least[i] = distance if distance < before else before
     for i in range(total):
         keys[i] |= dropped[i]
 

@@ -27,6 +27,13 @@ def damage_points(
         if backend == "triton":
             raise ValueError('backend="triton" gives the points no gradient: detach them, or use "auto"')
         engine = "reference"
+    # `torch.func` hands over wrappers, whose memory no kernel can read.
+    if (
+        backend == "auto"
+        and not torch.compiler.is_compiling()
+        and torch._C._are_functorch_transforms_active()
+    ):
+        engine = "reference"
     exact = points.to(exact_dtype(points))
     if engine == "reference":
         damaged, sources = reference.damage(exact, seeds, options)

@@ -115,7 +115,8 @@ def _gaussian(streams: _Streams, total: int) -> Tensor:
 def _dropped(xyz: Tensor, streams: _Streams, options: DamageOptions) -> Tensor:
     total = xyz.shape[1]
     centres = gather_points(xyz, streams.integers(spec.CELL_CENTRE, spec.CELLS, total))
-    cells = torch.cdist(xyz, centres, compute_mode="donot_use_mm_for_euclid_dist").argmin(2)
+    x, y, z = ((xyz[:, :, None, axis] - centres[:, None, :, axis]).square() for axis in range(3))
+    cells = torch.argmin(x + y + z, dim=2)
     dropped = streams.uniform(spec.CELL_DROPPED, spec.CELLS).gather(1, cells) < streams.level(spec.HOLES)
     dropped = dropped | (streams.uniform(spec.POINT_DROPPED, total) < streams.level(spec.THIN))
     if options.chances[spec.ONE_SIDED] == 0:

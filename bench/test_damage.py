@@ -1,0 +1,37 @@
+"""`RandomDamage` beside the first release's damage, which has the same distribution, draws included."""
+
+from functools import partial
+
+import pytest
+import torch
+
+from bench import released_damage
+from desenat_aug import RandomDamage
+
+
+def variants(batch, total, device):
+    points = torch.rand(batch, total, 3, device=device) - 0.5
+    return {
+        "ours": partial(RandomDamage(), points),
+        "released": partial(released_damage.damage, points, 0.2),
+        "reference": partial(RandomDamage(backend="torch"), points),
+    }
+
+
+@pytest.mark.parametrize(("batch", "total"), [(64, 1024), (1, 1024), (1, 120_000)])
+def test_on_one_thread(timed_in_turn, batch, total):
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        timed_in_turn(variants(batch, total, "cpu"), case=f"damage {batch}×{total}, one thread", rounds=31)
+    finally:
+        torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("variant", ["ours", "released", "compiled"])
+@pytest.mark.parametrize(("batch", "total"), [(64, 1024), (2, 120_000)])
+def test_on_gpu(cuda, timed_on_gpu, batch, total, variant):
+    torch.compiler.reset()
+    found = variants(batch, total, cuda)
+    function = torch.compile(found["released"]) if variant == "compiled" else found[variant]
+    timed_on_gpu(function, case=f"GPU damage {batch}×{total}", variant=variant)
