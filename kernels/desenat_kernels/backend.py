@@ -1,9 +1,13 @@
 """Which implementation of an op runs."""
 
 import os
+import shutil
+import sysconfig
+import warnings
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 from typing import Literal
 
@@ -34,7 +38,7 @@ def forces_torch(backend: Backend) -> bool:
 def use_triton(backend: Backend, tensor: Tensor) -> bool:
     """Whether Triton handles `tensor`. `"triton"` raises where it cannot; it never falls back."""
     if backend != "triton":
-        return not forces_torch(backend) and tensor.is_cuda and _HAS_TRITON
+        return not forces_torch(backend) and tensor.is_cuda and _HAS_TRITON and _triton_can_build()
     if not _HAS_TRITON:
         raise ImportError('backend="triton" needs Triton: pip install "desenat-aug[triton]"')
     if not tensor.is_cuda and os.environ.get("TRITON_INTERPRET") != "1":
@@ -43,6 +47,29 @@ def use_triton(backend: Backend, tensor: Tensor) -> bool:
             "To run on a CPU, set TRITON_INTERPRET=1 before Python starts."
         )
     return True
+
+
+def _triton_can_build() -> bool:
+    return _has_build_tools()
+
+
+# As `torch.compiler.assume_constant_result`, which would load the compiler on import.
+_triton_can_build._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+@cache
+def _has_build_tools() -> bool:
+    """Triton builds a C extension before its first launch, and slim images lack the tools. Warns once."""
+    if os.name == "nt":  # Triton's port finds a compiler in its own way
+        return True
+    if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
+        missing = "a C compiler (install gcc, or set CC)"
+    elif not Path(sysconfig.get_path("include", "posix_prefix"), "Python.h").exists():
+        missing = "Python's C headers (install python3-dev)"
+    else:
+        return True
+    warnings.warn(f"Triton needs {missing}, so plain torch runs instead, which is slower", stacklevel=1)
+    return False
 
 
 def choose_engine(backend: Backend, tensor: Tensor) -> str:
