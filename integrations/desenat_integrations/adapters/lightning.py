@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from desenat_aug import DesenAT, DesenATPlus
+from desenat_aug import DesenAT, DesenATPlus, GraphSelfDistillLoss
 
 try:
     from lightning.pytorch import LightningModule
@@ -79,12 +80,25 @@ class LightningDesenAT(LightningModule):
     def _measure(self, stage: str, batch: Sequence[Tensor]) -> None:
         points, labels, *_ = _checked(batch)
         output = self.step(points, labels)
-        predicted = output.logits.argmax(1)
-        labels = labels.argmax(1) if labels.is_floating_point() else labels.long().view_as(predicted)
-        counted = (labels != getattr(self.step.loss, "ignore_index", -100)).sum()
-        accuracy = (predicted == labels).sum() / counted.clamp(min=1)
-        figures = {f"{stage}_loss": output.loss, f"{stage}_accuracy": accuracy}
-        self.log_dict(figures, batch_size=len(points), sync_dist=True)
+        predicted, criterion = output.logits.argmax(1), self.step.loss
+        if getattr(self.step, "distill", False) and not isinstance(criterion, GraphSelfDistillLoss):
+            criterion = GraphSelfDistillLoss()  # what the step takes for one view, in place of a loss of two
+        if labels.is_floating_point():
+            labels, counted, weight = labels.argmax(1), torch.ones_like(predicted, dtype=torch.bool), None
+        else:
+            labels = labels.long().view_as(predicted)
+            counted = labels != getattr(criterion, "ignore_index", -100)
+            weight = getattr(criterion, "weight", None)
+        count = counted.sum().float()
+        self._log_ratio(f"{stage}_accuracy", ((predicted == labels) & counted).sum() / count, count)
+        mass = count if weight is None else (weight[labels * counted].float() * counted).sum()
+        if getattr(criterion, "reduction", "mean") != "mean":
+            mass = count.new_full((), len(points))
+        self._log_ratio(f"{stage}_loss", output.loss, mass)
+
+    def _log_ratio(self, name: str, ratio: Tensor, denominator: Any) -> None:
+        """Lightning weighs batches by `batch_size`, so with the denominator it logs the whole set's ratio."""
+        self.log(name, ratio.where(denominator > 0, 0), batch_size=denominator, sync_dist=True)
 
 
 def _checked(batch: Sequence[Tensor]) -> Sequence[Tensor]:

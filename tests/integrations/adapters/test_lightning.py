@@ -9,7 +9,7 @@ from lightning import Trainer
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from desenat_aug import DesenAT, DesenATPlus
+from desenat_aug import DesenAT, DesenATPlus, GraphSelfDistillLoss
 from desenat_integrations.adapters.lightning import LightningDesenAT
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(many workers|in eval mode at the start|LeafSpec)")
@@ -71,6 +71,20 @@ def test_figures_are_those_of_the_clean_view_over_uneven_batches(data, trainer, 
     torch.testing.assert_close(predicted, logits)
     assert figures["test_loss"] == pytest.approx(F.cross_entropy(logits, labels).item())
     assert figures["test_accuracy"] == pytest.approx((logits.argmax(1) == labels).float().mean().item())
+
+
+@pytest.mark.parametrize("ignore_index", [-100, 0])
+@pytest.mark.parametrize("weight", [None, torch.tensor([0.2, 1.0, 7.5])])
+def test_figures_are_the_whole_sets_whatever_is_ignored_or_weighted(data, trainer, ignore_index, weight):
+    points, settings = data[0], {"weight": weight, "ignore_index": ignore_index}
+    logits = Net().eval()(points).detach()
+    labels = data[1].where(torch.arange(22) < 13, ignore_index)
+    module = LightningDesenAT(DesenAT(Net(), loss=GraphSelfDistillLoss(**settings)))
+    (figures,) = trainer().test(module, loader(points, labels), verbose=False)
+    right = (logits.argmax(1) == labels)[labels != ignore_index]
+    assert right.any()
+    assert figures["test_accuracy"] == pytest.approx(right.float().mean().item())
+    assert figures["test_loss"] == pytest.approx(F.cross_entropy(logits, labels, **settings).item(), rel=1e-5)
 
 
 def test_mixed_precision_and_a_schedule(data, trainer):
