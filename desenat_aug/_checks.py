@@ -42,12 +42,11 @@ def check_keep(keep: float | Tensor, mode: str, clouds: Tensor) -> None:
         check_same_device("keep", keep, "points", clouds)
 
 
-def check_scores(scores: Tensor, clouds: Tensor) -> Tensor:
+def check_scores(scores: Tensor, clouds: Tensor) -> None:
     check_tensor("scores", scores)
     if scores.shape != clouds.shape[:2]:
         raise ValueError(f"scores must be (B, N) = {tuple(clouds.shape[:2])}, got {tuple(scores.shape)}")
     check_same_device("points", clouds, "scores", scores)
-    return scores if scores.is_floating_point() else scores.double()
 
 
 def check_lengths(lengths: Tensor, clouds: Tensor) -> Tensor:

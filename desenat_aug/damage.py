@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from desenat_aug import _checks
+from desenat_aug.sampling import Sampler
 from desenat_kernels.backend import Backend, check_backend
 from desenat_kernels.checks import check_choice, check_number, check_points, check_tensor
 from desenat_kernels.damage import KINDS, DamageOptions, damage_points
@@ -117,8 +118,7 @@ class RandomDamage(nn.Module):
         batch, total, channels = clouds.shape
         options = self._options(channels)
         if self.training:
-            source = points.device if generator is None else generator.device
-            seeds = torch.randint(2**32, (batch,), generator=generator, device=source).to(points.device)
+            seeds = Sampler(points, generator).integers(0, 2**31 - 1, batch)
             damaged, sources = damage_points(clouds, seeds, options, backend=self.backend)
             damaged = damaged.mT.contiguous() if self.channels_first else damaged
             points = damaged[0] if single else damaged
@@ -151,6 +151,8 @@ def _check_kinds(kinds: Collection[str] | Mapping[str, float]) -> dict[str, floa
         check_choice("each of kinds", kind, KINDS)
         default, low, high = _STRENGTHS[kind]
         strength = kinds[kind] if isinstance(kinds, Mapping) else default
+        if isinstance(strength, bool):  # `yaw = true` in TOML would be one degree
+            raise ValueError(f"the strength of {kind} must be a number, such as {default}, got {strength}")
         check_number(f"the strength of {kind}", strength, low, high)
         strengths[kind] = float(strength)
     return strengths

@@ -5,10 +5,11 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from desenat_aug import _checks, _random
+from desenat_aug import _checks
 from desenat_aug._checks import Range
 from desenat_aug.functional import Mode, kept_count, shapley_filter
 from desenat_aug.perturb import SpatialPerturb
+from desenat_aug.sampling import Sampler
 from desenat_kernels.backend import Backend, check_backend
 from desenat_kernels.checks import check_choice, check_number, check_points
 from desenat_kernels.clouds import exact_dtype
@@ -93,17 +94,16 @@ class ShapleyFilter(nn.Module):
             return self._filter_uncompiled(points, scores, lengths, perturb, generator)
         clouds = check_points(points, channels_first=self.channels_first)
         batch, total, _ = clouds.shape
-        scores = self._draw_scores(scores, clouds, lengths, generator)
+        sampler = Sampler(points, generator)
+        scores = self._draw_scores(scores, clouds, lengths, sampler)
         keep: float | Tensor
         if self.mode == "shrink":
-            keep = low if low == high else _random.on_host(low, high, generator)
+            keep = low if low == high else sampler.on_host(low, high)
             size = kept_count(keep, total)
         else:
-            keep = low if low == high else _random.uniform((), low, high, points.device, generator)
+            keep = low if low == high else sampler.uniform(low=low, high=high)
             size = total
-        matrix, noise = (
-            (None, None) if perturb is None else perturb._draw(batch, size, points.device, generator)
-        )
+        matrix, noise = (None, None) if perturb is None else perturb._draw(batch, size, sampler)
         return shapley_filter(
             points,
             scores,
@@ -128,18 +128,19 @@ class ShapleyFilter(nn.Module):
         return kept, indices
 
     def _draw_scores(
-        self, scores: Tensor | None, clouds: Tensor, lengths: Tensor | None, generator: torch.Generator | None
+        self, scores: Tensor | None, clouds: Tensor, lengths: Tensor | None, sampler: Sampler
     ) -> Tensor:
         shape = clouds.shape[0], clouds.shape[1]
         if self.drop == "random":
-            return _random.uniform(shape, 0, 1, clouds.device, generator)
+            return sampler.uniform(*shape)
         if scores is None:
             raise ValueError(
                 f'drop={self.drop!r} needs scores, one for each point; only drop="random" does not'
             )
         if self.temperature == 0:
             return scores
-        scores = _checks.check_scores(scores, clouds).detach().to(exact_dtype(scores))
+        _checks.check_scores(scores, clouds)
+        scores = scores.detach().to(exact_dtype(scores))
         counted = scores.isfinite()
         if lengths is not None:
             real = _checks.check_lengths(lengths, clouds).unsqueeze(1)
@@ -149,7 +150,7 @@ class ShapleyFilter(nn.Module):
         spread = (known - mean).square().nanmean(1, keepdim=True).sqrt()
         # Equal scores have a spread of mere rounding error.
         spread = spread.where(spread > 1e-6 * mean.abs(), torch.finfo(spread.dtype).max)
-        gumbel = -(-_random.uniform(shape, 1e-20, 1, clouds.device, generator).log()).log()
+        gumbel = -(-sampler.uniform(*shape, low=1e-20).log()).log()
         return (scores - mean) / spread + self.temperature * gumbel
 
     def extra_repr(self) -> str:

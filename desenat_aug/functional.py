@@ -47,14 +47,18 @@ def shapley_filter(
     clouds = check_points(points, channels_first=channels_first)
     check_choice("drop", drop, ("highest", "lowest"))
     check_choice("mode", mode, ("shrink", "repeat"))
-    scores = _checks.check_scores(scores, clouds)
+    _checks.check_scores(scores, clouds)
+    if not scores.is_floating_point():
+        # Their ranks, since float32 would round large integers together.
+        scores = scores.long().contiguous()
+        scores = torch.searchsorted(scores.sort().values, scores).float()
     _checks.check_keep(keep, mode, clouds)
     batch, total, _ = clouds.shape
     size = total if mode == "repeat" else kept_count(float(keep), total)
     counts = None
     if lengths is not None:
         lengths = _checks.check_lengths(lengths, clouds)
-        counts = (lengths.double() * keep + _ROUNDING).long()
+        counts = _kept_counts(keep, lengths)
     elif isinstance(keep, Tensor):
         counts = (keep * total).long().expand(batch)
     elif mode == "repeat":
@@ -77,6 +81,19 @@ def shapley_filter(
 
 def kept_count(keep: float, total: int) -> int:
     return max(1, math.floor(keep * total + _ROUNDING))
+
+
+def _kept_counts(keep: float | Tensor, lengths: Tensor) -> Tensor:
+    """`kept_count` in fixed point of 62 bits: float32 is too coarse, and Apple's GPUs lack float64."""
+    unit = 2**31
+    high: int | Tensor
+    low: int | Tensor
+    if isinstance(keep, Tensor):
+        scaled = keep.to(exact_dtype(keep)) * unit
+        high, low = scaled.long(), (scaled.frac() * unit).long()
+    else:
+        high, low = divmod(int(keep * unit * unit), unit)
+    return (lengths * high + lengths * low // unit + round(_ROUNDING * unit)) // unit
 
 
 def spatial_perturb(

@@ -11,17 +11,23 @@ Model = Callable[[Tensor], Tensor]
 
 @contextmanager
 def eval_mode(model: Model) -> Iterator[None]:
-    """Put a module in eval mode, then restore each submodule's own mode. A plain function is left alone."""
+    """Put a module in eval mode, then restore each submodule's own mode. A plain function is left alone.
+
+    Modes go back through `train()`, in which a layer may do work: LoRA's takes its update out of the weights.
+    """
     if not isinstance(model, nn.Module):
         yield
         return
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
+    modes = [(module, module.training) for _, module in model.named_modules(remove_duplicate=False)]
     try:
+        model.eval()
         yield
     finally:
+        # Parents come first, so that a child in a mode of its own is set last.
         for module, training in modes:
-            module.training = training
+            if module.training != training:
+                module.train(training)
+                module.training = training
         # Older torch keeps the weights that autocast cast without gradients, for a training pass to reuse.
         if not torch.compiler.is_compiling():
             torch.clear_autocast_cache()
@@ -41,6 +47,11 @@ def check_modes(step: nn.Module, model: nn.Module) -> None:
             f"{name} is in {ours} mode and its model in {theirs} mode: "
             f"call train() and eval() on the {name} module, which sets both"
         )
+    # Nor does it reach the wrappers around a model.
+    parallel = isinstance(model, (nn.DataParallel, nn.parallel.DistributedDataParallel))
+    inner = getattr(model, "module" if parallel else "wrapped_model", None)
+    if isinstance(inner, nn.Module):
+        check_modes(step, inner)
 
 
 def check_repeatable(model: Model, points: Tensor) -> None:
@@ -67,3 +78,12 @@ def check_logits(logits: object, batch: int) -> Tensor:
     if logits.dim() != 2 or logits.shape[0] != batch:
         raise ValueError(f"the model must return (B, C) logits with B = {batch}, got {tuple(logits.shape)}")
     return logits
+
+
+def check_per_point(name: str, value: Tensor, batch: int, total: int) -> None:
+    """Check `(B, C, N)` logits, or the labels that go with them."""
+    if value.dim() not in (2, 3) or (value.shape[0], value.shape[-1]) != (batch, total):
+        raise ValueError(
+            f"for a model that returns per-point logits, {name} must have B = {batch} first "
+            f"and N = {total} last, got {tuple(value.shape)}"
+        )

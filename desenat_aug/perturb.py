@@ -6,9 +6,10 @@ from typing import Literal, Self
 import torch
 from torch import Tensor, nn
 
-from desenat_aug import _checks, _random
+from desenat_aug import _checks
 from desenat_aug._checks import Range
 from desenat_aug.functional import rotation_matrix, spatial_perturb
+from desenat_aug.sampling import Sampler
 from desenat_kernels.checks import check_choice, check_number, check_points
 from desenat_kernels.clouds import warp
 
@@ -77,34 +78,32 @@ class SpatialPerturb(nn.Module):
         batch, total, _ = check_points(points, channels_first=self.channels_first).shape
         if not self.training:
             return points
-        matrix, noise = self._draw(batch, total, points.device, generator)
+        matrix, noise = self._draw(batch, total, Sampler(points, generator))
         return spatial_perturb(
             points, matrix, noise, normals=self.normals, channels_first=self.channels_first
         )
 
-    def _draw(
-        self, batch: int, size: int, device: torch.device, generator: torch.Generator | None
-    ) -> tuple[Tensor, Tensor | None]:
+    def _draw(self, batch: int, size: int, sampler: Sampler) -> tuple[Tensor, Tensor | None]:
         low, high = self.shear
-        entries = _random.uniform((batch, 9), -high, high, device, generator)
+        entries = sampler.uniform(batch, 9, low=-high, high=high)
         if low > 0:
-            entries = _random.uniform((batch, 9), low, high, device, generator).copysign(entries)
+            entries = sampler.uniform(batch, 9, low=low, high=high).copysign(entries)
         entries[:, ::4].fill_(1)
         entries[:, 1:4:2].fill_(0)
         matrix = entries.view(batch, 3, 3)
         if self.scale is not None:
-            matrix = matrix * _random.uniform((batch, 1, 3), *self.scale, device, generator)
+            matrix = matrix * sampler.uniform(batch, 1, 3, low=self.scale[0], high=self.scale[1])
         if self.rotate:
             limit = math.radians(self.rotate)
-            turn = rotation_matrix(_random.uniform((batch, 3), -limit, limit, device, generator))
+            turn = rotation_matrix(sampler.uniform(batch, 3, low=-limit, high=limit))
             matrix = warp(matrix, turn, None)
 
         if self.noise[1] == 0:
             return matrix, None
-        level = _random.uniform((batch, 1, 1), *self.noise, device, generator)
+        level = sampler.uniform(batch, 1, 1, low=self.noise[0], high=self.noise[1])
         if self.distribution == "gaussian":
-            return matrix, _random.normal((batch, size, 3), device, generator).mul_(level)
-        return matrix, _random.uniform((batch, size, 3), -1, 1, device, generator).mul_(level)
+            return matrix, sampler.normal(batch, size, 3) * level
+        return matrix, sampler.uniform(batch, size, 3, low=-1).mul_(level)
 
     def extra_repr(self) -> str:
         return f"shear={self.shear}, noise={self.noise}, scale={self.scale}, rotate={self.rotate}"

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from desenat_aug.attribution.online import can_share_features, online_scores
 from desenat_aug.filter import ShapleyFilter
-from desenat_aug.inference import check_modes, check_module
+from desenat_aug.inference import check_modes, check_module, check_per_point
 from desenat_aug.loss import GraphSelfDistillLoss
 from desenat_aug.perturb import SpatialPerturb
 from desenat_kernels.checks import check_points, check_tensor
@@ -36,11 +36,11 @@ class DesenAT(nn.Module):
     Args:
         model: maps points to `(B, C)` logits, or to `(B, C, N)` for segmentation. Per-point logits and labels
             are gathered at the surviving points.
-        filter, perturb, loss: the three parts; None gives a part's default. If one part is channels-first, so
-            is the other's default.
+        filter, perturb, loss: the three parts; None gives a part's default.
         distill: False trains on the adversarial view alone, with one cross-entropy.
         scorer: gives the scores when the call has none: `"online"`, which takes them from the model as it
             trains, or a function of `(model, points, labels)`.
+        channels_first: take `(B, 3+F, N)`. None follows the filter and the perturbation.
 
     >>> class Net(nn.Linear):
     ...     def forward(self, points):
@@ -61,6 +61,7 @@ class DesenAT(nn.Module):
         loss: nn.Module | None = None,
         distill: bool = True,
         scorer: Scorer | Literal["online"] | None = None,
+        channels_first: bool | None = None,
     ) -> None:
         super().__init__()
         check_module(model)
@@ -68,9 +69,13 @@ class DesenAT(nn.Module):
             raise ValueError(
                 f'scorer must be "online" or a function of (model, points, labels), got {scorer!r}'
             )
-        layouts = {getattr(part, "channels_first", None) for part in (filter, perturb)} - {None}
+        layouts = {channels_first, *(getattr(part, "channels_first", None) for part in (filter, perturb))} - {
+            None
+        }
         if len(layouts) > 1:
-            raise ValueError("filter and perturb must agree on channels_first")
+            raise ValueError(
+                "filter and perturb must agree on channels_first, with each other and with DesenAT"
+            )
         self.channels_first = any(layouts)
         self.model = model
         self.filter = ShapleyFilter(channels_first=self.channels_first) if filter is None else filter
@@ -111,6 +116,8 @@ class DesenAT(nn.Module):
         if per_point:
             total = points.shape[2 if self.channels_first else 1]
             labels = _at_survivors("labels", labels, indices, total)
+            if logits is None and isinstance(self.loss, GraphSelfDistillLoss):
+                check_per_point("logits", adv_logits, *indices.shape)
         if logits is None:
             return DesenATOutput(self._one_view_loss(adv_logits, labels), adv_logits, adv_logits, adv_points)
         clean_logits = _at_survivors("logits", logits, indices, total) if per_point else logits
@@ -164,14 +171,7 @@ class DesenAT(nn.Module):
 
 
 def _at_survivors(name: str, per_point: Tensor, indices: Tensor, total: int) -> Tensor:
-    if per_point.dim() not in (2, 3) or (per_point.shape[0], per_point.shape[-1]) != (
-        indices.shape[0],
-        total,
-    ):
-        raise ValueError(
-            f"for a model that returns per-point logits, {name} must have B = {indices.shape[0]} first "
-            f"and N = {total} last, got {tuple(per_point.shape)}"
-        )
+    check_per_point(name, per_point, indices.shape[0], total)
     if per_point.dim() == 3:
         indices = indices.unsqueeze(1).expand(-1, per_point.shape[1], -1)
     return per_point.gather(-1, indices)

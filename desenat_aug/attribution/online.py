@@ -8,13 +8,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from desenat_aug import _random
 from desenat_aug.attribution.estimators import marginal_gains
 from desenat_aug.attribution.games import PooledGame, can_pool, is_pointwise
 from desenat_aug.attribution.payoffs import Payoff, of_class
 from desenat_aug.attribution.regions import nearest
 from desenat_aug.functional import shapley_filter
-from desenat_aug.inference import check_logits, eval_mode
+from desenat_aug.inference import check_logits, check_per_point, eval_mode
+from desenat_aug.sampling import Sampler
 from desenat_kernels import farthest_point_sample
 
 _REGIONS = 32
@@ -28,8 +28,11 @@ _NEAR_THE_TOP = 0.5
 def can_share_features(model: nn.Module) -> bool:
     """Whether the clean pass may be made in two steps, so that its local features serve the scores too.
 
-    Not where that would skip a subclass's own `forward`, or build a feature for every point.
+    Not where that would skip a subclass's own `forward`, or build a feature for every point. Nor where a
+    layer's own `train()` might change, between that pass and its backward, the weights that it used.
     """
+    if any(type(module).train is not nn.Module.train for module in model.modules()):
+        return False
     promisers: list[Any] = [kind for kind in type(model).__mro__ if "local_features" in vars(kind)]
     promised = getattr(promisers[0], "forward", None) if promisers else None
     return can_pool(model) and not is_pointwise(model) and getattr(model.forward, "__func__", 0) is promised
@@ -56,7 +59,7 @@ def online_scores(
     # Cells around farthest points cost less than median cuts, and a hierarchy has features on each.
     centres = xyz.gather(1, farthest_point_sample(xyz, count)[..., None].expand(-1, -1, 3))
     regions = nearest(xyz, centres)
-    orders = _random.uniform((len(xyz), pairs, count), 0, 1, xyz.device, generator).argsort(dim=2)
+    orders = Sampler(xyz, generator).uniform(len(xyz), pairs, count).argsort(dim=2)
     with eval_mode(model):
         if not can_pool(model) or count == 1:
             keys = orders[:, 0].gather(1, regions).float()
@@ -85,6 +88,9 @@ def _weigh_halves(
         mode: Literal["repeat", "shrink"] = "repeat" if repeat else "shrink"
         half, kept = shapley_filter(points, some_keys, 0.5, mode=mode, channels_first=channels_first)
         logits = model(half)
+        if isinstance(logits, Tensor) and logits.dim() == 3:
+            check_per_point("labels", labels, *keys.shape)
+            check_per_point("logits", logits, *kept.shape)
         return _probability(logits, labels, kept), logits
 
     worth, logits = weigh(keys)

@@ -13,3 +13,8 @@ class ModelWrapper(nn.Module):
         check_module(model)
         self.model = model
         self.training = model.training
+
+    @property
+    def wrapped_model(self) -> nn.Module:
+        """Where a training step looks, to check that the model inside is in its mode too."""
+        return self.model

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from desenat_integrations.augmentations._random import Draws
+from desenat_aug.sampling import Sampler
 from desenat_kernels.checks import check_number, check_points, check_same_device, check_tensor
 
 
@@ -24,14 +24,16 @@ class Mix(nn.Module):
         _check_targets(targets, clouds)
         if not self.training:
             return points, targets
-        draws = Draws(clouds.device, generator)
-        partners = draws.partners(len(clouds))
-        chosen = draws.uniform(len(clouds), 1) < self.probability
-        mixed, share = self._mix(clouds, clouds[partners], chosen, draws)
+        sampler = Sampler(clouds, generator)
+        # A random cycle through the batch: every cloud is a partner once, and never its own unless alone.
+        order = sampler.uniform(len(clouds)).argsort()
+        partners = order.scatter(0, order, order.roll(1))
+        chosen = sampler.uniform(len(clouds), 1) < self.probability
+        mixed, share = self._mix(clouds, clouds[partners], chosen, sampler)
         targets = targets.lerp(targets[partners], share.to(targets.dtype))
         return mixed.transpose(1, 2).contiguous() if self.channels_first else mixed, targets
 
-    def _mix(self, clouds: Tensor, others: Tensor, chosen: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+    def _mix(self, clouds: Tensor, others: Tensor, chosen: Tensor, sampler: Sampler) -> tuple[Tensor, Tensor]:
         """The mixed clouds and the others' `(B, 1)` share of each, which is 0 where `chosen` is false."""
         raise NotImplementedError
 

@@ -5,10 +5,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from desenat_aug.sampling import Sampler
 from desenat_integrations._support.clouds import coordinates, distances_from
 from desenat_integrations.augmentations._matching import Matching, align, check_matching
 from desenat_integrations.augmentations._mix import Mix
-from desenat_integrations.augmentations._random import Draws
 from desenat_kernels.checks import check_choice
 
 
@@ -41,13 +41,13 @@ class PointCutMix(Mix):
         self.mode = mode
         self.matching = matching
 
-    def _mix(self, clouds: Tensor, others: Tensor, chosen: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+    def _mix(self, clouds: Tensor, others: Tensor, chosen: Tensor, sampler: Sampler) -> tuple[Tensor, Tensor]:
         batch, count, _ = clouds.shape
-        taken = (draws.beta(self.alpha, batch, 1) * count).long() * chosen
+        taken = (sampler.beta(self.alpha, batch, 1) * count).long() * chosen
         if self.mode == "random":
-            keys = draws.uniform(batch, count)
+            keys = sampler.uniform(batch, count)
         else:
-            keys = distances_from(coordinates(clouds), draws.integers(0, count, batch, 1))
+            keys = distances_from(coordinates(clouds), sampler.integers(0, count, batch, 1))
         replaced = keys.argsort(dim=1, stable=True).argsort(dim=1) < taken
         matched = align(clouds, others, chosen, self.matching)
         return torch.where(replaced[..., None], matched, clouds), taken / count

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from desenat_aug.sampling import Sampler
 from desenat_integrations.augmentations._matching import Matching, align, check_matching
 from desenat_integrations.augmentations._mix import Mix
-from desenat_integrations.augmentations._random import Draws
 
 
 class PointMixup(Mix):
@@ -38,8 +38,8 @@ class PointMixup(Mix):
         check_matching(matching)
         self.matching = matching
 
-    def _mix(self, clouds: Tensor, others: Tensor, chosen: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-        share = draws.beta(self.alpha, len(clouds), 1)
+    def _mix(self, clouds: Tensor, others: Tensor, chosen: Tensor, sampler: Sampler) -> tuple[Tensor, Tensor]:
+        share = sampler.beta(self.alpha, len(clouds), 1)
         share = torch.minimum(share, 1 - share) * chosen
         matched = align(clouds, others, chosen, self.matching)
         return clouds.lerp(matched, share[..., None].to(clouds.dtype)), share

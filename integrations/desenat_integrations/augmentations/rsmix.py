@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from desenat_aug.sampling import Sampler
 from desenat_integrations._support.clouds import coordinates, distances_from, with_coordinates
 from desenat_integrations.augmentations._mix import Mix
-from desenat_integrations.augmentations._random import Draws
 from desenat_kernels.clouds import gather_points
 
 
@@ -33,9 +33,9 @@ class RSMix(Mix):
     def __init__(self, *, alpha: float = 1.0, probability: float = 0.5, channels_first: bool = False) -> None:
         super().__init__(alpha, probability, channels_first)
 
-    def _mix(self, clouds: Tensor, others: Tensor, chosen: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-        radius = draws.beta(self.alpha, len(clouds), 1)
-        hole, patch = _draw_ball(clouds, radius, draws), _draw_ball(others, radius, draws)
+    def _mix(self, clouds: Tensor, others: Tensor, chosen: Tensor, sampler: Sampler) -> tuple[Tensor, Tensor]:
+        radius = sampler.beta(self.alpha, len(clouds), 1)
+        hole, patch = _draw_ball(clouds, radius, sampler), _draw_ball(others, radius, sampler)
         taken = hole.size * chosen
         place = hole.order.argsort(dim=1)
         moved = with_coordinates(others, coordinates(others) + (hole.centre - patch.centre))
@@ -43,9 +43,9 @@ class RSMix(Mix):
         return torch.where((place < taken)[..., None], filling, clouds), taken / clouds.shape[1]
 
 
-def _draw_ball(clouds: Tensor, radius: Tensor, draws: Draws) -> _Ball:
+def _draw_ball(clouds: Tensor, radius: Tensor, sampler: Sampler) -> _Ball:
     batch, count, _ = clouds.shape
-    xyz, centre = coordinates(clouds), draws.integers(0, count, batch, 1)
+    xyz, centre = coordinates(clouds), sampler.integers(0, count, batch, 1)
     inside = distances_from(xyz, centre) <= radius
-    order = (draws.uniform(batch, count) - 2 * inside).argsort(dim=1)
+    order = (sampler.uniform(batch, count) - 2 * inside).argsort(dim=1)
     return _Ball(gather_points(xyz, centre), order, inside.sum(1, keepdim=True).clamp(max=count // 2))

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from desenat_aug.functional import rotation_matrix
+from desenat_aug.sampling import Sampler
 from desenat_integrations._support.clouds import coordinates, with_coordinates
-from desenat_integrations.augmentations._random import Draws
 from desenat_integrations.augmentations.rsmix import RSMix
 from desenat_kernels import farthest_point_sample
 from desenat_kernels.checks import check_count, check_number, check_points
@@ -71,24 +71,24 @@ class PointWOLF(nn.Module):
         if not self.training:
             return points
         xyz = coordinates(clouds)
-        warp = self._draw(xyz, Draws(xyz.device, generator))
+        warp = self._draw(xyz, Sampler(xyz, generator))
         bent = with_coordinates(clouds, to_unit_ball(_bend(xyz, warp, self.sigma)))
         return bent.transpose(1, 2).contiguous() if self.channels_first else bent
 
-    def _draw(self, xyz: Tensor, draws: Draws) -> _Warp:
+    def _draw(self, xyz: Tensor, sampler: Sampler) -> _Warp:
         batch, count, _ = xyz.shape
         # Sampling starts at index 0, so a random point goes in front.
-        candidates = torch.cat([gather_points(xyz, draws.integers(0, count, batch, 1)), xyz], dim=1)
+        candidates = torch.cat([gather_points(xyz, sampler.integers(0, count, batch, 1)), xyz], dim=1)
         anchors = gather_points(candidates, farthest_point_sample(candidates.detach(), self.anchors))
-        turns, stretches, moves = draws.uniform(3, batch, self.anchors, 1) < 0.5
-        angle, stretch, move = draws.uniform(3, batch, self.anchors, 3).to(xyz.dtype)
-        axes = _draw_axes(draws, batch, self.anchors)
+        turns, stretches, moves = sampler.uniform(3, batch, self.anchors, 1) < 0.5
+        angle, stretch, move = sampler.uniform(3, batch, self.anchors, 3).to(xyz.dtype)
+        axes = _draw_axes(sampler, batch, self.anchors)
         return _Warp(
             anchors,
             angles=(2 * angle - 1) * math.radians(self.rotate) * turns,
             scales=1 + stretch * (self.scale - 1) * (stretches & axes),
             shifts=(2 * move - 1) * self.shift * (moves & axes),
-            axes=_draw_axes(draws, batch, 1),
+            axes=_draw_axes(sampler, batch, 1),
         )
 
     def extra_repr(self) -> str:
@@ -115,9 +115,9 @@ class WOLFMix(nn.Module):
         return self.mix(self.wolf(points, generator=generator), targets, generator=generator)
 
 
-def _draw_axes(draws: Draws, *shape: int) -> Tensor:
+def _draw_axes(sampler: Sampler, *shape: int) -> Tensor:
     """One of the seven non-empty subsets of the axes, as a `(*shape, 3)` mask."""
-    subsets = draws.integers(1, 8, *shape, 1)
+    subsets = sampler.integers(1, 8, *shape, 1)
     return ((subsets >> torch.arange(3, device=subsets.device)) & 1).bool()
 
 

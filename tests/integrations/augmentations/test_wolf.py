@@ -5,8 +5,8 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
+from desenat_aug.sampling import Sampler
 from desenat_integrations.augmentations import PointWOLF, RSMix, WOLFMix
-from desenat_integrations.augmentations._random import Draws
 
 
 def seeded():
@@ -29,7 +29,7 @@ def literal_wolf(cloud, anchors, rotations, scales, shifts, axes):
 def test_pointwolf_is_a_kernel_regression_of_local_transformations():
     points, wolf = torch.rand(6, 30, 5, dtype=torch.float64) - 0.5, PointWOLF()
     bent = wolf(points, generator=seeded())
-    warp = wolf._draw(points[..., :3], Draws(points.device, seeded()))
+    warp = wolf._draw(points[..., :3], Sampler(points, seeded()))
     for cloud, result, *parts in zip(points, bent, *warp, strict=True):
         anchors, angles, *rest = (part.numpy() for part in parts)
         rotations = Rotation.from_euler("XYZ", angles).as_matrix()
@@ -40,7 +40,7 @@ def test_pointwolf_is_a_kernel_regression_of_local_transformations():
 
 def test_pointwolf_draws_from_the_published_ranges():
     xyz = torch.rand(1, 20, 3).expand(2000, -1, -1)
-    warp = PointWOLF()._draw(xyz, Draws(xyz.device, None))
+    warp = PointWOLF()._draw(xyz, Sampler(xyz, None))
     for values, still, limits in [
         (warp.angles.rad2deg(), 0, (-10, 10)),
         (warp.scales, 1, (1, 3)),

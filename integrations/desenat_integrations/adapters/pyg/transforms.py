@@ -8,6 +8,7 @@ from torch_geometric.data import Data
 
 from desenat_aug import ShapleyFilter, SpatialPerturb
 from desenat_aug.functional import spatial_perturb
+from desenat_aug.sampling import Sampler
 from desenat_integrations.adapters.pyg._ragged import padded, per_point, real_points, subset
 
 # They name points by number, and `Data.subgraph` would leave them pointing at other points.
@@ -89,7 +90,7 @@ class PyGPerturb(nn.Module):
         rows, normals = data.pos, None
         if self.normals is not None:
             rows, normals = torch.cat([rows, per_point(data, self.normals, 3)], dim=1), slice(3, 6)
-        matrix, noise = self.perturb._draw(len(real), real.shape[1], real.device, generator)
+        matrix, noise = self.perturb._draw(len(real), real.shape[1], Sampler(real, generator))
         rows = spatial_perturb(padded(rows, real), matrix, noise, normals=normals)[real]
         moved = copy.copy(data)
         moved.pos = rows[:, :3].to(data.pos.dtype).contiguous()
