@@ -224,3 +224,13 @@ def test_random_region_scores_are_one_seeded_number_a_region():
     assert (scores[:, :, None] == scores[:, None]).equal(regions[:, :, None] == regions[:, None])
     assert scores.equal(random_region_scores(points, 8, seed=0))
     assert not scores.equal(random_region_scores(points, 8, seed=1))
+
+
+def test_damage_is_one_pass_on_clouds_damaged_as_its_options_say():
+    options = {"chance": {"yaw": 1}, "kinds": ["yaw"]}
+    method, given = build("damage", smoothing=0.1, **options), batch()
+    loss = method(given)
+    [seen], [logits] = method.model.inputs, method.model.outputs
+    assert torch.equal(seen[..., 1].sort().values, given.points[..., 1].sort().values)
+    assert (seen[..., 0].sort().values != given.points[..., 0].sort().values).any(1).all()
+    assert loss.item() == pytest.approx(F.cross_entropy(logits, given.labels, label_smoothing=0.1).item())
