@@ -55,6 +55,7 @@ def evaluate(
     if files is None and partial:
         raise ValueError("--partial goes with --files")
 
+    from desenat_integrations import evaluation
     from desenat_integrations.benchmarks import find_benchmark
     from desenat_integrations.report import print_reports
     from desenat_integrations.runs import open_run
@@ -81,8 +82,7 @@ def evaluate(
             sets = generated_sets(opened, kind, source, seed=seed or 0, viewpoint=viewpoint)
         else:
             sets = suit_to(opened, kind(files, partial=partial), files)
-        report = variant.evaluate(
-            opened,
+        report = evaluation.evaluate(
             model,
             sets,
             batch_size=batch_size,
@@ -91,6 +91,7 @@ def evaluate(
             distributed=True,
             name=run.resolve().name,
             about=about_run(opened, source),
+            **variant.options,
         )
         if is_main:
             print_reports(report)

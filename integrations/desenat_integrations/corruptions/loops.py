@@ -171,7 +171,7 @@ def _threshold(keys: np.ndarray, count: int) -> tuple[int, int]:
 
 @compiled
 def remove_patches(
-    clouds: np.ndarray, centres: np.ndarray, sizes: np.ndarray, spared: np.ndarray
+    clouds: np.ndarray, centres: np.ndarray, sizes: np.ndarray, kept: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Remove patches in turn, each the points nearest to a remaining point.
 
@@ -179,7 +179,7 @@ def remove_patches(
         clouds: `(B, N, 3+F)`.
         centres: `(B, P)`: the position of each patch's centre among the points that remain.
         sizes: `(B, P)`: the points in each patch. A patch of 0 is passed over.
-        spared: `(B, P, S)`: positions within each patch of points that stay after all.
+        kept: `(B, P, S)`: positions within each patch of points that stay after all.
 
     Returns:
         `(B, N)` indices, first of the removed points patch by patch and then of the others in their order;
@@ -218,8 +218,8 @@ def remove_patches(
                 size += keys[i] < limit
                 if ties and keys[i] == limit:
                     size, ties = size + 1, ties - 1
-            for s in range(spared.shape[2]):
-                patch[spared[b, p, s]] = -1
+            for s in range(kept.shape[2]):
+                patch[kept[b, p, s]] = -1
             for i in range(size):
                 if patch[i] >= 0:
                     gone[patch[i]] = _GONE

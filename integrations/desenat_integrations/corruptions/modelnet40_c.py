@@ -102,9 +102,9 @@ def density_inc(clouds: np.ndarray, severity: int, draws: Draws, *, num_points: 
 
 
 def density(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
-    size, lost = scaled(100, clouds.shape[1]), scaled(75, clouds.shape[1])
-    order, _ = remove_patches(clouds, np.full((len(clouds), severity), size), draws, spare=size - lost)
-    return take(clouds, order[:, severity * lost :])
+    size, dropped = scaled(100, clouds.shape[1]), scaled(75, clouds.shape[1])
+    order, _ = remove_patches(clouds, np.full((len(clouds), severity), size), draws, keep=size - dropped)
+    return take(clouds, order[:, severity * dropped :])
 
 
 def cutout(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:

@@ -25,5 +25,5 @@ def thin_distinct_points(
     thinned = thin(clouds, draws)
     for row, cloud in distinct.items():
         if len(cloud) >= FEWEST_POINTS:
-            thinned[row] = np.resize(thin(cloud[None], draws.for_row(row))[0], thinned.shape[1:])
+            thinned[row] = np.resize(thin(cloud[None], draws.for_row(int(row)))[0], thinned.shape[1:])
     return thinned

@@ -38,19 +38,19 @@ def append(clouds: np.ndarray, xyz: np.ndarray) -> np.ndarray:
 
 
 def remove_patches(
-    clouds: np.ndarray, sizes: np.ndarray, draws: Draws, *, spare: int = 0
+    clouds: np.ndarray, sizes: np.ndarray, draws: Draws, *, keep: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Remove patches of `sizes` `(B, P)` around random points, but for `spare` random points of each.
+    """Remove patches of `sizes` `(B, P)` around random points, except for `keep` random points of each.
 
-    Returns the results of `loops.remove_patches`. With `spare`, all patches must be of one size.
+    Returns the results of `loops.remove_patches`. With `keep`, all patches must be of one size.
     """
-    removed = sizes - spare
+    removed = sizes - keep
     remaining = clouds.shape[1] - (removed.cumsum(axis=1) - removed)
     centres = draws.integers(remaining, sizes.shape[1])
-    spared = np.empty((*sizes.shape, spare), np.int64)
-    for patch in range(sizes.shape[1] if spare else 0):
-        spared[:, patch] = draws.subset(int(sizes[0, 0]), spare)
-    return loops.remove_patches(clouds, centres, sizes, spared)
+    kept = np.empty((*sizes.shape, keep), np.int64)
+    for patch in range(sizes.shape[1] if keep else 0):
+        kept[:, patch] = draws.subset(int(sizes[0, 0]), keep)
+    return loops.remove_patches(clouds, centres, sizes, kept)
 
 
 def take(clouds: np.ndarray, index: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from desenat_aug.functional import kept_count
 from desenat_aug.inference import check_logits, eval_mode
 from desenat_integrations._support.clouds import coordinates, hashed_ranks
+from desenat_integrations._support.gradients import input_gradient
 from desenat_integrations._support.wrapper import ModelWrapper
 from desenat_kernels import knn, mask_points
 from desenat_kernels.checks import check_choice, check_number, check_points
@@ -86,18 +87,15 @@ def _channels_won(model: Any, points: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _gradient_norms(model: nn.Module, points: Tensor) -> Tensor:
-    with torch.inference_mode(False), torch.enable_grad():
-        leaf = points.detach().clone().requires_grad_()
-        top = check_logits(model(leaf.clone()), len(points)).amax(dim=1).sum()
-        gradient = torch.autograd.grad(top, leaf, allow_unused=True)[0] if top.requires_grad else None
-    if gradient is None:
-        raise ValueError('influence="gradient" needs a model whose logits have a gradient at the points')
-    return coordinates(gradient).norm(dim=-1)
+    def top_logits(points: Tensor) -> Tensor:
+        return check_logits(model(points), len(points)).amax(dim=1).sum()
+
+    return coordinates(input_gradient(top_logits, points, 'influence="gradient"')).norm(dim=-1)
 
 
 def _rows_beyond_entropy(influence: Tensor) -> Tensor:
     """M − ⌊hM⌋ for each cloud, where h is the entropy of its `(B, M)` influence divided by log M."""
     rows = influence.shape[1]
     shares = nn.functional.normalize(influence.double(), p=1, dim=1)
-    evenness = torch.special.entr(shares).sum(1).nan_to_num() / math.log(max(rows, 2))
-    return rows - (evenness * rows + 1e-6).long()
+    entropy = torch.special.entr(shares).sum(1).nan_to_num() / math.log(max(rows, 2))
+    return rows - (entropy * rows + 1e-6).long()

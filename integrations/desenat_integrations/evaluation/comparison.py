@@ -30,7 +30,7 @@ class Comparison:
 def compare(
     report: Report, baseline: Report, *, level: float = 0.95, resamples: int = 2000, seed: int = 0
 ) -> Comparison:
-    """Set `report` against a `baseline` that was scored on the same sets under the same protocol."""
+    """Set `report` against a `baseline` that was evaluated on the same sets under the same protocol."""
     check_same_test(report, baseline)
     corruptions = report.corruptions
     ours, theirs = (

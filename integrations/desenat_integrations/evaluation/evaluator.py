@@ -40,7 +40,7 @@ def evaluate(
     saliency: bool = False,
     about: Mapping[str, str] | None = None,
 ) -> Report:
-    """Score a model on every set of a benchmark, with one set in memory at a time.
+    """Evaluate a model on every set of a benchmark, with one set in memory at a time.
 
     Args:
         model: maps `(B, N, 3+F)` points to `(B, C)` logits, for any N. A module runs in eval mode and is

@@ -71,12 +71,12 @@ class Report:
 
     @property
     def corruptions(self) -> list[str]:
-        """The benchmark's own corruptions that were scored, which are the ones that enter a mean."""
+        """The benchmark's own corruptions that were evaluated, which are the ones that enter a mean."""
         return [name for name in self.conditions.definition.corruptions if name in self.correct]
 
     @property
     def missing(self) -> list[SetName]:
-        """The benchmark's corrupted sets that were not scored."""
+        """The benchmark's corrupted sets that were not evaluated."""
         names = self.conditions.definition.corruptions
         return [(name, k) for name in names for k in SEVERITIES if (name, k) not in self.predictions]
 
@@ -120,8 +120,8 @@ class Report:
         """`"er"` and `"mer"` for each of the benchmark's groups of corruptions."""
         groups = {}
         for group, members in self.conditions.definition.groups.items():
-            if scored := [name for name in members if name in self.correct]:
-                correct = self._mean_correct(scored)
+            if evaluated := [name for name in members if name in self.correct]:
+                correct = self._mean_correct(evaluated)
                 groups[group] = {
                     "er": 1 - float(correct.mean()),
                     "mer": 1 - metrics.class_accuracy(correct, self.labels),

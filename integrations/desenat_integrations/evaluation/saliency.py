@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from desenat_integrations._support.clouds import coordinates
+from desenat_integrations._support.gradients import input_gradient
 from desenat_integrations.corruptions.steps import scaled
 from desenat_kernels.clouds import exact_dtype, gather_points
 
@@ -32,15 +32,13 @@ def saliency(logits: Callable[[Tensor], Tensor], points: Tensor, labels: Tensor)
 
     Moving a point to the centre is nearly the same as dropping it, so this estimates the rise in the loss.
     """
-    with torch.inference_mode(False), torch.enable_grad():
-        leaf = points.clone().requires_grad_()
-        # A copy, because some models edit their input.
-        output = logits(leaf.clone())
-        loss = F.cross_entropy(output.to(exact_dtype(output)), labels.clone(), reduction="sum")
-        gradient = torch.autograd.grad(loss, leaf, allow_unused=True)[0] if loss.requires_grad else None
-    if gradient is None:
-        raise ValueError("saliency needs a differentiable model, but no gradient reaches the points")
-    xyz = coordinates(points)
+
+    def loss(points: Tensor) -> Tensor:
+        output = logits(points)
+        # Autograd cannot save labels that were made in inference mode.
+        return F.cross_entropy(output.to(exact_dtype(output)), labels.clone(), reduction="sum")
+
+    gradient, xyz = input_gradient(loss, points, "saliency"), coordinates(points)
     offsets = xyz - xyz.quantile(0.5, dim=1, keepdim=True)
     # A norm's gradient at zero is NaN in some models, and NaN would sort as the most salient.
     return (-offsets.norm(dim=2) * (gradient[..., :3] * offsets).sum(2)).nan_to_num(0)

@@ -29,7 +29,7 @@ class Lineup:
         return list(dict.fromkeys(note for report in self.reports for note in report.notes))
 
     @property
-    def scored(self) -> list[str]:
+    def corruptions(self) -> list[str]:
         """Every corruption that any of the reports has."""
         return list(dict.fromkeys(name for report in self.reports for name in report.accuracy))
 

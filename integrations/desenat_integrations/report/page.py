@@ -69,7 +69,7 @@ def _cards(lineup: Lineup) -> list[_Card]:
     # One radius for all, so that a corruption that rescales the shape is seen to.
     radius = max(map(view_radius, examples.values()), default=1.0)
     cards, descriptions = [], {"viewpoint": VIEWPOINT.description, **lineup.conditions.definition.corruptions}
-    for corruption in [CLEAN[0]] * (CLEAN in examples) + lineup.scored:
+    for corruption in [CLEAN[0]] * (CLEAN in examples) + lineup.corruptions:
         curves = {}
         for index, report in enumerate(lineup.reports):
             if corruption in report.accuracy:

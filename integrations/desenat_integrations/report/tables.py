@@ -104,7 +104,9 @@ def corruptions_table(lineup: Lineup) -> Table:
         return percent(report.correct[name].mean()) + ce
 
     corner, titles = "Accuracy, %" + " (CE)" * bool(lineup.baseline), [one.title for one in lineup.reports]
-    rows = [{corner: name} | {one.title: cell(one, name) for one in lineup.reports} for name in lineup.scored]
+    rows = [
+        {corner: name} | {one.title: cell(one, name) for one in lineup.reports} for name in lineup.corruptions
+    ]
     notes = [f"CE is a run's errors over those of {lineup.baseline.title}."] if lineup.baseline else []
     generated = titles * lineup.conditions.generated
     return Table.of(f"By corruption: {lineup.heading}", rows, notes=notes, generated=generated)

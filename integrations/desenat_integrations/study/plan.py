@@ -16,7 +16,7 @@ from desenat_kernels.checks import check_count
 
 _SECTIONS = ("settings", "grid", "models", "rows", "evaluations")
 _AXES = {"models": str, "seeds": int}
-# Every row is scored on the same sets, so all must read the data alike.
+# Every row is evaluated on the same sets, so all must read the data alike.
 _READING = ("data", "num_points", "normalize", "z_up", "xyz_only")
 _TRAINS_ON = {"test": "train", "val": "fit"}
 
@@ -44,7 +44,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Study:
-    """`split` is the one that is scored, and `test_subset` limits its shapes."""
+    """`split` is the one that is evaluated, and `test_subset` limits its shapes."""
 
     split: str
     test_subset: int | None
@@ -105,8 +105,8 @@ def _study(content: dict[str, Any], data: str | None, only: Collection[str]) -> 
         if ":" not in model:
             check_name("model", model, MODELS)
         own = {"method": name} | {key: value for key, value in rows[name].items() if key not in _AXES}
-        scoring = [evaluation for evaluation, scored in evaluations if name in scored]
-        if not scoring:
+        tests = [evaluation for evaluation, its_rows in evaluations if name in its_rows]
+        if not tests:
             raise ValueError(f"no evaluation scores the row {name!r}")
         for run_seed in axes[name]["seeds"] if model in axes[name]["models"] else ():
             try:
@@ -116,27 +116,27 @@ def _study(content: dict[str, Any], data: str | None, only: Collection[str]) -> 
             except ValueError as error:
                 raise ValueError(f"row {name!r}: {error}") from error
             if not only or name in only:
-                trials.append(Trial(name, position, settings, scoring))
+                trials.append(Trial(name, position, settings, tests))
     if not trials:
         raise ValueError("it has no runs: list `methods` under [grid], or add a [rows.NAME]")
     return Study(split, subset, seed, trials)
 
 
 def _evaluations(tables: Mapping[str, Any], rows: list[str]) -> list[tuple[Evaluation, list[str]]]:
-    """Each evaluation, with the rows that it scores."""
+    """Each evaluation, with the rows that it applies to."""
     keys = [each.name for each in fields(Evaluation) if each.name != "name"]
     found: list[tuple[Evaluation, list[str]]] = []
     for name, table in (tables or {name: {} for name in BENCHMARKS}).items():
         _check_table(f"[evaluations.{_checked(name)}]", table, (*keys, "rows"))
         arguments = {"benchmark": name} | table
-        scored = _listed("rows", arguments.pop("rows", rows), str)
-        for row in scored:
+        its_rows = _listed("rows", arguments.pop("rows", rows), str)
+        for row in its_rows:
             check_name("row", row, rows)
         evaluation = Evaluation(name=name, **arguments)
-        for other, its_rows in found:
-            if replace(other, name=name) == evaluation and set(its_rows) & set(scored):
+        for other, other_rows in found:
+            if replace(other, name=name) == evaluation and set(other_rows) & set(its_rows):
                 raise ValueError(f"the evaluations {other.name!r} and {name!r} give a row the same test")
-        found.append((evaluation, scored))
+        found.append((evaluation, its_rows))
     return found
 
 

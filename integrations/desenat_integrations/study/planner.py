@@ -34,7 +34,7 @@ _SCORING_COST, _BENCHMARK_COST, _EVALUATION_COST = 10, 5, 1
 class Planner:
     """Makes each task once, however many rows need it.
 
-    `files` maps a benchmark's name to a folder to score on, in place of generated sets.
+    `files` maps a benchmark's name to a folder to evaluate on, in place of generated sets.
     """
 
     study: Study
@@ -173,7 +173,7 @@ def _files_digest(benchmark: type[Benchmark], folder: Path) -> str:
     for name in benchmark.set_names():
         if (path := folder / benchmark.layout.file_name(*name)).exists():
             for values in benchmark.layout.read(path):
-                digest.update(np.ascontiguousarray(values))
+                digest.update(np.ascontiguousarray(values).data)
     return digest.hexdigest()[:16]
 
 

@@ -9,6 +9,7 @@ import torch
 
 from desenat_integrations.benchmarks import Benchmark, find_benchmark, write_benchmark
 from desenat_integrations.data import PointDataset
+from desenat_integrations.evaluation import evaluate
 from desenat_integrations.runs import Settings, open_run
 from desenat_integrations.runs.ranks import accelerator_for
 from desenat_integrations.runs.shapes import take_subset
@@ -54,7 +55,7 @@ def evaluate_run(
     torch.manual_seed(run.settings.seed)
     sets = suit_to(run, find_benchmark(evaluation.benchmark)(files), files)
     about = about_run(run, None if request["shapes"]["benchmark_seed"] is not None else files)
-    report = evaluation.evaluate(run, model, sets, name=trial.row, about=about, progress=progress)
+    report = evaluate(model, sets, name=trial.row, about=about, progress=progress, **evaluation.options)
     report.save(report_path(run.path, report))
     Result(
         row=trial.row,

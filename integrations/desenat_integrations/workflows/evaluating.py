@@ -9,13 +9,11 @@ import torch
 from torch import nn
 
 from desenat_integrations._support.names import check_name
-from desenat_integrations.benchmarks import Benchmark, find_benchmark
+from desenat_integrations.benchmarks import find_benchmark
 from desenat_integrations.defences import DEFENCES
-from desenat_integrations.evaluation import Report, evaluate
 from desenat_integrations.evaluation.conditions import PROTOCOLS
 from desenat_integrations.runs import Run, load_model
 from desenat_integrations.runs.settings import check_type
-from desenat_integrations.workflows.reports import about_run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,16 +60,10 @@ class Variant:
         except TypeError as error:
             raise ValueError(f"{self.defence}: {error}") from error
 
-    def evaluate(self, run: Run, model: nn.Module, sets: Benchmark, **options: Any) -> Report:
-        """Evaluate the `model` that `load` gave. `options` are further arguments of `evaluate`."""
-        return evaluate(
-            model,
-            sets,
-            protocol=self.protocol,
-            saliency=self.saliency,
-            test_time=self.test_time,
-            **{"about": about_run(run)} | options,
-        )
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments for `evaluate`."""
+        return {"protocol": self.protocol, "saliency": self.saliency, "test_time": self.test_time}
 
 
 def _describe(options: Mapping[str, Any]) -> list[str]:

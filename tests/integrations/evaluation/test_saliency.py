@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from desenat_integrations import ModelNet40C, PointCloudC, PointDataset, Report, create_model, evaluate
+from desenat_integrations.defences import DEFENCES
 from desenat_integrations.evaluation import compare, predict
 from desenat_integrations.evaluation.saliency import drop_salient, saliency
 from desenat_integrations.models import MODELS
@@ -53,6 +54,12 @@ def test_every_backbones_saliency_is_its_losses_slope_towards_the_median(name):
     assert saliency(model, points, labels).sum() == pytest.approx((inner - outer) / 2e-8, rel=0.01)
 
 
+@pytest.mark.parametrize("name", DEFENCES)
+def test_the_gradient_passes_through_every_defence(name):
+    model = DEFENCES[name](create_model("pointnet", 3)).eval()
+    assert saliency(model, torch.rand(2, 64, 3), torch.tensor([0, 1])).any(1).all()
+
+
 @pytest.fixture
 def sets():
     """Shapes whose class is the axis along which their mean lies."""
@@ -89,7 +96,7 @@ def test_the_model_is_left_without_gradients(device, sets):
 def test_what_saliency_needs_is_named(sets, make_folder):
     model = Pooling()
     for blind in (lambda points: model(points.detach()), torch.no_grad()(model.forward)):
-        with pytest.raises(ValueError, match="differentiable"):
+        with pytest.raises(ValueError, match="saliency needs a model whose logits have a gradient"):
             evaluate(blind, sets, saliency=True)
     folder = make_folder("modelnet40_c")
     (folder / "data_original.npy").unlink()
