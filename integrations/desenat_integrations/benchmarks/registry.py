@@ -63,6 +63,7 @@ def corrupt(
         `(B, M, 3+F)` with the device and dtype of `points`, without gradients. M depends on the corruption.
 
     Example:
+        >>> import torch
         >>> corrupt(torch.rand(2, 1024, 3) - 0.5, "pointcloud_c/dropout_local", severity=3).shape
         torch.Size([2, 724, 3])
     """

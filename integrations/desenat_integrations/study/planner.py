@@ -15,7 +15,7 @@ from desenat_integrations.benchmarks import Benchmark, find_benchmark
 from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.runs import Settings, open_run
 from desenat_integrations.runs.settings import differences, essentials
-from desenat_integrations.runs.shapes import load_shapes, read_split, take_subset
+from desenat_integrations.runs.shapes import load_shapes, read_split
 from desenat_integrations.study import work
 from desenat_integrations.study.plan import Evaluation, Study, Trial, file_name
 from desenat_integrations.study.pool import Task
@@ -54,9 +54,7 @@ class Planner:
                     "--files holds a whole test set, so it goes with neither val nor test_subset"
                 )
         reading = work.reading(self.study)
-        tested = take_subset(
-            read_split(reading, self.study.split, reading.num_points), self.study.test_subset
-        )
+        tested = read_split(reading, self.study.split, reading.num_points, subset=self.study.test_subset)
         self._trained, self._tested = (
             fingerprint(part.points, part.labels)[:16] for part in (load_shapes(reading), tested)
         )

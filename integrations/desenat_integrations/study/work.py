@@ -12,7 +12,6 @@ from desenat_integrations.data import PointDataset
 from desenat_integrations.evaluation import evaluate
 from desenat_integrations.runs import Settings, open_run
 from desenat_integrations.runs.ranks import accelerator_for
-from desenat_integrations.runs.shapes import take_subset
 from desenat_integrations.study.plan import Evaluation, Study, Trial
 from desenat_integrations.study.results import Result
 from desenat_integrations.workflows.reports import about_run, report_path
@@ -20,7 +19,7 @@ from desenat_integrations.workflows.sets import benchmark_source, suit_to
 
 
 def source_shapes(study: Study, benchmark: type[Benchmark]) -> PointDataset:
-    return take_subset(benchmark_source(reading(study), benchmark, study.split), study.test_subset)
+    return benchmark_source(reading(study), benchmark, study.split, study.test_subset)
 
 
 def reading(study: Study) -> Settings:

@@ -10,16 +10,21 @@ from desenat_integrations.runs import Run, Settings
 from desenat_integrations.runs.other_data import are_named, check_suits
 from desenat_integrations.runs.shapes import read_split
 
+# Larger shapes are scans, which would not fit in memory whole. The published datasets have up to 10,000.
+_MOST_POINTS = 2**14
 
-def benchmark_source(settings: Settings, benchmark: type[Benchmark], split: str = "test") -> PointDataset:
+
+def benchmark_source(
+    settings: Settings, benchmark: type[Benchmark], split: str = "test", subset: int | None = None
+) -> PointDataset:
     """The shapes to generate a benchmark from: all their points, if it draws a random subset of them."""
     if benchmark.random_subset:
         # Shapes of unequal size can be read only at the run's size.
         with suppress(ValueError):
-            shapes = read_split(settings, split, None)
-            if shapes.points.shape[1] >= settings.num_points:
-                return shapes
-    return read_split(settings, split, settings.num_points)
+            stored = read_split(settings, split, None, subset=1).points.shape[1]
+            if settings.num_points <= stored <= _MOST_POINTS:
+                return read_split(settings, split, None, subset=subset)
+    return read_split(settings, split, settings.num_points, subset=subset)
 
 
 def generated_sets(

@@ -1,5 +1,6 @@
 import os
 import shutil
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -8,13 +9,15 @@ import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 from typer.testing import CliRunner
 
-from desenat_integrations import PointCloudC, Report, evaluate, load_dataset, load_model
+from desenat_integrations import ModelNet40C, PointCloudC, Report, evaluate, load_dataset, load_model
 from desenat_integrations.cli import app
 from desenat_integrations.data import save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.defences import DEFENCES
 from desenat_integrations.evaluation import predict
+from desenat_integrations.runs import Settings
 from desenat_integrations.workflows.reports import load_reports, report_path
+from desenat_integrations.workflows.sets import benchmark_source
 
 
 def desenat(*words):
@@ -60,6 +63,25 @@ def test_evaluate_reads_data_as_the_run_did(run, data, tmp_path):
         assert same_predictions(report, expected)
 
 
+def test_large_scans_are_not_held_whole_for_a_benchmark_that_draws_from_all_points(tmp_path):
+    def read(benchmark, points):
+        (tmp_path / f"{points}/a/test").mkdir(parents=True, exist_ok=True)
+        for number in range(40):
+            np.save(tmp_path / f"{points}/a/test/{number}.npy", torch.rand(points, 3))
+        tracemalloc.start()
+        try:
+            shapes = benchmark_source(Settings(data=str(tmp_path / str(points))), benchmark)
+            return shapes.points.shape[1], tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert read(ModelNet40C, 10_000)[0] == 10_000
+    (size, peak), (_, usual) = read(ModelNet40C, 50_000), read(PointCloudC, 50_000)
+    assert size == 1024
+    # Whole, they would take 24 MB.
+    assert peak < 2 * usual < 12e6
+
+
 def test_evaluate_defaults_to_the_runs_data(run, data):
     assert desenat("evaluate", run) == desenat("evaluate", run, "--data", data)
 
@@ -88,8 +110,8 @@ def test_predict_reads_files_as_the_run_read_its_data(run, data, shapes, tmp_pat
 
 
 def test_predict_names_a_file_that_it_cannot_read(run, tmp_path):
-    with pytest.raises(ValueError, match=r"scan\.pcd is not a shape's file"):
-        desenat("predict", run, tmp_path / "scan.pcd")
+    with pytest.raises(ValueError, match=r"scan\.docx is not a shape's file"):
+        desenat("predict", run, tmp_path / "scan.docx")
     with pytest.raises(FileNotFoundError, match=r"absent\.ply"):
         desenat("predict", run, tmp_path / "absent.ply")
 

@@ -44,14 +44,14 @@ def test_the_points_dropped_are_the_papers():
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_every_backbones_saliency_is_its_losses_slope_towards_the_median(name):
+def test_every_backbones_saliency_agrees_with_finite_differences(name):
     model, labels = create_model(name, 3).double().eval(), torch.tensor([1])
     points = torch.rand(1, 65, 3).double() - 0.5
     offsets = points - points.median(1).values
     step = 1e-8 * offsets * offsets.norm(dim=2, keepdim=True)
     with torch.no_grad():
-        inner, outer = (F.cross_entropy(model(points + sign * step), labels) for sign in (-1, 1))
-    assert saliency(model, points, labels).sum() == pytest.approx((inner - outer) / 2e-8, rel=0.01)
+        inner, outer = (F.cross_entropy(model(points + sign * step), labels).item() for sign in (-1, 1))
+    assert saliency(model, points, labels).sum().item() == pytest.approx((inner - outer) / 2e-8, rel=0.01)
 
 
 @pytest.mark.parametrize("name", DEFENCES)
