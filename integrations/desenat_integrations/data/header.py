@@ -86,7 +86,7 @@ def _understood(
                 warnings.warn(f"took the columns {names} of {path.suffix} files for x, y, z", stacklevel=2)
             break
     if headers:
-        return _fitted(*headers[0], table)
+        return _fitted(*headers[0], table, delimiter)
     if width > 3 and {*XYZ} <= {word for line, _ in readings for word in plain_name(line).split()}:
         raise ValueError(f"the lines above its points mention x, y and z, but not as a header: {ADVICE}")
     if len(table) >= _COUNTED_ROWS and width > 3:
@@ -98,8 +98,9 @@ def _understood(
 
 
 def _is_header(names: list[str]) -> bool:
-    """Whether names give the axes. "origin x 0 y 0 z 0" does not."""
-    return names_axes(names) and (_leads(names) or not any(map(NUMBER.fullmatch, names)))
+    """Whether names give the axes. "origin x 0 y 0 z 0" and "scan in x y z" do not."""
+    is_prose = any(NUMBER.fullmatch(name) or name.lower() in _PROSE for name in names)
+    return names_axes(names) and (_leads(names) or not is_prose)
 
 
 def _leads(names: list[str]) -> bool:
@@ -119,7 +120,7 @@ def _column_word(name: str) -> str:
     return next((word for word in plain_name(name).split() if _COLUMN_WORD.fullmatch(word)), "")
 
 
-def _fitted(line: str, names: list[str], table: np.ndarray) -> list[str]:
+def _fitted(line: str, names: list[str], table: np.ndarray, delimiter: str | None) -> list[str]:
     """Match a header to rows with another number of values, where that leaves no doubt about xyz."""
     width, first = table.shape[1], table[:, 0]
     if len(names) < width and counts_rows(table):
@@ -131,8 +132,8 @@ def _fitted(line: str, names: list[str], table: np.ndarray) -> list[str]:
         is_index = _whole(first) and (len(np.unique(first)) == len(first) or not _whole(table[:, 1:4]))
         if _leads(names) and not (is_index or np.isnan(first).all() or re.match(r"\s\S", line)):
             return default_names(width, names)
-    elif _leads(names) or (width == 3 and [name for name in meanings(tuple(names)) if name in XYZ] == [*XYZ]):
-        # A name of several words has been split, so those after xyz cannot be placed.
+    elif _leads(names) and (delimiter or "\t" not in line):
+        # A name of several words was split, or the last columns are empty.
         return default_names(width)
     raise ValueError(f"its header names {len(names)} columns, {names}, but its rows have {width}: {ADVICE}")
 

@@ -43,7 +43,8 @@ def read_text(path: Path, options: ReadOptions) -> Shape:
         del positions[0]
     positions = _without_counts(path, lines, positions)
     rows = [lines[i].strip(" ") for i in positions]
-    while delimiter and all(row[0] == delimiter for row in rows):
+    # An empty margin is dropped, unless a header names it.
+    while delimiter and all(row[0] == delimiter for row in rows + _tabular(above, delimiter)):
         rows, above = [row[1:] for row in rows], [line.removeprefix(delimiter) for line in above]
     table, faults = _parse(*_with_decimal_points(rows, delimiter), positions)
     check_layout(table.shape, table.dtype)
@@ -61,6 +62,10 @@ def read_text(path: Path, options: ReadOptions) -> Shape:
         row = int(faulty.argmax())
         raise ValueError(f"line {positions[row] + 1}, {rows[row][:80]!r}, {_FAULTY}")
     return Shape(table[:, found], channel_names(names, found))
+
+
+def _tabular(lines: list[str], delimiter: str) -> list[str]:
+    return [line for line in lines if line.strip(PADDING).count(delimiter) >= 2]
 
 
 def _first_point(lines: list[str]) -> int:
@@ -90,8 +95,10 @@ def _is_title(line: str, point: str) -> bool:
     delimiter = _delimiter(point)
     cells = [cell.strip(PADDING) for cell in line.rstrip(PADDING).split(delimiter)]
     numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
-    unlike = len(cells) != len(point.rstrip(PADDING).split(delimiter))
-    return (unlike and numbers < 3) if delimiter else unlike or (numbers < 3 and "." not in line)
+    width = len(point.rstrip(PADDING).split(delimiter))
+    if delimiter or "." in line:
+        return len(cells) != width and numbers < 3
+    return len(cells) != width or numbers < 3
 
 
 def _delimiter(line: str) -> str | None:
@@ -127,10 +134,9 @@ def _column_numbers(lines: list[str], positions: list[int], options: ReadOptions
 
 def _without_counts(path: Path, lines: list[str], positions: list[int]) -> list[int]:
     """Check the count of points above the first. PTS has one above each of its scans."""
-    before = next(
-        (line.strip(PADDING) for line in reversed(lines[: positions[0]]) if line.strip(PADDING)), ""
-    )
-    if not before.isdecimal():
+    above = (line.strip(PADDING) for line in lines[: positions[0]])
+    before = next((line for line in above if line.isdecimal()), None)
+    if before is None:
         return positions
     if path.suffix.lower() == ".pts":
         counts = {i for i in positions if lines[i].strip().isdecimal()}

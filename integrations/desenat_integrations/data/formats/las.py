@@ -4,6 +4,7 @@ import io
 import struct
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +14,14 @@ from desenat_integrations.data.formats.records import Table, check_declared
 from desenat_integrations.data.limits import check_size
 
 _SHORTEST_HEADER, _SHORTEST_RECORD = 227, 54
+# How many layers each point format of LAS 1.4 is compressed in, before one for each extra byte.
+_LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}
 
 
 def read_las(path: Path, max_bytes: int) -> Table:
     with train_extra():
         import laspy
-        import lazrs  # noqa: F401
+        import lazrs
 
     content = path.read_bytes()
     _check_header(content)
@@ -28,7 +31,10 @@ def read_las(path: Path, max_bytes: int) -> Table:
         count, size, start = header.point_count, header.point_format.size, header.offset_to_point_data
         if header.are_points_compressed:
             check_size(count * size, max_bytes)
-            _check_chunks(content, start)
+            packing = header.vlrs.get("LasZipVlr")
+            if not packing or lazrs.LazVlr(packing[0].record_data).item_size() != size:
+                raise ValueError("it is damaged: its compression does not match its point format")
+            _check_chunks(path, content, header)
         else:
             ends = [header.start_of_first_evlr, header.start_of_waveform_data_packet_record, len(content)]
             end = min(end for end in ends if end > start or end == len(content))
@@ -63,12 +69,20 @@ def _check_header(content: bytes) -> None:
         raise ValueError("it is cut short or damaged: its header does not fit in it")
 
 
-def _check_chunks(content: bytes, start: int) -> None:
-    """The decoder would end the process if a damaged table of chunks asked for more memory than there is."""
-    table = int.from_bytes(content[start : start + 8], "little", signed=True)
+def _check_chunks(path: Path, content: bytes, header: Any) -> None:
+    """The decoder allocates whatever a chunk or their table declares, and ends the process if it cannot."""
+    at, form = header.offset_to_point_data + 8, header.point_format
+    table = int.from_bytes(content[at - 8 : at], "little", signed=True)
     if table == -1:
         table = int.from_bytes(content[-8:], "little", signed=True)
-    if not start <= table <= len(content) - 8 or struct.unpack_from("<I", content, table + 4)[0] > len(
-        content
-    ):
+    if not at <= table <= len(content) - 8 or struct.unpack_from("<I", content, table + 4)[0] > len(content):
         raise ValueError("it is cut short or damaged: it has no table of its chunks")
+    if form.id in _LAYERS:
+        # A chunk is one raw point, its count of points, the size of each layer, and the layers.
+        sizes, found = struct.Struct(f"<{form.size}x{1 + _LAYERS[form.id] + form.num_extra_bytes}I"), 0
+        while at + sizes.size <= table:
+            count, *layers = sizes.unpack_from(content, at)
+            at, found = at + sizes.size + sum(layers), found + count
+        if at > table:
+            raise ValueError("it is damaged: a chunk is larger than the room for it")
+        check_declared(path, found, header.point_count, "points")

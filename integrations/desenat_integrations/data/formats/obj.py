@@ -24,7 +24,7 @@ def read_obj(path: Path, max_bytes: int) -> Table:
         keyword, rest = [*line.split(None, 1), ""][:2]
         if keyword in rows:
             rows[keyword].append(rest or line)
-        elif keyword in ("f", "fo"):
+        elif keyword in ("f", "fo") and rest:
             materials.setdefault(material, []).append((rest, len(rows["v"])))
         elif keyword == "usemtl" and rest:
             material = " ".join(rest.split())
@@ -37,7 +37,7 @@ def read_obj(path: Path, max_bytes: int) -> Table:
     values = text_table(rows["v"], 3)
     # A fourth value alone is a weight, which only curves use.
     columns = dict(zip(XYZ + COLORS if values.shape[1] >= 6 else XYZ, values.T, strict=False))
-    parts = [_triangles(values[:, :3], faces) for faces in reversed(materials.values())]
+    parts = [_triangles(path, values[:, :3], faces) for faces in reversed(materials.values())]
     if meshes := [part for part in parts if part is not None]:
         used, triangles = np.unique(np.concatenate(meshes), return_inverse=True)
         return Table({name: column[used] for name, column in columns.items()}, triangles.reshape(-1, 3))
@@ -46,7 +46,7 @@ def read_obj(path: Path, max_bytes: int) -> Table:
     return Table(columns)
 
 
-def _triangles(xyz: np.ndarray, faces: list[tuple[str, int]]) -> np.ndarray | None:
+def _triangles(path: Path, xyz: np.ndarray, faces: list[tuple[str, int]]) -> np.ndarray | None:
     lines, before = zip(*faces, strict=True)
     sizes = np.array([len(line.split()) for line in lines])
     try:
@@ -56,4 +56,4 @@ def _triangles(xyz: np.ndarray, faces: list[tuple[str, int]]) -> np.ndarray | No
     # Vertices count from 1, or backwards from the last one before the face.
     corners = np.where(corners < 0, corners + np.repeat(before, sizes), corners - 1)
     alike = len({len(line.replace("/", " ").split()) for line in lines}) == 1
-    return triangulate(xyz, Lists(sizes, corners), by_size=alike)
+    return triangulate(path, xyz, Lists(sizes, corners), by_size=alike)

@@ -41,7 +41,7 @@ def read_off(path: Path, max_bytes: int) -> Table:
     if "4" in variant:
         values = np.column_stack([values[:, :3] / values[:, 3:4], values[:, 4:]])
     names = XYZ + NORMALS * ("N" in variant) + (*COLORS, "alpha") * ("C" in variant)
-    return Table(dict(zip(names, values.T, strict=False)), triangulate(values[:, :3], faces))
+    return Table(dict(zip(names, values.T, strict=False)), triangulate(path, values[:, :3], faces))
 
 
 def _binary(body: bytes, width: int) -> tuple[np.ndarray, Lists]:

@@ -14,6 +14,7 @@ from desenat_integrations.data.formats.records import Table, check_declared, tex
 from desenat_integrations.data.limits import check_size
 
 _DATA = re.compile(rb"^DATA[ \t]+\w+[ \t]*\r?\n", re.MULTILINE)
+_TYPES = {("F", 4), ("F", 8), *((kind, size) for kind in "IU" for size in (1, 2, 4, 8))}
 # LZF packs at most 264 bytes into three.
 _PACKING = 88
 
@@ -78,6 +79,8 @@ def _header(content: bytes) -> Any:
         raise ValueError(f"it is not valid PCD ({' '.join(str(error).split())[:150]})") from None
     if not 0 < len(fields) == len(header.size) == len(header.type) == len(header.count):
         raise ValueError("it is not valid PCD: FIELDS, SIZE, TYPE and COUNT differ in length")
+    if not {*zip(header.type, header.size, strict=True)} <= _TYPES:
+        raise ValueError(f"it is not valid PCD: it has no such types as {header.type} of sizes {header.size}")
     if header.points != width * height:
         raise ValueError(
             f"it is not valid PCD: it declares {header.points} points, in {height} rows of {width}"

@@ -59,7 +59,8 @@ def read_ply(path: Path, max_bytes: int) -> Table:
     known = [name for name in lists if name in _CORNERS or len(lists) == 1]
     if not known or not {*XYZ} <= {*columns}:
         raise ValueError("it is not valid PLY: faces need vertex_indices, and their vertices x, y and z")
-    return Table(columns, triangulate(np.column_stack([columns[axis] for axis in XYZ]), lists[known[0]]))
+    xyz = np.column_stack([columns[axis] for axis in XYZ])
+    return Table(columns, triangulate(path, xyz, lists[known[0]]))
 
 
 def _header(text: str) -> tuple[str, list[_Element]]:

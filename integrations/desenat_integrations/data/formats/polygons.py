@@ -1,5 +1,8 @@
 """From faces of any size to triangles."""
 
+import warnings
+from pathlib import Path
+
 import numpy as np
 
 from desenat_integrations._support.extras import train_extra
@@ -11,14 +14,18 @@ _OVERHANG = 1e-4
 _BACKWARDS = -0.7
 
 
-def triangulate(xyz: np.ndarray, faces: Lists, *, by_size: bool = True) -> np.ndarray | None:
+def triangulate(path: Path, xyz: np.ndarray, faces: Lists, *, by_size: bool = True) -> np.ndarray | None:
     """`(T, 3)` triangles that cover the faces exactly, or `None` if there are no faces.
 
     The order of the triangles and of their corners decides which points are sampled, and stored runs depend
     on those. With `by_size` it is triangles, quads' first halves, their second halves, then larger faces.
     """
     sizes, corners = faces
-    if not (sizes >= 3).any():
+    if (sizes == 0).any():
+        raise ValueError("it is damaged: it has faces with no corners")
+    if thin := int((sizes < 3).sum()):
+        warnings.warn(f"{path}: passed over {thin} faces with fewer than three corners", stacklevel=2)
+    if thin == len(sizes):
         return None
     if not ((corners >= 0) & (corners < len(xyz)) & (corners == np.round(corners))).all():
         raise ValueError(f"a face names a vertex outside the {len(xyz)} that there are")

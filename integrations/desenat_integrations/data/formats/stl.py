@@ -1,6 +1,7 @@
 """STL, binary and text."""
 
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,10 @@ def _binary(path: Path, content: bytes, count: int) -> np.ndarray:
         raise ValueError(f"it is cut short, or not valid STL: it has {max(found, 0)} of {count} triangles")
     if content[_HEADER + count * _TRIANGLE.itemsize :].strip(b"\0 \r\n"):
         check_declared(path, found, count, "triangles")
-    return np.frombuffer(content, _TRIANGLE, count, _HEADER)["corners"].reshape(-1, 3)
+    corners = np.frombuffer(content, _TRIANGLE, count, _HEADER)["corners"].reshape(-1, 3)
+    if count and not corners[-3:].any():
+        warnings.warn(f"{path} may be half written: its last triangle is all zeros", stacklevel=2)
+    return corners
 
 
 def _text(text: str) -> np.ndarray:
