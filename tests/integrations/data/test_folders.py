@@ -1,6 +1,6 @@
+import hashlib
 import pickle
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ import torch
 from scipy.spatial import KDTree
 
 from desenat_integrations.data import load_dataset
+from desenat_integrations.data.shapes import FIRST_SUFFIXES
 
 CLOUD = np.random.default_rng(0).normal(size=(40, 3))
 TRIANGLE = "OFF\n3 1 0\n0 0 0\n2 0 0\n0 1 0\n3 0 1 2\n"
@@ -17,21 +18,6 @@ PLY = "ply\nformat ascii 1.0\nelement vertex 3\nproperty float x\nproperty float
 @pytest.fixture
 def trimesh():
     return pytest.importorskip("trimesh")
-
-
-@pytest.fixture
-def put(tmp_path):
-    def put(name, content=CLOUD):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as file:
-            if isinstance(content, np.ndarray):
-                (np.save if path.suffix.lower() == ".npy" else np.savetxt)(file, content)
-            else:
-                file.write(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return put
 
 
 def test_class_numbers_follow_the_names_whichever_split_a_class_has(tmp_path, put):
@@ -139,8 +125,6 @@ def test_scans_with_different_channels_need_xyz_only(tmp_path, put):
     ],
 )
 def test_a_bad_file_is_refused_by_name(tmp_path, put, name, content, message):
-    if name.endswith((".off", ".ply", ".stl", ".obj")):
-        pytest.importorskip("trimesh")
     put("a/test/a.npy")
     put(f"a/test/{name}", content)
     with pytest.raises(ValueError, match=f"{name}: .*{message}"):
@@ -170,9 +154,7 @@ def test_a_bad_file_is_refused_by_name(tmp_path, put, name, content, message):
         ),
     ],
 )
-def test_an_untidy_mesh_equals_the_clean_one(tmp_path, put, trimesh, monkeypatch, name, content):
-    # trimesh would guess an encoding with this package, which `[train]` does not install.
-    monkeypatch.setitem(sys.modules, "charset_normalizer", None)
+def test_an_untidy_mesh_equals_the_clean_one(tmp_path, put, trimesh, name, content):
     put("a/test/1.off", TRIANGLE)
     put(f"a/test/{name}", content)
     dataset = load_dataset(tmp_path, "test", normalize=False)
@@ -241,3 +223,50 @@ def test_listed_shapes_take_their_class_from_before_the_last_underscore(tmp_path
     shutil.rmtree(tmp_path / "night_stand")
     with pytest.raises(FileNotFoundError, match="night_stand_0001"):
         load_dataset(tmp_path, "test")
+
+
+def test_comments_among_the_class_names_are_no_classes(tmp_path, put):
+    put("modelnet10_shape_names.txt", "# classes\nbed  # or cot\n#more\n#8 screw\n")
+    put("modelnet10_test.txt", "# one shape\nbed_0001\n")
+    put("bed/bed_0001.txt")
+    dataset = load_dataset(tmp_path, "test")
+    assert (dataset.classes, dataset.labels.tolist()) == (["bed", "#8 screw"], [0])
+
+
+def test_a_folder_without_splits_gets_a_seeded_one_on_request(tmp_path, put):
+    for name, numbers in {"a": range(20), "b": range(20, 30), "c": range(30, 32), "d": [32]}.items():
+        for number in numbers:
+            put(f"{name}/{number}.npy", np.full((1, 3), number))
+
+    def numbers(split, **options):
+        dataset = load_dataset(tmp_path, split, test_share=0.2, normalize=False, **options)
+        assert dataset.classes == ["a", "b", "c", "d"]
+        return dataset.points[:, 0, 0].int().tolist()
+
+    with pytest.raises(ValueError, match="test_share"):
+        load_dataset(tmp_path)
+    assert sorted(numbers("fit") + numbers("val") + numbers("test")) == list(range(33))
+    assert np.histogram(numbers("test"), [0, 20, 30, 32, 33])[0].tolist() == [4, 2, 1, 0]
+    # Stored runs rely on the same files being drawn for ever.
+    ranked = sorted(range(20), key=lambda number: hashlib.sha256(f"0/a/{number}.npy".encode()).digest())
+    assert set(numbers("test")[:4]) == set(ranked[:4])
+    assert numbers("test", split_seed=1) != numbers("test")
+
+
+def test_a_share_neither_splits_again_nor_takes_splits_for_classes(tmp_path, put):
+    put("own/a/test/1.npy")
+    with pytest.warns(UserWarning, match="splits of its own"):
+        assert len(load_dataset(tmp_path / "own", "test", test_share=0.5)) == 1
+    put("flat/train/1.npy")
+    with pytest.raises(ValueError, match="not a dataset"):
+        load_dataset(tmp_path / "flat", test_share=0.5)
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        load_dataset(tmp_path / "own", test_share=20)
+
+
+def test_suffixes_keep_newer_formats_out_of_an_older_run(tmp_path, put):
+    put("a/test/1.npy")
+    put("a/test/2.asc")
+    assert len(load_dataset(tmp_path, "test")) == 2
+    with pytest.warns(UserWarning, match=r"passed over \S+2.asc"):
+        assert len(load_dataset(tmp_path, "test", suffixes=FIRST_SUFFIXES)) == 1

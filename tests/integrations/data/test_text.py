@@ -8,6 +8,7 @@ from desenat_integrations.data.text import read_text_cloud
 
 CLOUD = [[0.5, -1.25, 3], [4, 5.5, -6], [0.007, 8, 900]]
 CLEAN = "0.5,-1.25,3\n4,5.5,-6\n0.007,8,900\n"
+SPACED = CLEAN.replace(",", " ")
 
 
 @pytest.fixture
@@ -38,10 +39,23 @@ SAME = {
     "index": ",x,y,z\n0,0.5,-1.25,3\n1,4,5.5,-6\n2,0.007,8,900\n",
     "ids": "id,pos_x,pos_y,pos_z\n1,0.5,-1.25,3\n2,4,5.5,-6\n3,0.007,8,900\n",
     "column of words": "name,x,y,z\nleft leg of it,0.5,-1.25,3\ntop,4,5.5,-6\n,0.007,8,900\n",
+    "index with a gap": ",x,y,z\n0,0.5,-1.25,3\n2,4,5.5,-6\n3,0.007,8,900\n",
+    "shuffled index, saved twice": ",Unnamed: 0,x,y,z\n7,4,0.5,-1.25,3\n2,9,4,5.5,-6\n3,1,0.007,8,900\n",
+    "unnamed columns with a gap": ",0,1,2\n5,0.5,-1.25,3\n7,4,5.5,-6\n8,0.007,8,900\n",
+    "R": '"x" "y" "z"\n"1" 0.5 -1.25 3\n"2" 4 5.5 -6\n"3" 0.007 8 900\n',
+    "MATLAB": "% x y z\n" + SPACED + "% 1 2 3\n",
+    "units apart": "X [m] Y [m] Z [m]\n" + SPACED,
+    "axes in a title": "Scan in x y z\n" + SPACED,
+    "label": "# Columns: x y z\n" + SPACED,
+    "title with numbers": "Scan 1 2024\n" + SPACED,
+    "titles with numbers": "Scan 1 2024\nStation at 1.5 2.5 3.5\n" + CLEAN,
+    "quoted decimal commas": '"0,5","-1,25",3\n4,"5,5",-6\n"0,007",8,900\n',
+    "surveyor": "Northing,Easting,Elevation\n-1.25,0.5,3\n5.5,4,-6\n8,0.007,900\n",
     "pandas": ",0,1,2\n0,0.5,-1.25,3\n1,4,5.5,-6\n2,0.007,8,900\n",
 }
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("content", SAME.values(), ids=SAME)
 def test_a_cloud_reads_the_same_however_it_was_saved(read, content):
     assert read(content) == CLOUD
@@ -83,6 +97,10 @@ def test_row_numbers_without_a_header_are_dropped(read):
         ("1,500.5;2;3\n", "could be a decimal mark"),
         ("0,1,2\n0.5,0.5,0.5\n", "could be a header or a point"),
         ("z,y,x\n5,2,3,4\n", "header names 3 columns"),
+        ("intensity,x,y,z\n9,1,2,\n8,3,4,\n", "header names 4 columns"),
+        ("x,y,z,intensity\n,1,2,9\n,3,4,8\n", "line 2, .* missing"),
+        ("x\ty\tz\tintensity\n1\t\t2\t9\n3\t\t4\t8\n", "header names 4 columns"),
+        ("about 0.5 2 3\n4 5 6\n", "line 1"),
         ("x,y,z\n", "no points"),
         (CLEAN.encode("utf-16"), "UTF-8"),
     ],
@@ -90,3 +108,87 @@ def test_row_numbers_without_a_header_are_dropped(read):
 def test_a_faulty_or_ambiguous_file_says_why(read, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "intensity,pos_x,pos_y,pos_z,normal_x,normal_y,normal_z",
+        "i,px,py,pz,vel_x,vel_y,vel_z",
+        "time,PosX,PosY,PosZ,NormalX,NormalY,NormalZ",
+        '"id","Points:0","Points:1","Points:2","Normals:0","Normals:1","Normals:2"',
+        "intensity,x,y,z,a,b,c\n-,m,m,m,mm,mm,mm",
+        "intensity,x,y,z,a,b,c\n2",
+        "# intensity x y z a b c\n# scanned on Monday",
+        "t [s];X [m];Y [m];Z [m];a;b;c",
+    ],
+)
+@pytest.mark.parametrize("delimiter", [",", " ", "\t"])
+def test_xyz_is_found_behind_other_columns(read, header, delimiter):
+    text = f"{header}\n9,1,2,3,4,5,6\n8,7,6,5,4,3,2\n".replace(",", delimiter)
+    assert read(text) == [[1, 2, 3, 9, 4, 5, 6], [7, 6, 5, 8, 4, 3, 2]]
+
+
+def test_a_name_of_several_words_may_follow_xyz(read):
+    assert read("//X Y Z Return Number\n0.5 2 3 1\n4 5 6 2\n") == [[0.5, 2, 3, 1], [4, 5, 6, 2]]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "a,b,c,d",
+        "# Stärke,Rechts,Hoch,Höhe",
+        "id,lat,lon,alt",
+        "intensity,x,y,depth",
+        "x,x,y,z",
+        "t,normal_x,normal_y,normal_z",
+        "Return Number,x,y,z,",
+        "x,y,z",
+        "# 1: intensity\n# 2: x\n# 3: y\n# 4: z",
+        "x,y,z,i\ni,x,y,z",
+    ],
+)
+@pytest.mark.parametrize("delimiter", [",", " "])
+def test_a_header_in_doubt_is_refused_and_columns_answer_it(load, header, delimiter):
+    text = f"{header}\n".replace("Return Number", "Return,Number") + "9,1.5,2,3\n4,7,6,5\n"
+    with pytest.raises(ValueError, match="--columns"):
+        load("a.txt", text.replace(",", delimiter))
+    assert load("a.txt", text.replace(",", delimiter), columns="1,2,3").tolist() == [[1.5, 2, 3], [7, 6, 5]]
+
+
+def test_three_unknown_names_are_xyz_with_a_warning_unless_they_mean_something_else(read):
+    with pytest.warns(UserWarning, match="for x, y, z"):
+        assert read("u,v,w\n" + CLEAN) == CLOUD
+    for header in ("range,azimuth,elevation", "id,x,y", "lat,lon,alt"):
+        with pytest.raises(ValueError, match="--columns"):
+            read(f"{header}\n{CLEAN}")
+
+
+def test_row_numbers_with_gaps_and_no_header_are_refused(read):
+    with pytest.raises(ValueError, match=r"number of each row.*--columns"):
+        read("".join(f"{i} 0.5 {i}.5 2\n" for i in range(0, 40, 2)))
+
+
+@given(st.permutations(["x", "y", "z", "intensity", "label"]), st.sampled_from(",;\t "), st.booleans())
+def test_whatever_pandas_writes_gives_xyz_or_is_refused(tmp_path, order, separator, index):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame(np.random.default_rng(0).normal(size=(9, 5)), columns=order).drop([0, 4])
+    frame.to_csv(tmp_path / "a.csv", sep=separator, index=index)
+    if index and separator == " ":
+        with pytest.raises(ValueError, match="--columns"):
+            read_text_cloud(tmp_path / "a.csv")
+    else:
+        np.testing.assert_array_equal(read_text_cloud(tmp_path / "a.csv")[:, :3], frame[["x", "y", "z"]])
+
+
+def test_pts_has_a_count_above_each_scan(load):
+    scans = "2\n1 2 3 -9\n4 5 6 -8\n1\n7 8 9 -7\n"
+    assert load("a.pts", scans, columns="xyz,intensity").tolist() == [
+        [1, 2, 3, -9],
+        [4, 5, 6, -8],
+        [7, 8, 9, -7],
+    ]
+    with pytest.raises(ValueError, match="2 of the 3 points"):
+        load("a.pts", scans[:-9])
+    with pytest.warns(UserWarning, match="may be cut short"):
+        load("a.txt", "4\n" + CLEAN)
