@@ -1,7 +1,8 @@
 """The searches in numba. `ops` states what an engine takes.
 
 The kernels are serial and release the GIL: numba's own parallel layers break forked DataLoader workers.
-Their inner loops have no branch or early exit, so that LLVM vectorises them.
+Their inner loops have no branch or early exit, so that LLVM vectorises them. Distances are compared by
+their bits: floats of at least zero sort as those do, and only an integer minimum or maximum vectorises.
 """
 
 from collections.abc import Callable
@@ -18,11 +19,12 @@ from torch import Tensor
 _PAIRS_A_THREAD = 1 << 21
 # Points are compared in runs of this many, one bit of a mask each.
 _RUN = 64
+# LLVM unrolls a vectorised loop to this many float32 values, and leaves the rest to slower code.
+_LANES = 32
 
 
 def farthest_point_sample(planes: Tensor, chosen: Tensor) -> None:
     nearest = torch.full_like(planes[:, 0], np.inf)
-    # Floats of at least zero sort as their bits do, and only an integer maximum vectorises.
     bits = nearest.view(torch.int64 if nearest.dtype == torch.float64 else torch.int32)
     _share_clouds(_farthest_point_sample, (planes, chosen, nearest, bits))
 
@@ -32,7 +34,9 @@ def ball_query(planes: Tensor, centres: Tensor, found: Tensor, limit: float) -> 
 
 
 def knn(planes: Tensor, queries: Tensor, found: Tensor) -> None:
-    _share_clouds(_knn, (planes, found, queries))
+    _share_clouds(
+        _knn, (planes, found, queries), np.int64(0) if planes.dtype == torch.float64 else np.int32(0)
+    )
 
 
 def _share_clouds(kernel: Callable[..., None], tensors: tuple[Tensor, ...], *settings: object) -> None:
@@ -113,24 +117,83 @@ def _nearest_point(xs: NDArray, ys: NDArray, zs: NDArray, x: float, y: float, z:
 
 
 @njit(nogil=True, cache=True)
-def _knn(planes: NDArray, found: NDArray, queries: NDArray) -> None:
-    batch, _, size = planes.shape
+def _knn(planes: NDArray, found: NDArray, queries: NDArray, integer: np.integer) -> None:
+    """Bound the k-th distance, and rank the few points within the bound. `integer` is as wide as a float."""
+    batch, channels, size = planes.shape
     _, count, k = found.shape
     distances = np.empty(size, planes.dtype)
-    least = np.empty(k, planes.dtype)
+    bits = distances.view(type(integer))
+    minima = np.empty(min(size, _whole_vectors(2 * k)), bits.dtype)
+    near_bits, near = np.empty(size + _LANES, bits.dtype), np.empty(size, np.int64)
+    ties = np.empty(k + 1, np.uint64)
+    far = planes.dtype.type(np.inf)
     for cloud in range(batch):
+        xs, ys, zs = planes[cloud, 0], planes[cloud, 1 % channels], planes[cloud, 2 % channels]
         for query in range(count):
-            _fill_distances(planes[cloud], queries[cloud, :, query], distances)
-            nearest = found[cloud, query]
-            for i in range(size):
-                distance = distances[i]
-                if i >= k and not distance < least[k - 1]:
-                    continue
-                slot = min(i, k - 1)
-                while slot > 0 and distance < least[slot - 1]:
-                    least[slot], nearest[slot] = least[slot - 1], nearest[slot - 1]
-                    slot -= 1
-                least[slot], nearest[slot] = distance, i
+            if channels == 3:
+                x, y, z = queries[cloud, 0, query], queries[cloud, 1, query], queries[cloud, 2, query]
+                for i in range(size):
+                    distance = _squared_length(xs[i] - x, ys[i] - y, zs[i] - z)
+                    distances[i] = distance if distance < far else far
+            else:
+                _fill_distances(planes[cloud], queries[cloud, :, query], distances)
+            bound = _upper_bound(bits, minima, k)
+            held = _collect(bits, bound, k, near_bits, near)
+            ties[:] = 0
+            for i in range(held):
+                rank = np.uint64(min(_count_below(near_bits, _whole_vectors(held), near_bits[i]), k))
+                slot = rank + ties[rank]
+                ties[rank] += np.uint64(1)
+                if slot < np.uint64(k):
+                    found[cloud, query, slot] = near[i]
+
+
+@njit(nogil=True, cache=True, inline="always")
+def _whole_vectors(count: int) -> int:
+    return (count + _LANES - 1) // _LANES * _LANES
+
+
+@njit(nogil=True, cache=True, inline="always")
+def _count_below(bits: NDArray, count: int, limit: int) -> int:
+    below = np.int32(0)
+    for i in range(count):
+        below = np.int32(below + np.int32(bits[i] < limit))
+    return int(below)
+
+
+@njit(nogil=True, cache=True, inline="always")
+def _upper_bound(bits: NDArray, minima: NDArray, k: int) -> int:
+    """A distance that `k` points and few more are within: the k-th least of the minima of strided subsets."""
+    size, lanes = len(bits), len(minima)
+    for lane in range(lanes):
+        minima[lane] = bits[lane]
+    for start in range(lanes, size, lanes):
+        for lane in range(np.uint64(min(lanes, size - start))):
+            minima[lane] = min(minima[lane], bits[np.uint64(start) + lane])
+    bound = minima.dtype.type(0)
+    for lane in range(lanes):
+        among_first = _count_below(minima, lanes, minima[lane]) < k
+        bound = max(bound, minima[lane] if among_first else minima.dtype.type(0))
+    return bound
+
+
+@njit(nogil=True, cache=True, inline="always")
+def _collect(bits: NDArray, bound: int, k: int, near_bits: NDArray, near: NDArray) -> int:
+    """List the points below `bound` and the first `k` at it, pad their distances, and return their number."""
+    held, at_bound = np.uint64(0), 0
+    for start in range(0, len(bits), _RUN):
+        within = np.uint64(0)
+        for offset in range(np.uint64(min(_RUN, len(bits) - start))):
+            within |= np.uint64(bits[np.uint64(start) + offset] <= bound) << offset
+        while within:
+            i = np.uint64(start) + np.uint64(trailing_zeros(within))
+            within &= within - np.uint64(1)
+            near_bits[held], near[held] = bits[i], i
+            at_bound += bits[i] == bound
+            held += np.uint64((bits[i] < bound) | (at_bound <= k))
+    for lane in range(np.uint64(_LANES)):
+        near_bits[held + lane] = bound
+    return int(np.int64(held))
 
 
 @njit(nogil=True, cache=True)
