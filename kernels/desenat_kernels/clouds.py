@@ -5,7 +5,14 @@ from torch import Tensor
 
 
 def gather_points(points: Tensor, indices: Tensor) -> Tensor:
-    return points.gather(1, indices.unsqueeze(2).expand(-1, -1, points.shape[2]))
+    """Pick rows of each cloud: `(B, N, C)` and `(B, ...)` to `(B, ..., C)`."""
+    batch, size, channels = points.shape
+    if indices.dim() == 2:
+        return points.gather(1, indices.unsqueeze(2).expand(-1, -1, channels))
+    # Lists of neighbours are long, and copying whole rows repays the extra steps.
+    starts = torch.arange(batch, device=indices.device)[:, None] * size
+    rows = points.flatten(0, 1).index_select(0, (indices.flatten(1) + starts).flatten())
+    return rows.view(*indices.shape, channels)
 
 
 def exact_dtype(values: Tensor) -> torch.dtype:

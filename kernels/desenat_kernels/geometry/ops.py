@@ -33,7 +33,7 @@ def farthest_point_sample(points: Tensor, count: int, *, backend: Backend = "aut
     """
     check_points(points)
     check_count("count", count)
-    return _farthest_point_sample(points.detach(), count, _choose_engine(backend, points))
+    return _farthest_point_sample(points.detach(), count, choose_engine(backend, points))
 
 
 def ball_query(
@@ -65,7 +65,7 @@ def ball_query(
     check_choice("order_independent", order_independent, (False, True))
     if not radius > 0:
         raise ValueError(f"radius must be above 0, got {radius!r}")
-    engine = _choose_engine(backend, points)
+    engine = choose_engine(backend, points)
     xyz, centres = points.detach()[..., :3], centres.detach()
     if not order_independent:
         return _ball_query(xyz, centres, radius, k, engine)
@@ -101,7 +101,7 @@ def knn(points: Tensor, queries: Tensor, k: int, *, backend: Backend = "auto") -
             f"and {tuple(queries.shape)}"
         )
     check_count("k", k)
-    return _knn(points.detach(), queries.detach(), k, _choose_engine(backend, points))
+    return _knn(points.detach(), queries.detach(), k, choose_engine(backend, points))
 
 
 def _check_pair(points: Tensor, name: str, other: Tensor) -> None:
@@ -112,7 +112,7 @@ def _check_pair(points: Tensor, name: str, other: Tensor) -> None:
         )
 
 
-def _choose_engine(backend: Backend, points: Tensor) -> str:
+def choose_engine(backend: Backend, points: Tensor) -> str:
     if use_triton(backend, points):
         return "triton_kernels"
     if _HAS_NUMBA and points.device.type == "cpu" and not forces_torch(backend):

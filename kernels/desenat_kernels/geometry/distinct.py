@@ -1,0 +1,45 @@
+"""A cloud as a set: its points in an order that depends on their values alone, without repeats."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from desenat_kernels.clouds import gather_points
+
+
+@torch.library.custom_op("desenat::distinct_points", mutates_args=())
+def distinct_points(points: Tensor) -> tuple[Tensor, Tensor]:
+    """`(B, N)` indices that list each of `(B, N, C)` points once, sorted by channel, and `(B, 1)` counts.
+
+    Index 0 fills the rest of a row. Unlike a hash's order, this one survives centring and scaling.
+    """
+    # Adding zero turns -0.0 into 0.0.
+    points = points + 0.0
+    order = _argsort(points[..., -1])
+    for channel in reversed(points.unbind(2)[:-1]):
+        order = order.gather(1, _argsort(channel.gather(1, order)))
+    differs = torch.zeros_like(order, dtype=torch.bool)
+    for channel in gather_points(points, order).unbind(2):
+        differs[:, 1:] |= channel[:, 1:] != channel[:, :-1]
+    differs[:, 0] = True
+    places = differs.cumsum(1)
+    # Repeats all go to column 0, which is dropped.
+    indices = order.new_zeros(len(order), order.shape[1] + 1).scatter_(1, places * differs, order)
+    return indices[:, 1:].contiguous(), places[:, -1:].contiguous()
+
+
+@distinct_points.register_fake
+def _(points: Tensor) -> tuple[Tensor, Tensor]:
+    batch, size, _ = points.shape
+    return points.new_empty((batch, size), dtype=torch.int64), points.new_empty((batch, 1), dtype=torch.int64)
+
+
+def _argsort(values: Tensor) -> Tensor:
+    """Stable, along each row."""
+    if not values.is_cpu or values.dtype != torch.float32:
+        return values.argsort(dim=1, stable=True)
+    # NumPy sorts integers with SIMD, several times as fast. The index in the low bits settles ties.
+    bits = values.numpy().view(np.int32)
+    keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).astype(np.int64) << 32 | np.arange(bits.shape[1])
+    keys.sort()
+    return torch.from_numpy(keys & 0xFFFFFFFF)
