@@ -10,8 +10,10 @@ from torch import Tensor, nn
 
 from desenat_integrations.models.backbone import Backbone
 from desenat_integrations.models.dgcnn import EdgeEmbedding
-from desenat_integrations.models.grouping import at_most, group, in_blocks, nearest_neighbours, take
+from desenat_integrations.models.grouping import at_most, group, in_blocks, nearest_neighbours
 from desenat_integrations.models.layers import SharedMLP, classifier, normalise
+from desenat_kernels.checks import check_choice
+from desenat_kernels.clouds import gather_points
 
 _WIDTH = 128
 _NEIGHBOURS = 32
@@ -85,7 +87,7 @@ class GlobalDownsample(Downsample):
         scaled_keys = keys.detach().mT / _WIDTH**0.5
         blocks = queries.detach().split(_MAP_ROWS, dim=1)
         sums = torch.stack([(block @ scaled_keys).float().softmax(dim=2).sum(dim=1) for block in blocks])
-        kept = take(queries, self.highest(sums.sum(dim=0)))
+        kept = gather_points(queries, self.highest(sums.sum(dim=0)))
         return F.scaled_dot_product_attention(kept[:, None], keys[:, None], values[:, None])[:, 0]
 
 
@@ -101,7 +103,20 @@ class LocalDownsample(Downsample):
         weights = self.weights(neighbours, queries, keys)[..., 0]
         # Every row has the same mean, so squares rank the rows as their standard deviations do.
         kept = self.highest((weights.detach() - 1 / weights.shape[2]).square().sum(dim=2))
-        return self.attend(take(neighbours, kept), take(weights, kept)[..., None], values, take(values, kept))
+        return self.attend(
+            gather_points(neighbours, kept),
+            gather_points(weights, kept)[..., None],
+            values,
+            gather_points(values, kept),
+        )
+
+
+def _before_pool(linear: bool) -> SharedMLP:
+    mlp = SharedMLP((_WIDTH, 1024), slope=1 if linear else 0.2)
+    if linear:
+        mlp[0].linear = nn.Linear(_WIDTH, 1024)
+        mlp[0].add_module("norm", nn.Identity())
+    return mlp
 
 
 class APES(Backbone):
@@ -113,16 +128,18 @@ class APES(Backbone):
         num_classes: int,
         in_channels: int,
         *,
+        linear_pools: bool = False,
         order_independent: bool = False,
     ) -> None:
         super().__init__(in_channels, order_independent)
+        check_choice("linear_pools", linear_pools, (False, True))
         self.embedding = EdgeEmbedding(in_channels, (128, 64), (128, 64), k=_NEIGHBOURS)
         self.attention = AttentionLayer()
-        self.whole = SharedMLP((_WIDTH, 1024), slope=0.2)
+        self.whole = _before_pool(linear_pools)
         self.levels = nn.ModuleList(
             nn.Sequential(downsample(count), AttentionLayer()) for count in (1024, 512)
         )
-        self.level_outputs = nn.ModuleList(SharedMLP((_WIDTH, 1024), slope=0.2) for _ in self.levels)
+        self.level_outputs = nn.ModuleList(_before_pool(linear_pools) for _ in self.levels)
         self.head = classifier((3 * 1024, 1024, 256), num_classes, dropout=0.5, slope=0.2)
 
     def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:

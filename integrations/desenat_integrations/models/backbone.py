@@ -1,11 +1,11 @@
 """What the built-in backbones have in common."""
 
+import torch
 from torch import Tensor, nn
 
-from desenat_integrations.models.grouping import take
 from desenat_integrations.models.layers import SharedMLP
 from desenat_kernels.checks import check_choice, check_points
-from desenat_kernels.clouds import exact_dtype
+from desenat_kernels.clouds import gather_points
 from desenat_kernels.geometry.order import canonical_order
 
 
@@ -45,6 +45,10 @@ class Backbone(nn.Module):
         """The input of `whole`, and the xyz of each of its rows."""
         raise NotImplementedError
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(self.parameters()).dtype
+
     def _prepare(self, points: Tensor) -> Tensor:
         check_points(points)
         if points.shape[2] != self.in_channels:
@@ -52,9 +56,9 @@ class Backbone(nn.Module):
                 f"points must be (B, N, {self.in_channels}), for a model with "
                 f"in_channels={self.in_channels}, got {tuple(points.shape)}"
             )
-        points = points.to(exact_dtype(next(self.head.parameters())))
+        points = points.to(torch.promote_types(self.dtype, torch.float32))
         if self.order_independent and not self.pointwise:
-            return take(points, canonical_order(points.detach()))
+            return gather_points(points, canonical_order(points.detach()))
         return points
 
 

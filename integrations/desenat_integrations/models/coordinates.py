@@ -2,10 +2,11 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from desenat_integrations.models import cpu
-from desenat_integrations.models.layers import NARROW, Layer
+from desenat_integrations.models.layers import NARROW, Layer, takes_shortcuts
+from desenat_integrations.models.plain import is_plain
 
 
 def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -21,8 +22,23 @@ def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return y if bias is None else y + bias
 
 
+def read_linear(linear: nn.Linear, x: Tensor) -> Tensor:
+    """`linear(x)`, in the dtype of `x`."""
+    if not is_plain(linear, nn.Linear):
+        return _without_autocast(linear, x).to(x.dtype)
+    # In this layout MKL takes a fifth of the time over the gradient of a narrow weight.
+    return project(x, linear.weight.T.contiguous().T, linear.bias)
+
+
+def _without_autocast(module: nn.Module, x: Tensor) -> Tensor:
+    with torch.autocast(x.device.type, enabled=False):
+        return module(x.to(next(module.parameters(), x).dtype))
+
+
 def read_coordinates(layer: Layer, x: Tensor) -> Tensor:
     """`layer(x)`, without rounding `x` first."""
+    if not takes_shortcuts(layer):
+        return _without_autocast(layer, x)
     if cpu.has_shortcuts(x) and layer.linear.weight.dtype == x.dtype:
         return layer(x)
     return layer.activate(layer.finish_linear(project(x, *layer.linear_part())))

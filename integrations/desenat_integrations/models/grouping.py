@@ -11,25 +11,18 @@ from torch import Tensor, nn
 
 from desenat_integrations.models import cpu
 from desenat_integrations.models.coordinates import project, read_coordinates
-from desenat_integrations.models.layers import SharedMLP, max_pool
+from desenat_integrations.models.layers import SharedMLP, max_pool, takes_shortcuts
+from desenat_integrations.models.plain import is_rowwise
 from desenat_kernels import ball_query, farthest_point_sample, knn
-from desenat_kernels.clouds import exact_dtype
+from desenat_kernels.clouds import exact_dtype, gather_points
 
 # Grouped values in flight during CPU inference: they stay in the cache, and their memory is reused.
 _GROUPED_VALUES = 1 << 19
 
 
-def take(values: Tensor, indices: Tensor) -> Tensor:
-    """Pick rows of each cloud: `(B, N, C)` and `(B, ...)` to `(B, ..., C)`."""
-    batch, size, channels = values.shape
-    starts = torch.arange(batch, device=indices.device)[:, None] * size
-    rows = values.flatten(0, 1).index_select(0, (indices.flatten(1) + starts).flatten())
-    return rows.view(*indices.shape, channels)
-
-
 def group(values: Tensor, neighbours: Tensor) -> Tensor:
-    """`take`, in float32 at least: its gradient sums many rows, which half precision does badly."""
-    return take(values.to(exact_dtype(values)), neighbours)
+    """`gather_points`, in float32 at least: its gradient sums many rows, which half precision does badly."""
+    return gather_points(values.to(exact_dtype(values)), neighbours)
 
 
 def at_most(count: int, size: int) -> int:
@@ -61,7 +54,7 @@ def in_blocks(
     if (
         torch.is_grad_enabled()
         or not cpu.has_shortcuts(tensors[0])
-        or any(module.training for module in owner.modules())
+        or not all(map(is_rowwise, owner.modules()))
     ):
         return function(neighbours, *tensors)
     step = max(1, _GROUPED_VALUES * torch.get_num_threads() // (neighbours[0].numel() * width))
@@ -75,6 +68,10 @@ class GroupedMLP(SharedMLP):
     def over_terms(self, neighbours: Tensor, of_points: Tensor, of_centres: Tensor) -> Tensor:
         """Finish the MLP, given its first linear part as a `(B, N, C)` and a `(B, M, C)` term."""
         return in_blocks(self, self._over_terms, neighbours, of_points.shape[2], of_points, of_centres)
+
+    def over_rows(self, rows: Tensor) -> Tensor:
+        """The literal form, on `(B, M, k, in)` rows, for a first layer that must be called."""
+        return self.pooled(read_coordinates(self[0], rows), start=1)
 
     def _over_terms(self, neighbours: Tensor, of_points: Tensor, of_centres: Tensor) -> Tensor:
         first = self[0]
@@ -95,6 +92,9 @@ class BallMLP(GroupedMLP):
         """`(B, N, 3)`, `(B, N, F)` and `(B, M, 3)` to `(B, M, out)`."""
         neighbours = ball_neighbours(xyz, centres, self.radius, self.k)
         xyz, centres = xyz / self.unit, centres / self.unit
+        if not takes_shortcuts(self[0]):
+            offsets = gather_points(xyz, neighbours) - centres[:, :, None]
+            return self.over_rows(torch.cat([offsets, group(features, neighbours)], dim=3))
         if features.shape[2] == 0:
             return in_blocks(self, self._over_offsets, neighbours, self[0].linear.out_features, xyz, centres)
         weight, bias = self[0].linear_part()
@@ -104,7 +104,7 @@ class BallMLP(GroupedMLP):
         )
 
     def _over_offsets(self, neighbours: Tensor, xyz: Tensor, centres: Tensor) -> Tensor:
-        return self.pooled(read_coordinates(self[0], take(xyz, neighbours) - centres[:, :, None]), start=1)
+        return self.over_rows(gather_points(xyz, neighbours) - centres[:, :, None])
 
 
 class EdgeConv(GroupedMLP):
@@ -118,8 +118,14 @@ class EdgeConv(GroupedMLP):
 
     def forward(self, features: Tensor) -> Tensor:
         """`(B, N, F)` to `(B, N, out)`."""
+        neighbours = nearest_neighbours(features, self.k)
+        if not takes_shortcuts(self[0]):
+            differences = group(features, neighbours) - features[:, :, None]
+            return self.over_rows(
+                torch.cat([differences, features[:, :, None].expand_as(differences)], dim=3)
+            )
         weight, bias = self[0].linear_part()
         of_difference, of_point = weight.chunk(2, dim=1)
         linear = project if self.reads_coordinates else cpu.linear
         terms = linear(features, of_difference), linear(features, of_point - of_difference, bias)
-        return self.over_terms(nearest_neighbours(features, self.k), *terms)
+        return self.over_terms(neighbours, *terms)

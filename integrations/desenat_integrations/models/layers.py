@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from desenat_integrations.models import cpu
+from desenat_integrations.models.plain import is_plain
 
 # Up to this many input channels, their covariance costs less than a pass over the layer's output.
 NARROW = 8
@@ -39,7 +40,7 @@ class _MaxPool(torch.autograd.Function):
 def normalise(norm: nn.BatchNorm1d, x: Tensor) -> Tensor:
     """BatchNorm over every axis but the last. A single row has no variance, and takes the running one."""
     rows = x.flatten(0, -2)
-    if rows.shape[0] == 1:
+    if rows.shape[0] == 1 and norm.training and getattr(norm, "running_mean", None) is not None:
         rows = F.batch_norm(rows, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps)
     else:
         rows = norm(rows)
@@ -61,9 +62,10 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """`(..., in)` to `(..., out)`."""
-        if not self.norm.training:
+        plain = self.has_plain_linear()
+        if plain and self._folds():
             weight, bias = self._fold()
-        elif x.shape[-1] <= NARROW and not x.requires_grad and self._takes_moments(x):
+        elif plain and x.shape[-1] <= NARROW and not x.requires_grad and self._takes_moments(x):
             weight, bias = self._fold(cpu.moments(x.flatten(0, -2)), x)
         else:
             return self.activate(normalise(self.norm, self.linear(x)))
@@ -72,7 +74,7 @@ class Layer(nn.Module):
 
     def pooled(self, x: Tensor) -> Tensor:
         """The maximum of this layer over K: `(..., K, in)` to `(..., out)`."""
-        training = self.norm.training
+        training = not self._folds()
         if not (self._takes_moments(x) if training else cpu.has_shortcuts(x)):
             return self.activate(max_pool(self.finish_linear(F.linear(x, *self.linear_part()))))
         # Where BatchNorm's scale is negative, the smallest value wins.
@@ -85,18 +87,24 @@ class Layer(nn.Module):
 
     def linear_part(self) -> tuple[Tensor, Tensor | None]:
         """A weight and bias, for a caller that applies them in its own way and then calls `finish_linear`."""
-        return (self.linear.weight, None) if self.norm.training else self._fold()
+        return self._fold() if self._folds() else (self.linear.weight, None)
 
     def finish_linear(self, y: Tensor) -> Tensor:
         """All that remains before the activation: the working dtype, and BatchNorm unless it was folded."""
         half = torch.is_autocast_enabled(y.device.type) and y.dtype != torch.float64
         y = y.to(torch.get_autocast_dtype(y.device.type) if half else self.linear.weight.dtype)
-        return normalise(self.norm, y) if self.norm.training else y
+        return y if self._folds() else normalise(self.norm, y)
 
     def activate(self, y: Tensor) -> Tensor:
         if self.slope == 1:
             return y
         return F.leaky_relu(y, self.slope) if self.slope else y.relu()
+
+    def has_plain_linear(self) -> bool:
+        return is_plain(self.linear, nn.Linear) and self.linear.bias is None
+
+    def _folds(self) -> bool:
+        return not self.norm.training and is_plain(self.norm, nn.BatchNorm1d)
 
     def _fold(
         self, moments: Sequence[Tensor] | None = None, x: Tensor | None = None
@@ -106,9 +114,7 @@ class Layer(nn.Module):
         return self.linear.weight * scale[:, None], shift
 
     def _takes_moments(self, x: Tensor) -> bool:
-        # SyncBatchNorm, or another momentum rule, must see the values itself.
-        plain = type(self.norm) is nn.BatchNorm1d and self.norm.momentum is not None
-        return plain and cpu.has_shortcuts(x) and x.numel() > x.shape[-1] ** 2
+        return is_plain(self.norm, nn.BatchNorm1d) and cpu.has_shortcuts(x) and x.numel() > x.shape[-1] ** 2
 
     def _affine(self, moments: Sequence[Tensor] | None, x: Tensor | None) -> tuple[Tensor, Tensor]:
         """BatchNorm's scale and shift, from its running statistics or from the `moments` of the input `x`."""
@@ -123,6 +129,11 @@ class Layer(nn.Module):
             norm.num_batches_tracked += 1
         scale = norm.weight * (variance + norm.eps).rsqrt()
         return scale, norm.bias - mean * scale
+
+
+def takes_shortcuts(layer: Layer) -> bool:
+    """Whether a caller may use `pooled` or `linear_part` in place of calling the layer."""
+    return is_plain(layer, Layer) and layer.has_plain_linear()
 
 
 class SharedMLP(nn.ModuleList):
@@ -143,7 +154,10 @@ class SharedMLP(nn.ModuleList):
 
     def pooled(self, x: Tensor, start: int = 0) -> Tensor:
         """The maximum of `each` over K: `(..., K, C)` to `(..., out)`."""
-        return self[-1].pooled(self.each(x, start, -1))
+        if start == len(self):
+            return max_pool(x)
+        last, x = self[-1], self.each(x, start, -1)
+        return last.pooled(x) if takes_shortcuts(last) else max_pool(last(x))
 
 
 def classifier(widths: Sequence[int], num_classes: int, dropout: float, slope: float = 0.0) -> nn.Sequential:

@@ -5,9 +5,10 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from desenat_integrations.models.backbone import MaxPoolBackbone
-from desenat_integrations.models.coordinates import project, read_coordinates
-from desenat_integrations.models.grouping import ball_neighbours, group, in_blocks, sample_centres, take
+from desenat_integrations.models.coordinates import read_coordinates, read_linear
+from desenat_integrations.models.grouping import ball_neighbours, group, in_blocks, sample_centres
 from desenat_integrations.models.layers import Layer, SharedMLP, classifier, max_pool
+from desenat_kernels.clouds import gather_points
 
 
 class PositionEncoding(SharedMLP):
@@ -23,22 +24,20 @@ class MetaStage(nn.Module):
 
     def __init__(self, before: int, after: int, radius: float) -> None:
         super().__init__()
-        self.radius = radius
+        self.radius, self.width = radius, after
         self.features = nn.Sequential(Layer(before, after // 2), Layer(after // 2, after, slope=1.0))
         self.positions = PositionEncoding(after)
         self.skip = nn.Linear(before, after)
 
     def forward(self, xyz: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
         chosen = sample_centres(xyz, (xyz.shape[1] + 1) // 2)
-        centres = take(xyz, chosen)
+        centres = gather_points(xyz, chosen)
         neighbours = ball_neighbours(xyz, centres, self.radius, 32)
-        pooled = in_blocks(
-            self, self._pool, neighbours, self.skip.out_features, xyz, centres, self.features(features)
-        )
-        return centres, (pooled + self.skip(take(features, chosen))).relu()
+        pooled = in_blocks(self, self._pool, neighbours, self.width, xyz, centres, self.features(features))
+        return centres, (pooled + self.skip(gather_points(features, chosen))).relu()
 
     def _pool(self, neighbours: Tensor, xyz: Tensor, centres: Tensor, features: Tensor) -> Tensor:
-        encoded = self.positions((take(xyz, neighbours) - centres[:, :, None]) / self.radius)
+        encoded = self.positions((gather_points(xyz, neighbours) - centres[:, :, None]) / self.radius)
         return max_pool(group(features, neighbours).to(encoded.dtype) + encoded)
 
 
@@ -54,7 +53,7 @@ class PointMetaS(MaxPoolBackbone):
 
     def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
         xyz = points[..., :3]
-        features = project(points, self.stem.weight, self.stem.bias).to(self.stem.weight.dtype)
+        features = read_linear(self.stem, points).to(self.dtype)
         for stage in self.stages:
             xyz, features = stage(xyz, features)
         return features, xyz

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from desenat_integrations.models.backbone import MaxPoolBackbone
-from desenat_integrations.models.grouping import BallMLP, sample_centres, take
+from desenat_integrations.models.grouping import BallMLP, sample_centres
 from desenat_integrations.models.layers import SharedMLP, classifier
+from desenat_kernels.clouds import gather_points
 
 
 class SetAbstraction(nn.Module):
@@ -19,7 +20,7 @@ class SetAbstraction(nn.Module):
         self.scales = nn.ModuleList(scales)
 
     def forward(self, xyz: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
-        centres = take(xyz, sample_centres(xyz, self.count))
+        centres = gather_points(xyz, sample_centres(xyz, self.count))
         described = [scale(xyz, features, centres) for scale in self.scales]
         return centres, torch.cat(described, dim=2) if len(described) > 1 else described[0]
 

@@ -12,12 +12,14 @@ from torch import nn
 from desenat_integrations._support.names import check_name
 from desenat_integrations.models.apes import apes_global, apes_local
 from desenat_integrations.models.dgcnn import DGCNN
+from desenat_integrations.models.edgemax import EdgeMax
 from desenat_integrations.models.pointmeta import PointMetaS
 from desenat_integrations.models.pointnet import PointNet
 from desenat_integrations.models.pointnet2 import pointnet2_msg, pointnet2_ssg, pointnet2_tiny
 from desenat_kernels.checks import check_count
 
 MODELS: dict[str, Callable[..., nn.Module]] = {
+    "edgemax_s": EdgeMax,
     "pointnet2_tiny": pointnet2_tiny,
     "pointnet2_ssg": pointnet2_ssg,
     "pointnet2_msg": pointnet2_msg,
