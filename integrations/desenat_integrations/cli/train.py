@@ -21,7 +21,9 @@ def train(
     epochs: Annotated[int | None, Option(help="[default: 10]")] = None,
     seed: Annotated[int | None, Option(help="[default: 0]")] = None,
     config: Annotated[Path | None, Option(help="A TOML file of settings. Flags override it.")] = None,
-    preset: Annotated[str | None, Option(help="A recipe: quick (the default), paper or paper_apes.")] = None,
+    preset: Annotated[
+        str | None, Option(help="A recipe: quick (the default), strong, paper or paper_apes.")
+    ] = None,
     option: Annotated[
         list[str] | None,
         Option("--option", "-o", metavar="KEY=VALUE", help="One of the method's options, such as alpha=0.5."),
@@ -32,16 +34,20 @@ def train(
     baseline: Annotated[
         Path | None, Option(help="A finished run on the same shapes, to take Shapley scores from.")
     ] = None,
-    split: Annotated[str | None, Option(help="train, or fit to leave out the validation split.")] = None,
+    split: Annotated[
+        str | None, Option(help="train, or fit to hold out a tenth and score it after each epoch.")
+    ] = None,
     subset: Annotated[int | None, Option(help="Train on this many shapes, taken evenly by class.")] = None,
     num_points: Annotated[int | None, Option(help="Points a cloud. [default: 1024]")] = None,
     normalize: Annotated[bool | None, Option(help="Centre and scale clouds to the unit ball.")] = None,
     z_up: Annotated[bool | None, Option(help="The files are z up: turn them to y up.")] = None,
     xyz_only: Annotated[bool | None, Option(help="Drop the channels after xyz.")] = None,
+    augment: Annotated[str | None, Option(help="none (the default), or scale_shift.")] = None,
     batch_size: Annotated[int | None, Option(help="Clouds a step, over all processes.")] = None,
+    optimizer: Annotated[str | None, Option(help="adamw (the default), or muon.")] = None,
     lr: Annotated[float | None, Option(help="The peak learning rate.")] = None,
     weight_decay: float | None = None,
-    schedule: Annotated[str | None, Option(help="one_cycle or cosine.")] = None,
+    schedule: Annotated[str | None, Option(help="one_cycle, cosine or linear.")] = None,
     clip: Annotated[float | None, Option(help="The largest gradient norm; 0 clips nothing.")] = None,
     label_smoothing: float | None = None,
     precision: Annotated[str | None, Option(help="fp32, or mixed: bf16 or fp16.")] = None,
@@ -71,7 +77,9 @@ def train(
         "normalize": normalize,
         "z_up": z_up,
         "xyz_only": xyz_only,
+        "augment": augment,
         "batch_size": batch_size,
+        "optimizer": optimizer,
         "lr": lr,
         "weight_decay": weight_decay,
         "schedule": schedule,

@@ -28,7 +28,9 @@ class Settings:
     normalize: bool | None = None
     z_up: bool = False
     xyz_only: bool = False
+    augment: str = "none"
     batch_size: int = 32
+    optimizer: str = "adamw"
     lr: float = 5e-3
     weight_decay: float = 0.05
     schedule: str = "one_cycle"
@@ -56,7 +58,9 @@ class Settings:
         if self.label_smoothing > 1:
             raise ValueError(f"label_smoothing must be at most 1, got {self.label_smoothing}")
         check_name("training split", self.split, ("train", "fit"))
-        check_name("schedule", self.schedule, ("one_cycle", "cosine"))
+        check_name("schedule", self.schedule, ("one_cycle", "cosine", "linear"))
+        check_name("augmentation", self.augment, ("none", "scale_shift"))
+        check_name("optimizer", self.optimizer, ("adamw", "muon"))
         check_name("precision", self.precision, ("fp32", "bf16", "fp16"))
 
     def stored(self) -> dict[str, Any]:
@@ -65,6 +69,10 @@ class Settings:
             return json.loads(json.dumps(asdict(self)))
         except TypeError as error:
             raise ValueError(f"options must be numbers, text, booleans or lists of them: {error}") from error
+
+
+# Records of version 1 may lack these, which then have their defaults.
+_OPTIONAL = {name: getattr(Settings, name) for name in ("augment", "optimizer")}
 
 
 def check_type(name: str, value: object, kind: Any) -> None:
@@ -79,14 +87,14 @@ def essentials(stored: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in stored.items():
         if isinstance(value, dict):
             flat.update({f"{name}.{key}": inner for key, inner in value.items()})
-        elif name not in _INCIDENTAL:
+        elif name not in _INCIDENTAL and (name, value) not in _OPTIONAL.items():
             flat[name] = value
     return flat
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
     """Name what differs between two sets of stored settings; empty if nothing does."""
-    old, new = essentials(old), essentials(new)
+    old, new = _OPTIONAL | essentials(old), _OPTIONAL | essentials(new)
     # Another method has other options, and listing them would bury the cause.
     names = ["method"] if old.get("method") != new.get("method") else {**old, **new}
     return "; ".join(

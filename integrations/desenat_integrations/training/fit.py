@@ -16,6 +16,7 @@ from torch import Tensor
 from desenat_aug.inference import check_logits, eval_mode
 from desenat_integrations._support.progress import with_progress
 from desenat_integrations.data import PointDataset, fingerprint
+from desenat_integrations.evaluation import predict
 from desenat_integrations.runs import Run
 from desenat_integrations.runs.tensors import write_tensors
 from desenat_integrations.training.batch_norm import STEPS_TO_SETTLE, measure_statistics
@@ -49,6 +50,7 @@ def create_method(run: Run, shapes: PointDataset, accelerator: Accelerator) -> M
         steps=settings.epochs * (len(shapes) // (clouds * ranks)),
         label_smoothing=settings.label_smoothing,
         device=device,
+        augment=settings.augment,
     )
     set_seed(derive_seed(settings.seed))
     model = run.create_model().to(device)
@@ -86,6 +88,7 @@ def fit(
     scores: Tensor | None,
     accelerator: Accelerator,
     *,
+    validation: PointDataset | None = None,
     tensorboard: bool = False,
     progress: bool = False,
     seconds: Mapping[str, float],
@@ -103,14 +106,12 @@ def fit(
             loss = _run_epoch(run, stepper, step, epoch, progress=progress and main)
             spent = time.perf_counter() - started
             history.append({"epoch": epoch, "loss": loss, "lr": stepper.rate.item(), "seconds": spent})
+            if validation is not None and main:
+                history[-1]["val_accuracy"] = _accuracy(method, validation, accelerator)
             save_checkpoint(run, stepper, history, scores_print)
             log(history[-1])
             if progress and main:
-                left = spent * (run.settings.epochs - epoch)
-                print(
-                    f"{_title(run, epoch)}: loss {loss:.4f}, {spent:.1f} s, about {left:.0f} s left",
-                    file=sys.stderr,
-                )
+                _print_epoch(run, history[-1])
             started = time.perf_counter()
     with torch.no_grad():
         method.finish()
@@ -127,6 +128,21 @@ def fit(
         write_tensors(run.weights_path, "weights", method.model.state_dict(), seconds=seconds)
         run.checkpoint_path.unlink()
     accelerator.wait_for_everyone()
+
+
+def _accuracy(method: Method, shapes: PointDataset, accelerator: Accelerator) -> float:
+    answers = predict(method.model, shapes.points, device=accelerator.device)
+    return (answers == shapes.labels).float().mean().item()
+
+
+def _print_epoch(run: Run, line: Mapping[str, Any]) -> None:
+    accuracy = f", validation {100 * line['val_accuracy']:.1f} %" if "val_accuracy" in line else ""
+    left = line["seconds"] * (run.settings.epochs - line["epoch"])
+    print(
+        f"{_title(run, line['epoch'])}: loss {line['loss']:.4f}{accuracy}, "
+        f"{line['seconds']:.1f} s, about {left:.0f} s left",
+        file=sys.stderr,
+    )
 
 
 def _title(run: Run, epoch: int) -> str:
@@ -173,7 +189,7 @@ def _tensorboard(run: Run, wanted: bool) -> Iterator[Callable[[dict[str, Any]], 
     from torch.utils.tensorboard import SummaryWriter
 
     def log(line: dict[str, Any]) -> None:
-        for name in ("loss", "lr", "seconds"):
+        for name in line.keys() - {"epoch"}:
             writer.add_scalar(name, line[name], line["epoch"])
         writer.flush()
 

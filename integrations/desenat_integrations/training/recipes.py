@@ -14,6 +14,15 @@ from desenat_kernels.checks import check_count
 
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {},
+    "strong": {
+        "epochs": 32,
+        "batch_size": 64,
+        "optimizer": "muon",
+        "lr": 1e-2,
+        "schedule": "linear",
+        "weight_decay": 0.1,
+        "label_smoothing": 0.2,
+    },
     "paper": {"epochs": 250, "lr": 1e-3, "schedule": "cosine", "clip": 1.0, "label_smoothing": 0.2},
     "paper_apes": {"epochs": 200, "lr": 1e-4, "schedule": "cosine", "weight_decay": 1.0, "batch_size": 8},
 }

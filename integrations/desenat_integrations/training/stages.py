@@ -1,6 +1,7 @@
 """A run's stages: the baseline, its scores, and the training itself."""
 
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
@@ -102,9 +103,27 @@ def _train(
         elif "scores" in settings.options:
             scores = random_region_scores(shapes.points, settings.options["regions"], settings.seed)
         fit(
-            run, method, shapes, scores, accelerator, tensorboard=tensorboard, progress=progress, seconds=cost
+            run,
+            method,
+            shapes,
+            scores,
+            accelerator,
+            validation=_validation(settings),
+            tensorboard=tensorboard,
+            progress=progress,
+            seconds=cost,
         )
     return run
+
+
+def _validation(settings: Settings) -> PointDataset | None:
+    if settings.split != "fit":
+        return None
+    try:
+        return load_shapes(settings, "val")
+    except ValueError as error:
+        warnings.warn(f"training goes on without validation: {error}", stacklevel=1)
+        return None
 
 
 def score(settings: Settings, baseline: PathLike, *, cpu: bool = False, progress: bool = False) -> Tensor:

@@ -8,8 +8,10 @@ from torch import Tensor
 
 from desenat_integrations.data import PointDataset
 from desenat_integrations.runs import Settings
+from desenat_integrations.training.augment import augment
 from desenat_integrations.training.cuda_graph import capture
 from desenat_integrations.training.methods import Batch, Method
+from desenat_integrations.training.optimisers import create_optimiser, start
 from desenat_integrations.training.schedules import learning_rates
 
 
@@ -41,12 +43,7 @@ class Stepper:
             self.loss_sum = torch.zeros(())
 
         self.trained = {name: value for name, value in method.named_parameters() if value.requires_grad}
-        optimiser = torch.optim.AdamW(
-            self.trained.values(),
-            weight_decay=settings.weight_decay,
-            fused=True,
-            capturable=settings.cuda_graph,
-        )
+        optimiser = create_optimiser(method, job.classes, settings)
         self.loss, wrapped = accelerator.prepare(method, optimiser)
         # Only loss scaling needs the wrapper, which searches the import path at every call.
         self.optimiser = wrapped if accelerator.scaler else optimiser
@@ -54,14 +51,8 @@ class Stepper:
             # Methods share code, so earlier runs in this process would use up its recompilations.
             torch.compiler.reset()
             self.loss = torch.compile(self.loss)
-        # After `prepare`, which copies what the optimiser holds. AdamW would make this at its first step.
-        optimiser.param_groups[0]["lr"] = self.rate
-        for value in self.trained.values():
-            optimiser.state[value] = {
-                "step": torch.zeros((), device=device),
-                "exp_avg": torch.zeros_like(value),
-                "exp_avg_sq": torch.zeros_like(value),
-            }
+        # After `prepare`, which copies what the optimiser holds.
+        start(optimiser, self.rate)
 
     def shared_tensors(self) -> dict[str, Tensor]:
         """What training changes that is equal in every process."""
@@ -69,7 +60,8 @@ class Stepper:
         for name, parameter in self.trained.items():
             tensors[name] = parameter.detach()
             tensors |= {
-                f"adamw.{name}.{key}": value for key, value in self.optimiser.state[parameter].items()
+                f"{self.settings.optimizer}.{name}.{key}": value
+                for key, value in self.optimiser.state[parameter].items()
             }
         return tensors | {"count": self.count}
 
@@ -93,7 +85,10 @@ class Stepper:
         rows = index[:, None]
         scores = None if self.scores is None else self.scores[rows, order]
         progress = count[0] / len(self.rates)
-        return Batch(self.points[rows, order], self.labels[index], scores, index, progress)
+        points = self.points[rows, order]
+        if not self.method.augments_itself:
+            points = augment(self.settings.augment, points)
+        return Batch(points, self.labels[index], scores, index, progress)
 
     def step(self) -> None:
         batch = self.batch_at(self.count)

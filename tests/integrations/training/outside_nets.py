@@ -49,6 +49,15 @@ class Counting(Small):
         return super().forward(points)
 
 
+class Deep(Counting):
+    """It has a hidden matrix, for Muon."""
+
+    def __init__(self, num_classes):
+        super().__init__(num_classes)
+        self.hidden = nn.Linear(16, 16)
+        self.points.register_forward_hook(lambda _, __, features: self.hidden(features))
+
+
 class LazyAndTied(nn.Module):
     def __init__(self, num_classes):
         super().__init__()

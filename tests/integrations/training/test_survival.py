@@ -97,6 +97,7 @@ def test_the_seed_decides_the_weights(tiny):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
+        ({"optimizer": "muon"}, "optimizer was 'adamw' and is now 'muon'"),
         ({"lr": 0.1}, "lr was 0.005 and is now 0.1"),
         ({"options": {"noise": [0, 0.1]}}, r"options.noise was \[0.0, 0.03\] and is now \[0.0, 0.1\]"),
         ({"method": "standard"}, "another run: method was 'spatial' and is now 'standard'. Choose"),
@@ -108,6 +109,16 @@ def test_other_settings_are_refused_by_name(tiny, changes, message):
     with pytest.raises(ValueError, match=message):
         train(tiny(**{"method": "spatial"} | changes), "run", cpu=True)
     assert contents("run") == before
+
+
+def test_the_strong_preset_continues_to_the_same_weights(tiny, interrupted):
+    settings = tiny(model="outside_nets:Deep", preset="strong", method="damage")
+    interrupted(settings, "run")
+    assert (
+        "muon.model.hidden.weight.exp_avg"
+        in read_tensors(Path("run/checkpoint.safetensors"), "checkpoint")[0]
+    )
+    assert same_weights(train(settings, "run", cpu=True), train(settings, "unbroken", cpu=True))
 
 
 def test_moved_data_continues_and_other_data_is_refused(tiny, shapes_file, interrupted):

@@ -13,10 +13,11 @@ from desenat_integrations.runs import load_model
 from desenat_integrations.runs.ranks import accelerator_for
 from desenat_integrations.runs.shapes import load_shapes
 from desenat_integrations.training import train
-from desenat_integrations.training.methods import METHODS, Job, Method
+from desenat_integrations.training.methods import METHODS, Batch, Job, Method
 from desenat_integrations.training.methods.standard import Standard
 from desenat_integrations.training.schedules import learning_rates
 from desenat_integrations.training.stepper import Stepper
+from tests.integrations.training.outside_nets import Small
 
 FIXED_SHAPE = {"mode": "repeat", "scores": "random_regions", "regions": 4}
 
@@ -191,6 +192,13 @@ def test_a_cuda_graph_trains_to_the_eager_weights(tiny, cuda, method, options):
     torch.testing.assert_close(ours, theirs, rtol=1e-2, atol=1e-2)
 
 
+def test_the_strong_preset_replays_edgemax_from_a_cuda_graph(tiny, cuda):
+    strong = {"model": "edgemax_s", "method": "damage", "preset": "strong", "lr": 1e-3}
+    eager, replayed = (train(tiny(**strong, cuda_graph=flag), str(flag)) for flag in (False, True))
+    losses = [[line["loss"] for line in run.metrics()] for run in (eager, replayed)]
+    assert losses[1] == pytest.approx(losses[0], rel=0.05)
+
+
 def test_tensorboard_gets_each_epoch(tiny):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     run = train(tiny(), "run", cpu=True, tensorboard=True)
@@ -237,3 +245,38 @@ def test_a_baseline_is_shared_only_where_it_is_needed_and_fits(tiny):
         train(tiny(**robust, split="fit"), "leaky", baseline=baseline, cpu=True)
     with pytest.raises(ValueError, match="a baseline has no effect"):
         train(tiny(method="spatial"), "idle", baseline=baseline, cpu=True)
+
+
+def test_scale_shift_moves_each_axis_of_each_cloud_within_the_benchmarks_ranges(tiny, recorded):
+    settings = tiny(method="recorded", model="outside_nets:LazyAndTied", augment="scale_shift", epochs=5)
+    train(settings, "run", cpu=True)
+    moved = torch.cat([batch.points for batch in recorded[1:]]).sort(1).values
+    stored = load_shapes(settings).points[torch.cat([batch.rows for batch in recorded[1:]])].sort(1).values
+    scales = moved.std(1, keepdim=True) / stored.std(1, keepdim=True)
+    shifts = moved - scales * stored
+    assert shifts.std(1).max() < 1e-5
+    assert [scales.min(), scales.mean(), scales.max()] == pytest.approx([2 / 3, 13 / 12, 3 / 2], abs=0.03)
+    assert [shifts.min(), shifts.max()] == pytest.approx([-0.2, 0.2], abs=0.01)
+
+
+@pytest.mark.parametrize("method", ["pointwolf", "wolfmix"])
+def test_scale_shift_follows_a_warp_that_would_undo_it(method):
+    job, model = Job(10, 42, (8, 64, 3), 3, 15, 0.0, torch.device("cpu"), "scale_shift"), Small(10)
+    seen = []
+    model.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+    warp = METHODS[method](model, job, METHODS[method].defaults)
+    warp(Batch(torch.randn(40, 64, 3), torch.zeros(40, dtype=torch.int64), None, None, None))
+    assert seen[0].mean(1).norm(dim=1).min() > 0.01
+
+
+def test_a_run_on_the_fit_split_records_its_validation_accuracy_and_learns_the_same(tiny, monkeypatch):
+    run = train(tiny(split="fit", epochs=22, batch_size=4), "run", cpu=True)
+    held_out = run.load_data("val")
+    right = load_model(run)(held_out.points).argmax(1) == held_out.labels
+    assert run.metrics()[-1]["val_accuracy"] == pytest.approx(right.float().mean().item())
+    assert len({line["val_accuracy"] for line in run.metrics()}) > 1
+    monkeypatch.setattr("desenat_integrations.training.stages._validation", lambda settings: None)
+    unwatched = train(run.settings, "unwatched", cpu=True)
+    torch.testing.assert_close(
+        load_model(run).state_dict(), load_model(unwatched).state_dict(), rtol=0, atol=0
+    )

@@ -33,6 +33,7 @@ class Job:
     steps: int  # over all epochs
     label_smoothing: float
     device: torch.device
+    augment: str = "none"
 
 
 class Method(nn.Module):
@@ -48,6 +49,9 @@ class Method(nn.Module):
 
     cost: ClassVar[float] = 1
     """Roughly an epoch's time over a standard one's. A study starts its longest runs first."""
+
+    augments_itself: ClassVar[bool] = False
+    """Whether batches come without `job.augment`, as a method that normalises its clouds would undo it."""
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         super().__init_subclass__()

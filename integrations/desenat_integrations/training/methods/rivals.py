@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from desenat_integrations.augmentations import PointCutMix, PointMixup, PointWOLF, RSMix, WOLFMix
+from desenat_integrations.augmentations import PointCutMix, PointMixup, PointWOLF, RSMix
+from desenat_integrations.training.augment import augment
 from desenat_integrations.training.methods.base import Batch, Job, Method, defaults_of
 
 
@@ -51,18 +52,28 @@ class RigidSubsetMix(Mixed, name="rsmix"):
     defaults = defaults_of(RSMix, "alpha", "probability")
 
 
-class WarpThenMix(Mixed, name="wolfmix"):
-    augmentation = WOLFMix
-
-
 class Warp(Method, name="pointwolf"):
     """Cross-entropy on locally warped clouds."""
 
     defaults = defaults_of(PointWOLF, "anchors", "sigma", "rotate", "scale", "shift")
+    augments_itself = True
 
     def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
         super().__init__(model, job, options)
         self.warp = PointWOLF(**options)
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.cross_entropy(self.model(self.warp(batch.points)), batch.labels)
+        points = augment(self.job.augment, self.warp(batch.points))
+        return self.cross_entropy(self.model(points), batch.labels)
+
+
+class WarpThenMix(Mixed, name="wolfmix"):
+    augmentation = RSMix
+    augments_itself = True
+
+    def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
+        super().__init__(model, job, options)
+        self.warp = PointWOLF()
+
+    def forward(self, batch: Batch) -> Tensor:
+        return super().forward(batch._replace(points=augment(self.job.augment, self.warp(batch.points))))

@@ -1,0 +1,58 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from desenat_integrations.runs import Settings
+from desenat_integrations.training.optimisers import create_optimiser, start
+from desenat_integrations.training.schedules import learning_rates
+
+MUON = Settings(data="shapes", optimizer="muon", weight_decay=0.3)
+
+
+def test_muon_is_torchs_on_hidden_matrices_and_adamw_elsewhere():
+    if not hasattr(torch.optim, "Muon"):
+        pytest.skip("torch has Muon from 2.9")
+    widths = [(3, 16), (16, 48), (48, 16), (16, 16), (16, 20)]
+    ours = nn.Sequential(*(nn.Linear(*pair) for pair in widths))
+    theirs, before = copy.deepcopy(ours), copy.deepcopy(ours)
+    optimiser = create_optimiser(ours, 20, MUON)
+    start(optimiser, torch.tensor(0.01))
+    hidden = [layer.weight for layer in theirs[1:4]]
+    others = [theirs[0].weight, theirs[4].weight, *(layer.bias for layer in theirs)]
+    peers = [
+        torch.optim.Muon(hidden, lr=0.01, weight_decay=0.3, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(others, lr=0.01, weight_decay=0.3),
+    ]
+    for _ in range(4):
+        for one, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            one.grad = torch.randn_like(one)
+            other.grad = one.grad.clone()
+        for each in (optimiser, *peers):
+            each.step()
+    for one, other, first in zip(*(net.parameters() for net in (ours, theirs, before)), strict=True):
+        # torch iterates in bfloat16.
+        tolerance = 0.04 if any(other is matrix for matrix in hidden) else 1e-5
+        assert (one - other).norm() < tolerance * (other - first).norm()
+
+
+def test_muon_takes_a_convolution_as_its_matrix_and_leaves_embeddings_and_unused_weights():
+    parts = nn.ModuleList([nn.Linear(16, 32), nn.Conv1d(16, 32, 1), nn.Embedding(32, 16), nn.Linear(16, 16)])
+    linear, convolution, table, unused = (part.weight for part in parts)
+    convolution.data.copy_(linear.data[..., None])
+    optimiser, before = create_optimiser(parts, 5, MUON), copy.deepcopy(parts)
+    start(optimiser, torch.tensor(0.01))
+    linear.grad = table.grad = torch.randn(32, 16)
+    convolution.grad = linear.grad[..., None]
+    optimiser.step()
+    assert_close(convolution[..., 0], linear)
+    assert_close(table, 0.997 * before[2].weight - 0.01 * table.grad.sign(), atol=1e-4, rtol=0)
+    assert torch.equal(unused, before[3].weight)
+
+
+def test_the_linear_schedule_warms_up_and_then_falls_evenly():
+    rates = learning_rates("linear", 2.0, 100)
+    assert_close(rates, torch.cat([torch.tensor([2 / 3, 4 / 3]), torch.linspace(2, 0, 99)[:-1]]))
+    assert learning_rates("linear", 2.0, 1).tolist() == [2.0]
