@@ -15,7 +15,7 @@ from desenat_kernels.checks import check_count
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {},
     "strong": {
-        "epochs": 32,
+        "epochs": 40,
         "batch_size": 64,
         "optimizer": "muon",
         "lr": 1e-2,
