@@ -89,6 +89,9 @@ def _understood(
         return _fitted(*headers[0], table, delimiter)
     if width > 3 and {*XYZ} <= {word for line, _ in readings for word in plain_name(line).split()}:
         raise ValueError(f"the lines above its points mention x, y and z, but not as a header: {ADVICE}")
+    titles = [line for line, names in readings if width > 3 and _is_doubtful_title(names, width)]
+    if titles and not quiet:
+        warnings.warn(f"took {titles[0][:80]!r} for a title. If it is a header, {ADVICE}", stacklevel=2)
     if len(table) >= _COUNTED_ROWS and width > 3:
         if counts_rows(table):
             return default_names(width, ["", *XYZ])
@@ -109,11 +112,20 @@ def _leads(names: list[str]) -> bool:
 
 def _could_be_header(line: str, names: list[str], width: int, delimiter: str | None) -> bool:
     words = [name for name in names if name and not NUMBER.fullmatch(name)]
-    if sum(bool(_column_word(word)) for word in words) >= 2 and width > 3:
+    known = sum(bool(_column_word(word)) for word in words)
+    is_prose = bool(_PROSE & {word.lower() for word in words})
+    if width > 3 and known >= (1 if len(words) >= width - 1 and not is_prose else 2):
         return True
     if delimiter and delimiter in line:
         return len(words) >= 3 and (width > 3 or len(names) == 3)
-    return len(words) == len(names) == width and not _PROSE & {word.lower() for word in words}
+    return len(words) == len(names) == width and not is_prose
+
+
+def _is_doubtful_title(names: list[str], width: int) -> bool:
+    """Whether words could be a header that leaves out a name, or has names of several words."""
+    if any(map(_column_word, names)):
+        return len(names) >= width - 1
+    return len(names) >= width - 1 and not any(NUMBER.fullmatch(n) or n.lower() in _PROSE for n in names)
 
 
 def _column_word(name: str) -> str:

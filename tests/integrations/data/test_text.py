@@ -141,6 +141,7 @@ def test_a_name_of_several_words_may_follow_xyz(read):
         "id,lat,lon,alt",
         "intensity,x,y,depth",
         "x,x,y,z",
+        "Point,ID,Coord,A,Coord,B,Coord,C",
         "t,normal_x,normal_y,normal_z",
         "Return Number,x,y,z,",
         "x,y,z",
@@ -162,6 +163,12 @@ def test_three_unknown_names_are_xyz_with_a_warning_unless_they_mean_something_e
     for header in ("range,azimuth,elevation", "id,x,y", "lat,lon,alt"):
         with pytest.raises(ValueError, match="--columns"):
             read(f"{header}\n{CLEAN}")
+
+
+@pytest.mark.parametrize("line", ["Station Hall Nord", "time of day a b c"])
+def test_a_title_that_could_be_a_header_is_pointed_out(read, line):
+    with pytest.warns(UserWarning, match=r"for a title.*--columns"):
+        assert read(f"{line}\n0.5 2 3 4\n") == [[0.5, 2, 3, 4]]
 
 
 def test_row_numbers_with_gaps_and_no_header_are_refused(read):
