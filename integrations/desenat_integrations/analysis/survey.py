@@ -15,7 +15,7 @@ from desenat_integrations.analysis.measures import pruning_curve
 from desenat_integrations.benchmarks import corrupt
 from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.runs import load_model, open_run
-from desenat_integrations.runs.other_data import shapes_for
+from desenat_integrations.runs.other_data import reading_as, shapes_for
 from desenat_integrations.runs.shapes import take_subset
 from desenat_integrations.scores import attribute, scores_path
 from desenat_integrations.scores.store import weights_fingerprint
@@ -91,9 +91,11 @@ def analyse(
     return analyses
 
 
-def analyse_runs(paths: Sequence[Path], clouds: int, data: Path | None = None) -> list[Analysis]:
+def analyse_runs(
+    paths: Sequence[Path], clouds: int, data: Path | None = None, **reading: Any
+) -> list[Analysis]:
     """Analyse each run on so many of its test clouds, on a GPU if there is one."""
-    runs = {path.resolve(): open_run(path) for path in paths}
+    runs = {path.resolve(): reading_as(open_run(path), reading) for path in paths}
     sets = [take_subset(shapes_for(run, "test", data), clouds) for run in runs.values()]
     unique_names = len({home.name for home in runs}) == len(runs)
     analyses = []

@@ -1,14 +1,16 @@
 """`desenat attribute`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._devices import BatchSize, Device, launch_on
+from desenat_integrations.cli._reading import reading_flags
 
 
+@reading_flags()
 def attribute(
     run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
     data: Annotated[Path | None, typer.Option(help="The dataset to score. [default: the run's]")] = None,
@@ -33,14 +35,15 @@ def attribute(
     seed: Annotated[int | None, typer.Option(min=0, help="Of the permutations. [default: the run's]")] = None,
     device: Device = None,
     batch_size: BatchSize = None,
+    **reading: Any,
 ) -> None:
     """Store each point's Shapley value under a run's model. After a kill, the same command continues."""
     from desenat_integrations import scores
     from desenat_integrations.analysis.measures import concentration
     from desenat_integrations.runs import load_model, open_run
-    from desenat_integrations.runs.other_data import shapes_for
+    from desenat_integrations.runs.other_data import reading_as, shapes_for
 
-    opened = open_run(run)
+    opened = reading_as(open_run(run), reading)
     model, shapes = load_model(opened), shapes_for(opened, split, data)
     given = {
         "regions": regions,

@@ -1,13 +1,15 @@
 """`desenat corrupt`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from desenat_integrations._support.text import printable
+from desenat_integrations.cli._reading import reading_flags
 
 
+@reading_flags()
 def corrupt(
     data: Annotated[Path, typer.Option(help="The dataset to corrupt: a folder or a .npz file.")],
     benchmark: Annotated[str, typer.Option(help="pointcloud_c, modelnet40_c, or package.module:Name.")],
@@ -25,16 +27,18 @@ def corrupt(
     ] = None,
     z_up: Annotated[bool, typer.Option("--z-up", help="The files are z up: turn them to y up.")] = False,
     xyz_only: Annotated[bool, typer.Option("--xyz-only", help="Drop the channels after xyz.")] = False,
+    subset: Annotated[int | None, typer.Option(help="Only this many shapes, taken evenly by class.")] = None,
+    **reading: Any,
 ) -> None:
     """Write a dataset's corrupted sets in a benchmark's official layout."""
     from desenat_integrations.benchmarks import find_benchmark, write_benchmark
     from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
-    from desenat_integrations.data import load_dataset
+    from desenat_integrations.runs import Settings
+    from desenat_integrations.runs.shapes import read_split
 
     kind = find_benchmark(benchmark)
-    dataset = load_dataset(
-        data, split, num_points=num_points, normalize=normalize, z_up=z_up, xyz_only=xyz_only, progress=True
-    )
+    reading |= {"normalize": normalize, "z_up": z_up, "xyz_only": xyz_only}
+    dataset = read_split(Settings(data=str(data), **reading), split, num_points, subset=subset, progress=True)
     start = min(OFFICIAL_POINTS, dataset.points.shape[1])
     left_out = write_benchmark(dataset, kind, out, seed=seed, num_points=start, progress=True)
     typer.echo(

@@ -1,18 +1,22 @@
 """`desenat demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
+from desenat_integrations.cli._reading import reading_flags
 
+
+@reading_flags()
 def demo(
     data: Annotated[Path | None, Option(help="A real dataset, in place of synthetic shapes.")] = None,
     out: Annotated[Path, Option(help="Where the runs and the picture go.")] = Path("runs/demo"),
     shapes: Annotated[int, Option(min=10, help="Train on this many shapes, and test on a quarter.")] = 600,
     epochs: Annotated[int, Option(min=1)] = 6,
+    **reading: Any,
 ) -> None:
     """Train one small network in the standard way and one with DesenAT-sD, and compare them."""
     from desenat_integrations.workflows.demo import run_demo
 
-    run_demo(data, out, shapes, epochs)
+    run_demo(data, out, shapes, epochs, **reading)

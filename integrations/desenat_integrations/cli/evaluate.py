@@ -1,15 +1,17 @@
 """`desenat evaluate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._devices import BatchSize, Device, launch_on
 from desenat_integrations.cli._pairs import parse_pairs
+from desenat_integrations.cli._reading import reading_flags
 
 
+@reading_flags()
 def evaluate(
     run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
     benchmark: Annotated[
@@ -46,12 +48,15 @@ def evaluate(
     ] = False,
     device: Device = None,
     batch_size: BatchSize = None,
+    **reading: Any,
 ) -> None:
     """Score a run on a corruption benchmark, and keep the report in RUN/reports."""
     if data is not None and files is not None:
         raise ValueError("give either --data, to generate the sets, or --files, to read them")
     if files is not None and (seed is not None or viewpoint):
         raise ValueError("--seed and --viewpoint go with --data: the sets in --files are already made")
+    if files is not None and reading:
+        raise ValueError(f"--{min(reading).replace('_', '-')} is for a dataset: --files are read as they are")
     if files is None and partial:
         raise ValueError("--partial goes with --files")
 
@@ -59,6 +64,7 @@ def evaluate(
     from desenat_integrations.benchmarks import find_benchmark
     from desenat_integrations.report import print_reports
     from desenat_integrations.runs import open_run
+    from desenat_integrations.runs.other_data import reading_as
     from desenat_integrations.workflows.evaluating import Variant
     from desenat_integrations.workflows.reports import about_run, report_path
     from desenat_integrations.workflows.sets import generated_sets, suit_to
@@ -71,7 +77,7 @@ def evaluate(
         defence_options=parse_pairs("--defence-option", defence_option),
         model_options={"order_independent": True} if order_independent else {},
     )
-    opened = open_run(run)
+    opened = reading_as(open_run(run), reading)
     model = variant.load(opened)
     kind, source = find_benchmark(benchmark), files or data or Path(opened.settings.data)
     if data is None and files is None and not source.exists():

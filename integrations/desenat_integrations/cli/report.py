@@ -1,14 +1,16 @@
 """`desenat report`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from desenat_integrations._support.text import printable
+from desenat_integrations.cli._reading import reading_flags
 from desenat_integrations.cli._reports import FORMS, Baseline, Benchmark, Runs
 
 
+@reading_flags()
 def report(
     runs: Runs,
     baseline: Baseline = None,
@@ -23,10 +25,13 @@ def report(
     data: Annotated[
         Path | None, typer.Option(help="The dataset for --analyse. [default: each run's]")
     ] = None,
+    **reading: Any,
 ) -> None:
     """Write one self-contained HTML page about evaluated runs."""
     if data is not None and analyse is None:
         raise ValueError("--data goes with --analyse")
+    if reading and analyse is None:
+        raise ValueError(f"--{min(reading).replace('_', '-')} goes with --analyse")
     if analyse is not None and out and all(path.suffix.lower() != ".html" for path in out):
         raise ValueError("--analyse adds to the HTML page: give an --out that ends in .html")
 
@@ -39,7 +44,8 @@ def report(
         from desenat_integrations.analysis import analysis_section
         from desenat_integrations.analysis.survey import analyse_runs
 
-        sections.append(analysis_section(analyse_runs([*filter(None, [baseline]), *runs], analyse, data)))
+        analyses = analyse_runs([*filter(None, [baseline]), *runs], analyse, data, **reading)
+        sections.append(analysis_section(analyses))
     first = runs[0]
     for path in out or [first / "report.html" if first.is_dir() else first.with_suffix(".html")]:
         write_reports(path, reports, baseline=baselines, sections=sections)

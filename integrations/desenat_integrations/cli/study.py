@@ -3,16 +3,18 @@
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._pairs import split_pairs
+from desenat_integrations.cli._reading import reading_flags
 from desenat_integrations.cli.tables import tables
 
 
+@reading_flags()
 def study(
     file: Annotated[Path, Argument(help="The study's TOML file.")],
     data: Annotated[str | None, Option(help="The dataset, in place of the file's.", metavar="PATH")] = None,
@@ -32,6 +34,10 @@ def study(
     ] = None,
     cpu: Annotated[bool, Option("--cpu", help="Use the CPU even where there is a GPU.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="List the tasks that are still to do.")] = False,
+    cache: Annotated[
+        str | None, Option(help="The folder for the files that streamed runs read.", metavar="PATH")
+    ] = None,
+    **reading: Any,
 ) -> None:
     """Train and evaluate a grid of methods, backbones and seeds. The same command continues it."""
     from desenat_integrations.study.plan import read_study
@@ -40,7 +46,8 @@ def study(
 
     started = time.perf_counter()
     results = results or out / "results" / file.stem
-    plan = read_study(file, data=data, only=[row.strip() for rows in only or () for row in rows.split(",")])
+    rows = [row.strip() for listed in only or () for row in listed.split(",")]
+    plan = read_study(file, data=data, only=rows, cache=cache, **reading)
     folders = {name: Path(folder).expanduser() for name, folder in split_pairs("--files", files).items()}
     tasks, conflicts = Planner(plan, out, results, folders, jobs, cpu).plan()
     for reason in conflicts.values():

@@ -1,14 +1,17 @@
 """`desenat train`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
+from desenat_integrations._support.text import printable
 from desenat_integrations.cli._pairs import parse_pairs
+from desenat_integrations.cli._reading import reading_flags
 
 
+@reading_flags()
 def train(
     out: Annotated[Path, Option(help="The run's folder. The same command continues it.")],
     data: Annotated[str | None, Option(help="The dataset.", metavar="PATH")] = None,
@@ -56,6 +59,16 @@ def train(
     cuda_graph: Annotated[bool | None, Option(help="Replay each step from a CUDA graph.")] = None,
     cpu: Annotated[bool, Option("--cpu", help="Use the CPU even where there is a GPU.")] = False,
     tensorboard: Annotated[bool, Option("--tensorboard", help="Also log to RUN/tensorboard.")] = False,
+    stream: Annotated[
+        bool | None, Option(help="Read batches from disk, for data that does not fit in memory.")
+    ] = None,
+    cache: Annotated[
+        str | None, Option(help="The folder for the files that --stream reads.", metavar="PATH")
+    ] = None,
+    workers: Annotated[
+        int | None, Option(help="Processes that read ahead for --stream. [default: 0 on a CPU, 2 on a GPU]")
+    ] = None,
+    **reading: Any,
 ) -> None:
     """Train a classifier: every stage that the method needs, skipping those that are finished."""
     from desenat_integrations import training
@@ -89,6 +102,10 @@ def train(
         "tf32": tf32,
         "compile": compile,
         "cuda_graph": cuda_graph,
+        "stream": stream,
+        "cache": cache,
+        "workers": workers,
+        **reading,
     }
     settings = settle(
         read_toml(config) if config else {}, {key: value for key, value in flags.items() if value is not None}
@@ -96,4 +113,4 @@ def train(
     with launch(cpu=cpu) as ranks:
         training.train(settings, out, baseline=baseline, cpu=cpu, tensorboard=tensorboard, progress=True)
         if ranks.is_main_process:
-            typer.echo(f"{out} is trained; `desenat evaluate` measures it.")
+            typer.echo(f"{printable(out)} is trained; `desenat evaluate` measures it.")

@@ -39,6 +39,6 @@ def check_memory(shape: tuple[int, int, int], max_memory: int | None) -> None:
     if (size := 4 * shapes * points * channels) > max_memory:
         raise ValueError(
             f"{shapes:,} shapes of {points:,} points need {size:,} bytes, past max_memory={max_memory:,}: "
-            "read fewer with subset= (--subset) or num_points= (--num-points), stream them from disk with "
-            "open_dataset, or raise max_memory= (--max-memory)"
+            "raise max_memory= (--max-memory). To train, read fewer with subset= (--subset) or num_points= "
+            "(--num-points), or stream them from disk with open_dataset (--stream)"
         )

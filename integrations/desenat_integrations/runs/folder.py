@@ -13,6 +13,7 @@ from torch import nn
 
 from desenat_integrations._support.files import PathLike, check_format, read_json, write_json, write_text
 from desenat_integrations.data import PointDataset
+from desenat_integrations.data.shapes import FIRST_SUFFIXES
 from desenat_integrations.models import create_model
 from desenat_integrations.runs.settings import Settings, differences
 from desenat_integrations.runs.shapes import load_shapes
@@ -94,9 +95,18 @@ def open_run(path: PathLike) -> Run:
         raise FileNotFoundError(f"{path} is not a run: it has no {_RECORD}")
     record = read_json(path / _RECORD, "run", _VERSION)
     try:
-        return Run(path=path, **{**record, "settings": Settings(**record["settings"])})
+        # A record without `suffixes` predates the other formats, and its inputs must not change.
+        settings = Settings(**{"suffixes": FIRST_SUFFIXES, **record["settings"]})
+        return Run(path=path, **{**record, "settings": settings})
     except (KeyError, TypeError) as error:
         raise ValueError(f"{path / _RECORD} is damaged: {error}") from error
+
+
+def with_recorded_suffixes(settings: Settings, path: Path) -> Settings:
+    """Unless `settings` name suffixes, a run that has begun in `path` reads the files that it began with."""
+    if settings.suffixes is not None or not (path / _RECORD).is_file():
+        return settings
+    return replace(settings, suffixes=open_run(path).settings.suffixes)
 
 
 @contextmanager

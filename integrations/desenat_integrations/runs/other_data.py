@@ -1,11 +1,18 @@
 """Data that a run was not trained on, which must have its channels and classes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import zip_longest
+from typing import Any
 
 from desenat_integrations._support.files import PathLike
 from desenat_integrations.data import PointDataset
 from desenat_integrations.runs.folder import Run
+
+
+def reading_as(run: Run, reading: Mapping[str, Any]) -> Run:
+    """The run with some of its reading settings replaced, for one command. Its record stays as it is."""
+    return replace(run, settings=replace(run.settings, **reading))
 
 
 def shapes_for(run: Run, split: str | None, data: PathLike | None) -> PointDataset:

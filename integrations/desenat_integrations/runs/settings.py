@@ -2,15 +2,22 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, get_type_hints
 
 from desenat_integrations._support.names import check_name
+from desenat_integrations.data.columns import as_columns
+from desenat_integrations.data.limits import MAX_BYTES, MAX_CLASSES
 from desenat_kernels.checks import check_count
 
 # They say where the data lies and how a step is executed, not what is learnt, so a run may change them.
-_INCIDENTAL = ("data", "compile", "cuda_graph")
+# `suffixes` can change what is read, but the run's fingerprint of its shapes then tells.
+_LIMITS = ("max_bytes", "max_memory", "max_classes")
+_INCIDENTAL = ("data", "compile", "cuda_graph", "stream", "cache", "workers", "suffixes", *_LIMITS)
+_LATER_READING = ("columns", "drop_nan", "scale_colors", "test_share", "split_seed")
+# The settings that `load_dataset` takes under the same names, alike for every split.
+READING = ("normalize", "z_up", "xyz_only", *_LATER_READING, "suffixes", *_LIMITS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +35,18 @@ class Settings:
     normalize: bool | None = None
     z_up: bool = False
     xyz_only: bool = False
+    columns: str | Sequence | None = None
+    drop_nan: bool = False
+    scale_colors: bool = False
+    test_share: float | None = None
+    split_seed: int = 0
+    suffixes: str | Sequence | None = None
+    max_bytes: int = MAX_BYTES
+    max_memory: int | None = None
+    max_classes: int = MAX_CLASSES
+    stream: bool = False
+    cache: str | None = None
+    workers: int | None = None
     augment: str = "none"
     batch_size: int = 32
     optimizer: str = "adamw"
@@ -50,13 +69,22 @@ class Settings:
                 object.__setattr__(self, name, float(value))
             else:
                 check_type(name, value, dict if name.endswith("options") else kind)
-        for name in ("epochs", "num_points", "batch_size", *(["subset"] if self.subset is not None else [])):
-            check_count(name, getattr(self, name))
-        for name in ("seed", "lr", "weight_decay", "clip", "label_smoothing"):
-            if not 0 <= getattr(self, name) < math.inf:
+        # One spelling for each, whether it came from a flag, TOML or Python.
+        if self.columns is not None:
+            object.__setattr__(self, "columns", list(as_columns(self.columns) or ()))
+        if self.suffixes is not None:
+            listed = self.suffixes.split(",") if isinstance(self.suffixes, str) else self.suffixes
+            object.__setattr__(self, "suffixes", [str(suffix).strip().lower() for suffix in listed])
+        for name in ("epochs", "num_points", "batch_size", "subset", *_LIMITS):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
+        for name in ("seed", "split_seed", "workers", "lr", "weight_decay", "clip", "label_smoothing"):
+            if not 0 <= (getattr(self, name) or 0) < math.inf:
                 raise ValueError(f"{name} must be finite and at least 0, got {getattr(self, name)}")
         if self.label_smoothing > 1:
             raise ValueError(f"label_smoothing must be at most 1, got {self.label_smoothing}")
+        if self.stream and self.cuda_graph:
+            raise ValueError("cuda_graph needs the shapes on the device, so it cannot go with stream")
         check_name("training split", self.split, ("train", "fit"))
         check_name("schedule", self.schedule, ("one_cycle", "cosine", "linear"))
         check_name("augmentation", self.augment, ("none", "scale_shift"))
@@ -72,7 +100,7 @@ class Settings:
 
 
 # Records of version 1 may lack these, which then have their defaults.
-_OPTIONAL = {name: getattr(Settings, name) for name in ("augment", "optimizer")}
+_OPTIONAL = {name: getattr(Settings, name) for name in ("augment", "optimizer", *_LATER_READING)}
 
 
 def check_type(name: str, value: object, kind: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from desenat_integrations.data import PointDataset, load_dataset
 from desenat_integrations.data.selection import subset_rows
-from desenat_integrations.runs.settings import Settings
+from desenat_integrations.runs.settings import READING, Settings
 
 
 def load_shapes(settings: Settings, split: str | None = None, *, progress: bool = False) -> PointDataset:
@@ -17,8 +17,11 @@ def load_shapes(settings: Settings, split: str | None = None, *, progress: bool 
 
 def read_split(settings: Settings, split: str, num_points: int | None, **options: Any) -> PointDataset:
     """A split of the run's data at any size. `options` are further arguments of `load_dataset`."""
-    options |= {"normalize": settings.normalize, "z_up": settings.z_up, "xyz_only": settings.xyz_only}
-    return load_dataset(settings.data, split, num_points=num_points, **options)
+    return load_dataset(settings.data, split, num_points=num_points, **options, **_reading(settings))
+
+
+def _reading(settings: Settings) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in READING}
 
 
 def take_subset(shapes: PointDataset, count: int | None) -> PointDataset:

@@ -9,7 +9,7 @@ from typing import Any
 from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks import BENCHMARKS
 from desenat_integrations.models import MODELS
-from desenat_integrations.runs.settings import Settings, check_type
+from desenat_integrations.runs.settings import READING, Settings, check_type
 from desenat_integrations.training.recipes import KEYS, read_toml, settle
 from desenat_integrations.workflows.evaluating import Variant
 from desenat_kernels.checks import check_count
@@ -17,7 +17,7 @@ from desenat_kernels.checks import check_count
 _SECTIONS = ("settings", "grid", "models", "rows", "evaluations")
 _AXES = {"models": str, "seeds": int}
 # Every row is evaluated on the same sets, so all must read the data alike.
-_READING = ("data", "num_points", "normalize", "z_up", "xyz_only")
+_READING = ("data", "num_points", *READING)
 _TRAINS_ON = {"test": "train", "val": "fit"}
 
 
@@ -56,16 +56,17 @@ def file_name(model: str) -> str:
     return re.sub(r"\W", "-", model)
 
 
-def read_study(path: Path, *, data: str | None = None, only: Collection[str] = ()) -> Study:
-    """Read and check a whole study. `data` replaces the file's, and `only` keeps some of its rows."""
+def read_study(path: Path, *, data: str | None = None, only: Collection[str] = (), **settings: Any) -> Study:
+    """Read and check a whole study. `data` and `settings` replace the file's; `only` keeps some rows."""
     content = read_toml(path)
     try:
-        return _study(content, data, only)
+        given = {"data": data or None, **settings}
+        return _study(content, {key: value for key, value in given.items() if value is not None}, only)
     except (ValueError, ImportError) as error:
         raise ValueError(f"{path}: {error}") from error
 
 
-def _study(content: dict[str, Any], data: str | None, only: Collection[str]) -> Study:
+def _study(content: dict[str, Any], given: dict[str, Any], only: Collection[str]) -> Study:
     _check_table("the study", content, ("split", "test_subset", "benchmark_seed", *_SECTIONS))
     for section in _SECTIONS:
         check_type(section, content.setdefault(section, {}), dict)
@@ -82,7 +83,7 @@ def _study(content: dict[str, Any], data: str | None, only: Collection[str]) -> 
     shared_keys = [key for key in KEYS if key not in ("model", "method", "seed", "split")]
     own_keys = [key for key in shared_keys if key not in _READING]
     _check_table("[settings]", content["settings"], shared_keys)
-    shared = content["settings"] | {"split": _TRAINS_ON[split]} | ({"data": data} if data else {})
+    shared = content["settings"] | {"split": _TRAINS_ON[split]} | given
     _check_table("[grid]", content["grid"], ("methods", *_AXES))
     grid = {"models": [Settings.model], "seeds": [Settings.seed]} | content["grid"]
     rows = {name: {} for name in _listed("methods", grid.get("methods", []), str)} | content["rows"]

@@ -16,7 +16,7 @@ from desenat_aug.attribution.regions import split_regions
 from desenat_integrations._support.files import PathLike
 from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.runs import Run, Settings, load_model, open_run
-from desenat_integrations.runs.folder import claim
+from desenat_integrations.runs.folder import claim, with_recorded_suffixes
 from desenat_integrations.runs.machine import hardware, versions
 from desenat_integrations.runs.ranks import accelerator_for
 from desenat_integrations.runs.shapes import load_shapes
@@ -46,7 +46,9 @@ def train(
         tensorboard: also write each epoch's metrics to `out/tensorboard`.
         progress: show bars and a line for each epoch on standard error.
     """
-    settings = complete(settings)
+    settings = with_recorded_suffixes(complete(settings), Path(out))
+    if settings.stream:
+        raise ValueError("the trainer cannot stream yet")
     if tensorboard and not find_spec("tensorboard"):
         raise ImportError("logging to TensorBoard needs it: pip install tensorboard")
     accelerator = accelerator_for(settings.precision, cpu=cpu)

@@ -2,6 +2,7 @@
 
 from math import ceil
 from pathlib import Path
+from typing import Any
 
 import torch
 from matplotlib.figure import Figure
@@ -28,14 +29,14 @@ _BATCH_SIZE, _REGIONS = 16, 16
 _PICTURED_SHARE = 0.7
 
 
-def run_demo(data: Path | None, out: Path, count: int, epochs: int) -> None:
+def run_demo(data: Path | None, out: Path, count: int, epochs: int, **reading: Any) -> None:
     """Train, score, retrain, print both models' accuracy, and draw `out/adversarial_view.png`."""
     test_count = ceil(count / 4)
     source = f"real shapes from {printable(data)}" if data else "synthetic shapes"
     if data is None:
         data = out / f"synthetic-{count}.npz"
         save_npz(data, train=synthetic_shapes(count, seed=0), test=synthetic_shapes(test_count, seed=1))
-    recipe = {"data": str(data), "subset": count, "epochs": epochs, "batch_size": _BATCH_SIZE}
+    recipe = {"data": str(data), "subset": count, "epochs": epochs, "batch_size": _BATCH_SIZE, **reading}
     standard = settle(recipe, {"method": "standard"})
     robust = settle(recipe, {"method": "desenat_sd", "options": {"regions": _REGIONS}})
     shapes, test = load_shapes(standard), take_subset(load_shapes(standard, "test"), test_count)

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from desenat_integrations.data.clouds import ReadOptions
 from desenat_integrations.data.loading import load_file
-from desenat_integrations.data.stored import MAX_BYTES
 from desenat_integrations.evaluation import predict
 from desenat_integrations.runs import Run, load_model
 from desenat_integrations.runs.other_data import check_suits
@@ -31,7 +30,10 @@ def clouds_for(run: Run, files: Sequence[Path], *, z_up: bool | None = None) -> 
         normalize=run.settings.normalize is not False,
         z_up=run.settings.z_up if z_up is None else z_up,
         xyz_only=run.channels == 3,
-        max_bytes=MAX_BYTES,
+        max_bytes=run.settings.max_bytes,
+        columns=run.settings.columns,
+        drop_nan=run.settings.drop_nan,
+        scale_colors=run.settings.scale_colors,
     )
     clouds = [load_file(file, options) for file in files]
     for file, cloud in zip(files, clouds, strict=True):
