@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from desenat_aug import RandomDamage
+from desenat_kernels.backend import choose_engine
 from desenat_kernels.damage import KINDS, damage_points
 from desenat_kernels.damage.op import damage_op
 from desenat_kernels.damage.triton_kernels import BLOCK, WARPS, prepare
@@ -86,9 +87,10 @@ def test_triton_does_not_fall_back_for_a_gradient(device):
         RandomDamage(backend="triton")(torch.rand(2, 9, 3, device=device, requires_grad=True))
 
 
-def test_the_op_is_registered_rightly(device):
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_the_op_is_registered_rightly(device, backend):
     inputs = torch.rand(2, 3, 9, device=device).mT, torch.arange(2, device=device)
-    engine = "numba_kernels" if device.type == "cpu" else "triton_kernels"
+    engine = choose_engine(backend, inputs[0])
     torch.library.opcheck(damage_op, (*inputs, *RandomDamage(0.5)._options(3), engine))
 
 

@@ -23,24 +23,19 @@ def damage_points(
     engine = choose_engine(backend, points)
     if points.shape[0] == 0:
         return points.clone(), seeds.new_empty(points.shape[:2])
-    if points.requires_grad and torch.is_grad_enabled():
-        if backend == "triton":
-            raise ValueError('backend="triton" gives the points no gradient: detach them, or use "auto"')
-        engine = "reference"
-    # `torch.func` hands over wrappers, whose memory no kernel can read.
-    if (
-        backend == "auto"
-        and not torch.compiler.is_compiling()
-        and torch._C._are_functorch_transforms_active()
-    ):
-        engine = "reference"
+    compiling = torch.compiler.is_compiling()
+    # Autograd and `torch.func` must see each step.
+    traced = points.requires_grad and torch.is_grad_enabled()
+    traced = traced or (not compiling and torch._C._are_functorch_transforms_active())
+    if traced and backend == "triton":
+        raise ValueError('backend="triton" gives the points no gradient, and has no vmap: use "auto"')
     exact = points.to(exact_dtype(points))
-    if engine == "reference":
+    if traced:
         damaged, sources = reference.damage(exact, seeds, options)
     else:
-        # The registered op's dispatch takes longer than a small cloud does.
-        run = damage_op if torch.compiler.is_compiling() else _launch
-        damaged, sources = run(exact.detach(), seeds, *options, engine)
+        # Inductor needs minutes for the reference, so that too runs inside the op. Eager calls skip the
+        # op, whose dispatch takes longer than a small cloud does.
+        damaged, sources = (damage_op if compiling else _launch)(exact.detach(), seeds, *options, engine)
     return damaged.to(points.dtype), sources
 
 
@@ -55,6 +50,8 @@ def _launch(
     engine: str,
 ) -> tuple[Tensor, Tensor]:
     options = DamageOptions(chances, strengths, up, normals, normalized)
+    if engine == "reference":
+        return reference.damage(points.contiguous(), seeds, options)
     damaged, sources = _allocate(points)
     module = import_module(f"{__package__}.{engine}")
     module.damage(points.contiguous(), seeds.contiguous(), options, damaged, sources)

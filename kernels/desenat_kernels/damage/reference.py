@@ -16,13 +16,15 @@ _WORD, _LOW_BITS = 2**32 - 1, 2**31 - 1
 class _Streams:
     """The first `count` numbers of a stream, for each cloud: `(B, count)`."""
 
-    def __init__(self, seeds: Tensor, options: DamageOptions, dtype: torch.dtype) -> None:
-        self._seeds, self._options, self._dtype = seeds[:, None], options, dtype
+    def __init__(self, seeds: Tensor, options: DamageOptions, points: Tensor) -> None:
+        self._options, self._dtype = options, points.dtype
+        # The streams of a few numbers, and those of a number for each point.
+        self._short = _hash(seeds, 0, spec.ORDER, spec.CELLS)
+        self._long = _hash(seeds, spec.ORDER, spec.NOISE + 4, points.shape[1])
         self._applied = self.uniform(spec.APPLIED, len(spec.KINDS))
 
     def bits(self, stream: int, count: int) -> Tensor:
-        counters = torch.arange(count, device=self._seeds.device)
-        return _mix(_mix(self._seeds + (stream * spec.STEP & _WORD)) + counters * spec.STEP)
+        return (self._short[stream] if stream < spec.ORDER else self._long[stream - spec.ORDER])[:, :count]
 
     def uniform(self, stream: int, count: int) -> Tensor:
         return (self.bits(stream, count) >> 8).to(self._dtype) * 2**-24
@@ -44,16 +46,24 @@ class _Streams:
         return self.strength(kind) * self.uniform(kind, 1)
 
 
-def _mix(word: Tensor) -> Tensor:
-    word = word & _WORD
-    word = (word ^ word >> 16) * spec.MIX_FIRST & _WORD
-    word = (word ^ word >> 15) * spec.MIX_SECOND & _WORD
-    return word ^ word >> 15
+def _hash(seeds: Tensor, first: int, stop: int, count: int) -> Tensor:
+    """`(streams, B, count)` words."""
+    word = seeds[:, None]
+    streams = torch.arange(first, stop, device=seeds.device)[:, None, None]
+    for steps in (streams, torch.arange(count, device=seeds.device)):
+        word = word + steps * spec.STEP
+        word &= _WORD
+        for shift, factor in ((16, spec.MIX_FIRST), (15, spec.MIX_SECOND)):
+            word ^= word >> shift
+            word *= factor
+            word &= _WORD
+        word ^= word >> 15
+    return word
 
 
 def damage(points: Tensor, seeds: Tensor, options: DamageOptions) -> tuple[Tensor, Tensor]:
     batch, total, _ = points.shape
-    streams = _Streams(seeds, options, points.dtype)
+    streams = _Streams(seeds, options, points)
     centre, radius = points.new_zeros(batch, 1, 3), points.new_ones(batch, 1, 1)
     if not options.normalized:
         centre = points[..., :3].mean(1, keepdim=True)
@@ -84,13 +94,14 @@ def _move(
     )
     yaw = streams.strength(spec.YAW) * spec.DEGREE * streams.signed(spec.YAW, 1)
     angles = streams.strength(spec.ROTATE) * spec.DEGREE * streams.signed(spec.ROTATE, 3)
+    angles, axes = torch.cat([yaw, angles], dim=1), (options.up, 0, 1, 2)
     b, d, e, f = (streams.strength(spec.SHEAR) * streams.signed(spec.SHEAR, 4)).split(1, dim=1)
     warped = stretched
     for kind in (spec.YAW, spec.ROTATE, spec.SHEAR):
         warped = warped | streams.applies(kind)[..., None]
 
     fitted = radius * to_unit_ball((xyz - centre) * factors)
-    x, y, z = _rotate(_rotate_about(fitted.where(stretched, xyz - centre), options.up, yaw), angles).unbind(2)
+    x, y, z = _rotate(fitted.where(stretched, xyz - centre), angles, axes)
     xyz = (torch.stack([x + f * z, y + e * z, b * x + d * y + z], dim=2) + centre).where(warped, xyz)
     xyz = xyz + streams.level(spec.JITTER)[..., None] * _gaussian(streams, points.shape[1])
     moved = _with_channels(points, 0, xyz)
@@ -99,7 +110,7 @@ def _move(
 
     # Normals take each step's inverse transpose: for the shear, its cofactors.
     normals = points[..., options.normals : options.normals + 3]
-    x, y, z = _rotate(_rotate_about(normals / factors, options.up, yaw), angles).unbind(2)
+    x, y, z = _rotate(normals / factors, angles, axes)
     sheared = [(1 - d * e) * x + b * (e * y - z), (1 - b * f) * y + d * (f * x - z), z - f * x - e * y]
     turned = F.normalize(torch.stack(sheared, dim=2), dim=2)
     return _with_channels(moved, options.normals, turned.where(warped, normals))
@@ -115,8 +126,8 @@ def _gaussian(streams: _Streams, total: int) -> Tensor:
 def _dropped(xyz: Tensor, streams: _Streams, options: DamageOptions) -> Tensor:
     total = xyz.shape[1]
     centres = gather_points(xyz, streams.integers(spec.CELL_CENTRE, spec.CELLS, total))
-    x, y, z = ((xyz[:, :, None, axis] - centres[:, None, :, axis]).square() for axis in range(3))
-    cells = torch.argmin(x + y + z, dim=2)
+    x, y, z = (xyz[:, :, None, axis] - centres[:, None, :, axis] for axis in range(3))
+    cells = x.mul_(x).add_(y.mul_(y)).add_(z.mul_(z)).argmin(2)
     dropped = streams.uniform(spec.CELL_DROPPED, spec.CELLS).gather(1, cells) < streams.level(spec.HOLES)
     dropped = dropped | (streams.uniform(spec.POINT_DROPPED, total) < streams.level(spec.THIN))
     if options.chances[spec.ONE_SIDED] == 0:
@@ -128,7 +139,7 @@ def _dropped(xyz: Tensor, streams: _Streams, options: DamageOptions) -> Tensor:
 def _depth_behind_surface(xyz: Tensor, draws: Tensor) -> Tensor:
     """How far each point lies behind the nearest one in its pixel, seen from afar in a uniform direction."""
     side = spec.depth_buffer_side(xyz.shape[1])
-    x, y, z = _rotate_about(xyz, 2, math.tau * draws[:, :1]).unbind(2)
+    x, y, z = _rotate(xyz, math.tau * draws[:, :1], (2,))
     cos = 2 * draws[:, 1:] - 1
     sin = (1 - cos * cos).sqrt()
     image, depth = torch.stack([x, y * cos + z * sin], dim=2), z * cos - y * sin
@@ -156,7 +167,8 @@ def _clutter(
     donors = streams.integers(spec.DONOR_CLOUD, total, batch)
     borrowed = moved[donors, streams.integers(spec.DONOR_POINT, total, total)]
     angles = math.tau * streams.uniform(spec.CLUTTER_ANGLE, 3)
-    offsets = _rotate((borrowed[..., :3] - centre[donors, 0]) * (radius / radius[donors, 0]), angles)
+    offsets = (borrowed[..., :3] - centre[donors, 0]) * (radius / radius[donors, 0])
+    offsets = torch.stack(_rotate(offsets, angles), dim=2)
     clump = streams.integers(spec.CLUMP, total, 1 + streams.integers(spec.CLUMPS, 2, spec.MAX_CLUMPS)[:, 1:])
     anchors = streams.integers(spec.CLUMP_CENTRE, spec.MAX_CLUMPS, total).gather(1, clump)
     sizes = streams.uniform(spec.CLUMP_SIZE, spec.MAX_CLUMPS).gather(1, clump)[..., None]
@@ -164,20 +176,18 @@ def _clutter(
     in_clump = gather_points(moved[..., :3], anchors) + sizes * offsets
     xyz = (centre + spec.SCATTER_SPREAD * offsets).where(scattered[..., None], in_clump)
     if normals:
-        borrowed = _with_channels(borrowed, normals, _rotate(borrowed[..., normals : normals + 3], angles))
+        turned = torch.stack(_rotate(borrowed[..., normals : normals + 3], angles), dim=2)
+        borrowed = _with_channels(borrowed, normals, turned)
     return _with_channels(borrowed, 0, xyz)
 
 
-def _rotate_about(vectors: Tensor, axis: int, angle: Tensor) -> Tensor:
-    along, u, v = vectors.roll(-axis, 2).unbind(2)
-    cos, sin = angle.cos(), angle.sin()
-    return torch.stack([along, u * cos + v * sin, v * cos - u * sin], dim=2).roll(axis, 2)
-
-
-def _rotate(vectors: Tensor, angles: Tensor) -> Tensor:
-    for axis in range(3):
-        vectors = _rotate_about(vectors, axis, angles[:, axis, None])
-    return vectors
+def _rotate(vectors: Tensor, angles: Tensor, axes: tuple[int, ...] = (0, 1, 2)) -> list[Tensor]:
+    """The x, y and z of vectors rotated about each of `axes` in turn."""
+    parts = list(vectors.unbind(2))
+    for axis, cos, sin in zip(axes, angles.cos().split(1, 1), angles.sin().split(1, 1), strict=True):
+        u, v = parts[axis - 2], parts[axis - 1]
+        parts[axis - 2], parts[axis - 1] = u * cos + v * sin, v * cos - u * sin
+    return parts
 
 
 def _with_channels(points: Tensor, start: int, vectors: Tensor) -> Tensor:
