@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from desenat_aug.sampling import Sampler
@@ -27,11 +26,20 @@ class RSMix(Mix):
     Args:
         alpha: the radius of both balls is drawn from Beta(alpha, alpha).
         probability: the chance that a cloud is mixed.
+        append: list the new ball last, as the authors' code does.
         channels_first: take and return `(B, 3+F, N)`.
     """
 
-    def __init__(self, *, alpha: float = 1.0, probability: float = 0.5, channels_first: bool = False) -> None:
+    def __init__(
+        self,
+        *,
+        alpha: float = 1.0,
+        probability: float = 0.5,
+        append: bool = False,
+        channels_first: bool = False,
+    ) -> None:
         super().__init__(alpha, probability, channels_first)
+        self.append = append
 
     def _mix(self, clouds: Tensor, others: Tensor, chosen: Tensor, sampler: Sampler) -> tuple[Tensor, Tensor]:
         radius = sampler.beta(self.alpha, len(clouds), 1)
@@ -40,7 +48,11 @@ class RSMix(Mix):
         place = hole.order.argsort(dim=1)
         moved = with_coordinates(others, coordinates(others) + (hole.centre - patch.centre))
         filling = gather_points(moved, patch.order.gather(1, place % patch.size.clamp(min=1)))
-        return torch.where((place < taken)[..., None], filling, clouds), taken / clouds.shape[1]
+        replaced = place < taken
+        mixed = filling.where(replaced[..., None], clouds)
+        if self.append:
+            mixed = gather_points(mixed, replaced.byte().argsort(dim=1, stable=True))
+        return mixed, taken / clouds.shape[1]
 
 
 def _draw_ball(clouds: Tensor, radius: Tensor, sampler: Sampler) -> _Ball:

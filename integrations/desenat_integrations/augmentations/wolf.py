@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from desenat_aug.functional import rotation_matrix
 from desenat_aug.sampling import Sampler
 from desenat_integrations._support.clouds import coordinates, with_coordinates
+from desenat_integrations.augmentations.conventional import scale_and_shift
 from desenat_integrations.augmentations.rsmix import RSMix
 from desenat_kernels import farthest_point_sample
 from desenat_kernels.checks import check_count, check_number, check_points
@@ -35,6 +36,7 @@ class PointWOLF(nn.Module):
         rotate: the largest turn about each axis, in degrees.
         scale: the largest stretch of an axis; the smallest is 1.
         shift: the largest move along an axis.
+        scale_shift: then scale each axis by U(2/3, 3/2) and shift it by U(−0.2, 0.2), as the authors do.
         channels_first: take and return `(B, 3+F, N)`.
 
     Example:
@@ -51,6 +53,7 @@ class PointWOLF(nn.Module):
         rotate: float = 10.0,
         scale: float = 3.0,
         shift: float = 0.25,
+        scale_shift: bool = False,
         channels_first: bool = False,
     ) -> None:
         super().__init__()
@@ -64,6 +67,7 @@ class PointWOLF(nn.Module):
         self.rotate = rotate
         self.scale = scale
         self.shift = shift
+        self.scale_shift = scale_shift
         self.channels_first = channels_first
 
     def forward(self, points: Tensor, *, generator: torch.Generator | None = None) -> Tensor:
@@ -73,6 +77,8 @@ class PointWOLF(nn.Module):
         xyz = coordinates(clouds)
         warp = self._draw(xyz, Sampler(xyz, generator))
         bent = with_coordinates(clouds, to_unit_ball(_bend(xyz, warp, self.sigma)))
+        if self.scale_shift:
+            bent = scale_and_shift(bent, generator)
         return bent.transpose(1, 2).contiguous() if self.channels_first else bent
 
     def _draw(self, xyz: Tensor, sampler: Sampler) -> _Warp:
@@ -101,13 +107,16 @@ class PointWOLF(nn.Module):
 class WOLFMix(nn.Module):
     """`PointWOLF`, then `RSMix`. Called with `(B, N, 3+F)` points and `(B, C)` probabilities; returns both.
 
-    Both have their default settings. For others, call the two modules in turn.
+    `scale_shift` and `append` go to them, and together give the authors' form. For other settings, call the
+    two modules in turn.
     """
 
-    def __init__(self, *, channels_first: bool = False) -> None:
+    def __init__(
+        self, *, scale_shift: bool = False, append: bool = False, channels_first: bool = False
+    ) -> None:
         super().__init__()
-        self.wolf = PointWOLF(channels_first=channels_first)
-        self.mix = RSMix(channels_first=channels_first)
+        self.wolf = PointWOLF(scale_shift=scale_shift, channels_first=channels_first)
+        self.mix = RSMix(append=append, channels_first=channels_first)
 
     def forward(
         self, points: Tensor, targets: Tensor, *, generator: torch.Generator | None = None

@@ -64,6 +64,17 @@ def on_model(
         )
 
 
+def on_track(title: str, track: str | None, conditions: Conditions) -> Iterator[str]:
+    benchmark = conditions.definition
+    if benchmark.training_rule and track == "open":
+        yield (
+            f"{title} is on the open track: it trained on damage that foresees these corruptions, "
+            f"which {benchmark.title}'s rule forbids."
+        )
+    elif benchmark.training_rule and track == "undeclared":
+        yield f"The method of {title} does not declare whether it obeys {benchmark.title}'s rule on training."
+
+
 def _paper_protocol(conditions: Conditions, point_counts: Mapping[SetName, int]) -> str:
     kept, benchmark = OFFICIAL_POINTS, conditions.definition
     note = f"The paper protocol fits each cloud to the unit ball and keeps its first {kept:,} points."

@@ -43,7 +43,7 @@ class Report:
         predictions: `(S,)` class numbers for each `(corruption, severity)`; the clean set is `("clean", 0)`.
         point_counts: each set's points a cloud, before the protocol.
         examples: the first shape's `(N, 3)` cloud as the model saw it, at each corruption's last severity.
-        about: facts about the model, such as its `dataset`, `method` and `backbone`.
+        about: facts about the model, such as its `dataset`, `method`, `backbone` and `track`.
     """
 
     name: str
@@ -164,6 +164,7 @@ class Report:
             *notes.on_sets(self.conditions, counts, self.missing, bool(self.official)),
             *notes.on_classes(self.classes, self.labels),
             *notes.on_model(self.title, bool(self.test_time), self.predictions, self.labels),
+            *notes.on_track(self.title, self.about.get("track"), self.conditions),
         ]
 
     def intervals(self, *, level: float = 0.95, resamples: int = 2000, seed: int = 0) -> dict[str, Interval]:

@@ -64,8 +64,9 @@ def report_table(lineup: Lineup, report: Report | None = None) -> Table:
         for key, label in (("er", "ER"), ("mer", "mER"))
         for group, rates in report.groups.items()
     ]
+    track = f" ({report.about['track']} track)" if "track" in report.about else ""
     return Table.of(
-        f"{report.title}: {lineup.heading}",
+        f"{report.title}{track}: {lineup.heading}",
         rows,
         totals=[{corner: name, "Mean": value, "95% interval": span} for name, value, span, _ in figures],
         notes=report.notes,
@@ -76,8 +77,12 @@ def report_table(lineup: Lineup, report: Report | None = None) -> Table:
 
 def runs_table(lineup: Lineup) -> Table:
     """One row a report, with its gain on the baseline."""
+    tracked = any("track" in one.about for one in lineup.reports)
     rows = [
-        {"Run": one.title} | {name: value for name, value, *_ in headlines(one)} for one in lineup.reports
+        {"Run": one.title}
+        | ({"Track": one.about.get("track", "undeclared")} if tracked else {})
+        | {name: value for name, value, *_ in headlines(one)}
+        for one in lineup.reports
     ]
     notes = lineup.notes
     if lineup.baseline is not None:
@@ -131,7 +136,7 @@ def tidy_table(lineups: Sequence[Lineup]) -> Table:
     """Every figure unrounded, one a row, with its conditions: the form for CSV."""
     conditions = ["benchmark", "origin", "seed", "protocol", "shapes"]
     header = ["name", "test_time", *conditions, "partial", "baseline"]
-    header += ["metric", "corruption", "severity", "value", "low", "high", "generator"]
+    header += ["metric", "corruption", "severity", "value", "low", "high", "generator", "track"]
     rows = []
     for lineup in lineups:
         for report in lineup.reports:
@@ -141,6 +146,7 @@ def tidy_table(lineups: Sequence[Lineup]) -> Table:
             for *figure, value, interval in _figures(report, lineup.comparisons.get(report)):
                 if value is not None and not math.isnan(value):
                     cells = [*about, *figure, value, *(interval or (None, None)), report.conditions.generator]
+                    cells.append(report.about.get("track"))
                     rows.append(["" if cell is None else str(cell) for cell in cells])
     return Table("", header, rows)
 

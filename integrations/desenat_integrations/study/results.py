@@ -1,11 +1,12 @@
 """One small JSON file for each run and evaluation: all that the tables need."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from desenat_integrations._support.files import read_json, write_json
 from desenat_integrations.evaluation.conditions import ORIGINS
+from desenat_integrations.training.methods import track_of
 
 _VERSION = 1
 
@@ -29,6 +30,7 @@ class Result:
     jobs: int
     versions: dict[str, str]
     saliency: dict[str, float] = field(default_factory=dict)
+    track: str = ""
 
     @property
     def generated(self) -> bool:
@@ -44,8 +46,9 @@ class Result:
 
 def read_result(path: Path) -> Result:
     try:
-        return Result(**read_json(path, "result", _VERSION))
-    except TypeError as error:
+        result = Result(**read_json(path, "result", _VERSION))
+        return replace(result, track=result.track or track_of(result.settings.get("method", "")))
+    except (KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
 
 

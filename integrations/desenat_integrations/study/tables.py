@@ -17,7 +17,7 @@ from desenat_integrations.runs.settings import differences
 from desenat_integrations.study.results import Result, read_results
 
 _SPREAD = "± is the standard deviation over seeds."
-_CSV_HEADER = ("test", "model", "row", "test_time", "seeds", "metric", "column", "mean", "sd")
+_CSV_HEADER = ("test", "model", "row", "test_time", "seeds", "metric", "column", "mean", "sd", "track")
 Figures = dict[str, np.ndarray]
 
 
@@ -85,7 +85,8 @@ class _Sheet:
         one_model = len({line.model for line, _ in self.lines}) == 1
         corner = self.lines[0][0].model if one_model else "model: training"
         rows = [
-            {corner: line.name.removeprefix(f"{line.model}: " * one_model), "seeds": str(len(line.results))}
+            {corner: line.name.removeprefix(f"{line.model}: " * one_model)}
+            | {"track": line.results[0].track, "seeds": str(len(line.results))}
             | {column: self.cell(values) for column, values in figures.items()}
             for line, figures in self.lines
         ]
@@ -98,7 +99,7 @@ class _Sheet:
             who = [self.test, line.model, line.row, " + ".join(line.test_time), str(len(line.results))]
             for column, values in figures.items():
                 spread = f"{values.std(ddof=1):.6g}" if len(values) > 1 else ""
-                yield [*who, self.metric, column, f"{values.mean():.6g}", spread]
+                yield [*who, self.metric, column, f"{values.mean():.6g}", spread, line.results[0].track]
 
 
 def tabulate(results: Path, out: Path, *, baseline: str | None = None) -> list[Table]:

@@ -69,6 +69,7 @@ def evaluate_run(
         official_mce=report.mce,
         accuracy=report.accuracy,
         saliency=report.saliency,
+        track=about["track"],
         seconds=run.seconds() | {"evaluation": time.perf_counter() - started},
         hardware=run.hardware,
         jobs=jobs,

@@ -11,12 +11,14 @@ from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks import BENCHMARKS, find_benchmark
 from desenat_integrations.evaluation import Report
 from desenat_integrations.runs import Run, open_run
+from desenat_integrations.training.methods import track_of
 
 
 def about_run(run: Run, test_data: Path | None = None) -> dict[str, str]:
     """What a page says of a run. Data is named without its path, as pages are passed around."""
     settings = run.settings
     about = {"dataset": Path(settings.data).name, "method": settings.method, "backbone": settings.model}
+    about["track"] = track_of(settings.method)
     if test_data is not None and test_data.resolve() != Path(settings.data):
         about["tested on"] = test_data.resolve().name
     return about

@@ -123,3 +123,16 @@ def test_approximate_matching_is_near_the_optimum(device):
     found = total_distance(xyz, others[rows, approximate_matching(xyz, others)])
     assert (least <= found).all()
     assert (found < 1.03 * least).all()
+
+
+def test_rsmix_can_append_its_patch_and_keep_the_rest_in_order():
+    points = torch.cat([torch.rand(6, 50, 3), torch.arange(300.0).view(6, 50, 1)], dim=2)
+    (in_place, targets), (appended, same) = (
+        RSMix(probability=1, append=flag)(points, torch.eye(6), generator=torch.Generator().manual_seed(0))
+        for flag in (False, True)
+    )
+    assert torch.equal(targets, same)
+    for cloud, (row, found) in enumerate(zip(in_place, appended, strict=True)):
+        own = row[:, 3] // 50 == cloud
+        assert torch.equal(found, torch.cat([row[own], row[~own]]))
+    assert not torch.equal(in_place, appended)

@@ -55,7 +55,8 @@ def test_evaluate_reads_data_as_the_run_did(run, data, tmp_path):
     output = desenat(
         "evaluate", run, "--data", data, "--seed", 3, "--json", tmp_path / "out.json", "--device", "cpu"
     )
-    assert "run: PointCloud-C, generated sets (seed 3), official protocol, 12 shapes of 32 points" in output
+    assert "run (strict track): PointCloud-C, generated sets (seed 3), official protocol" in output
+    assert "12 shapes of 32 points" in output
     sets = PointCloudC.generate(load_dataset(data, "test", num_points=32, z_up=True), seed=3)
     expected = evaluate(load_model(run), sets)
     for report in (Report.load(tmp_path / "out.json"), *load_reports(run)):

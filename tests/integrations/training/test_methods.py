@@ -1,6 +1,8 @@
 """Each method's defining property, seen from what its network is given and what loss comes out."""
 
+import re
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 import torch
@@ -234,3 +236,35 @@ def test_damage_is_one_pass_on_clouds_damaged_as_its_options_say():
     assert torch.equal(seen[..., 1].sort().values, given.points[..., 1].sort().values)
     assert (seen[..., 0].sort().values != given.points[..., 0].sort().values).any(1).all()
     assert loss.item() == pytest.approx(F.cross_entropy(logits, given.labels, label_smoothing=0.1).item())
+
+
+def test_only_the_baseline_and_the_leaderboards_augmentations_are_strict():
+    ours = {name: kind.track for name, kind in METHODS.items() if kind.__module__.startswith("desenat")}
+    strict = {"standard", "mixup", "cutmix_r", "cutmix_k", "rsmix", "pointwolf", "wolfmix"}
+    assert ours == {name: "strict" if name in strict else "open" for name in ours}
+
+
+def test_a_users_method_has_only_the_track_that_it_declares():
+    class Silent(METHODS["standard"]): ...
+
+    class Declared(Silent, track="open"): ...
+
+    assert (Silent.track, Declared.track) == ("undeclared", "open")
+    with pytest.raises(ValueError, match="track must be one of"):
+
+        class Mistaken(Silent, track="fair"): ...
+
+
+def test_reports_show_the_track_and_note_a_broken_rule(tiny, desenat):
+    notes = {}
+    for method in ("standard", "damage"):
+        train(tiny(method=method, epochs=1), method, cpu=True)
+        notes[method] = " ".join(desenat("evaluate", method)[1].split())
+    assert "(strict track)" in notes["standard"]
+    assert ["rule forbids" in text for text in notes.values()] == [False, True]
+    assert "rule forbids" not in " ".join(
+        desenat("evaluate", "damage", "--benchmark", "modelnet40_c")[1].split()
+    )
+    assert not desenat("report", "standard", "damage", "--benchmark", "pointcloud_c", "--out", "both.md")[0]
+    table = Path("both.md").read_text(encoding="utf-8")
+    assert re.search(r"\| standard +\| +strict \|.*\n\| damage +\| +open \|", table)

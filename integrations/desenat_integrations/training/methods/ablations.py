@@ -16,7 +16,7 @@ from desenat_integrations.training.methods.adversarial import (
 from desenat_integrations.training.methods.base import Batch, Job, Method, defaults_of
 
 
-class FilterAlone(Adversarial, name="shapley_filter"):
+class FilterAlone(Adversarial, name="shapley_filter", track="open"):
     """Drops the points of highest score, and moves none."""
 
     defaults = FILTER | SCORES
@@ -25,7 +25,7 @@ class FilterAlone(Adversarial, name="shapley_filter"):
         return self.cross_entropy(self.model(self.filter(batch.points, batch.scores)), batch.labels)
 
 
-class RandomFilter(FilterAlone, name="random_filter"):
+class RandomFilter(FilterAlone, name="random_filter", track="open"):
     """Drops random points, and moves none."""
 
     defaults = defaults_of(ShapleyFilter, "keep", "mode")
@@ -34,7 +34,7 @@ class RandomFilter(FilterAlone, name="random_filter"):
         super().__init__(model, job, {**options, "drop": "random"})
 
 
-class PerturbAlone(Method, name="spatial"):
+class PerturbAlone(Method, name="spatial", track="open"):
     """Moves the points, and drops none."""
 
     defaults = PERTURB

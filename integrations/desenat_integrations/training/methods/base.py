@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from desenat_kernels.checks import check_choice
+
 METHODS: dict[str, type["Method"]] = {}
 
 
@@ -37,7 +39,7 @@ class Job:
 
 
 class Method(nn.Module):
-    """Turns a batch into a loss. `class Mine(Method, name="mine")` makes it `--method mine`.
+    """Turns a batch into a loss. `class Mine(Method, name="mine", track="open")` makes it `--method mine`.
 
     `forward` is what DDP and `torch.compile` wrap, so it makes every pass through `self.model`.
     Whatever must outlive a step goes in `self.state`: tensors created in `__init__` on `job.device` and
@@ -53,8 +55,14 @@ class Method(nn.Module):
     augments_itself: ClassVar[bool] = False
     """Whether batches come without `job.augment`, as a method that normalises its clouds would undo it."""
 
-    def __init_subclass__(cls, name: str | None = None) -> None:
+    track: ClassVar[str] = "undeclared"
+    """`"strict"` obeys PointCloud-C's rule on what a model may train on, and `"open"` does not."""
+
+    def __init_subclass__(cls, name: str | None = None, track: str | None = None) -> None:
         super().__init_subclass__()
+        # Never inherited: a subclass may train on anything.
+        cls.track = track or vars(cls).get("track", "undeclared")
+        check_choice("track", cls.track, ("strict", "open", "undeclared"))
         if name is not None:
             METHODS[name] = cls
 

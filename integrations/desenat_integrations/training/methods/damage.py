@@ -9,7 +9,7 @@ from desenat_aug import RandomDamage
 from desenat_integrations.training.methods.base import Batch, Job, Method, defaults_of
 
 
-class Damage(Method, name="damage"):
+class Damage(Method, name="damage", track="open"):
     """Cross-entropy on what `RandomDamage` makes of the clouds."""
 
     defaults = defaults_of(RandomDamage, "chance", "kinds")

@@ -17,7 +17,7 @@ from desenat_integrations.training.methods.adversarial import (
 from desenat_integrations.training.methods.base import Batch, Job
 
 
-class SelfDistilled(Adversarial, name="desenat_sd"):
+class SelfDistilled(Adversarial, name="desenat_sd", track="open"):
     """Both views, joined by the graph self-distillation loss."""
 
     defaults = FILTER | PERTURB | LOSS | SCORES
@@ -41,7 +41,7 @@ class SelfDistilled(Adversarial, name="desenat_sd"):
         return self.step(batch.points, batch.labels, batch.scores).loss
 
 
-class SingleView(SelfDistilled, name="desenat"):
+class SingleView(SelfDistilled, name="desenat", track="open"):
     """Cross-entropy on the adversarial view alone."""
 
     defaults = FILTER | PERTURB | SCORES
@@ -51,7 +51,7 @@ class SingleView(SelfDistilled, name="desenat"):
         return {"distill": False}
 
 
-class Online(SelfDistilled, name="desenat_online"):
+class Online(SelfDistilled, name="desenat_online", track="open"):
     """`desenat_sd` in one stage: the model that is being trained scores each batch itself."""
 
     defaults = FILTER | PERTURB | LOSS

@@ -12,7 +12,7 @@ from desenat_integrations.training.methods.adversarial import FILTER, PERTURB, S
 from desenat_integrations.training.methods.base import Batch, Job
 
 
-class LastBatch(Adversarial, name="desenat_dlb"):
+class LastBatch(Adversarial, name="desenat_dlb", track="open"):
     """Runs the last step's clouds beside the new ones, in a new view, and holds them to their last logits."""
 
     defaults = FILTER | PERTURB | SCORES | {"temperature": 3.0, "weight": 1.0}

@@ -10,7 +10,7 @@ from desenat_aug.plus import LOSS_SETTINGS
 from desenat_integrations.training.methods.base import Batch, Job, Method, defaults_of, pick
 
 
-class Plus(Method, name="desenat_plus"):
+class Plus(Method, name="desenat_plus", track="open"):
     """The views of `DesenATPlus`. It smooths labels by its own option or the run's setting, the larger."""
 
     defaults = defaults_of(DesenATPlus, "chance", "copies") | LOSS_SETTINGS

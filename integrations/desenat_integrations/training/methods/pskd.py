@@ -10,7 +10,7 @@ from desenat_integrations.training.methods.adversarial import FILTER, PERTURB, S
 from desenat_integrations.training.methods.base import Batch, Job
 
 
-class Progressive(Adversarial, name="desenat_pskd"):
+class Progressive(Adversarial, name="desenat_pskd", track="open"):
     """Moves each shape's target from its label toward what the model predicted for it an epoch ago."""
 
     defaults = FILTER | PERTURB | SCORES | {"final_alpha": 0.8}

@@ -5,7 +5,7 @@ from torch import Tensor
 from desenat_integrations.training.methods.base import Batch, Method
 
 
-class Standard(Method, name="standard"):
+class Standard(Method, name="standard", track="strict"):
     """Cross-entropy on the clouds as they are."""
 
     def forward(self, batch: Batch) -> Tensor:
