@@ -6,17 +6,14 @@ fused multiply-add. That is what makes the engines agree to the last bit.
 """
 
 from importlib import import_module
-from importlib.util import find_spec
 from types import ModuleType
 
 import torch
 from torch import Tensor
 
-from desenat_kernels.backend import Backend, forces_torch, use_triton
+from desenat_kernels.backend import Backend, choose_engine
 from desenat_kernels.checks import check_choice, check_count, check_floating, check_points, check_same_device
 from desenat_kernels.geometry.order import canonical_order
-
-_HAS_NUMBA = find_spec("numba") is not None
 
 
 def farthest_point_sample(points: Tensor, count: int, *, backend: Backend = "auto") -> Tensor:
@@ -110,14 +107,6 @@ def _check_pair(points: Tensor, name: str, other: Tensor) -> None:
         raise ValueError(
             f"points and {name} must hold as many clouds, got {points.shape[0]} and {other.shape[0]}"
         )
-
-
-def choose_engine(backend: Backend, points: Tensor) -> str:
-    if use_triton(backend, points):
-        return "triton_kernels"
-    if _HAS_NUMBA and points.device.type == "cpu" and not forces_torch(backend):
-        return "numba_kernels"
-    return "reference"
 
 
 def _load(engine: str) -> ModuleType:

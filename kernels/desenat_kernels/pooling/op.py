@@ -10,9 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from desenat_kernels.backend import Backend
+from desenat_kernels.backend import Backend, choose_engine
 from desenat_kernels.checks import check_floating, check_integer, check_same_device
-from desenat_kernels.geometry.ops import choose_engine
 from desenat_kernels.pooling import reference
 
 
