@@ -22,7 +22,7 @@ from desenat_integrations.training.recipes import PRESETS
 
 def as_scanned(file):
     """Every point in the file's order, in the unit ball."""
-    xyz = np.loadtxt(file)[:, :3]
+    xyz = np.load(file).astype(np.float64)
     xyz -= xyz.mean(0)
     return torch.from_numpy(z_up_to_y_up(xyz / np.linalg.norm(xyz, axis=1).max())).float()
 
