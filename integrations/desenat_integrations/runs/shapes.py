@@ -3,16 +3,36 @@
 from dataclasses import replace
 from typing import Any
 
-from desenat_integrations.data import PointDataset, load_dataset
+from desenat_integrations.data import DiskDataset, PointDataset, fingerprint, load_dataset, open_dataset
 from desenat_integrations.data.selection import subset_rows
 from desenat_integrations.runs.settings import READING, Settings
+
+Shapes = PointDataset | DiskDataset
 
 
 def load_shapes(settings: Settings, split: str | None = None, *, progress: bool = False) -> PointDataset:
     """The shapes that `settings` train on, or another split of the same data."""
+    return read_split(settings, **_choice(settings, split), progress=progress)
+
+
+def open_shapes(settings: Settings, split: str | None = None, *, progress: bool = False) -> Shapes:
+    """The same shapes, left on disk if the settings say to stream."""
+    if not settings.stream:
+        return load_shapes(settings, split, progress=progress)
+    options = _choice(settings, split) | _reading(settings)
+    return open_dataset(settings.data, cache=settings.cache, progress=progress, **options)
+
+
+def shapes_fingerprint(shapes: Shapes) -> str:
+    return (
+        shapes.fingerprint if isinstance(shapes, DiskDataset) else fingerprint(shapes.points, shapes.labels)
+    )
+
+
+def _choice(settings: Settings, split: str | None) -> dict[str, Any]:
     split = split or settings.split
     subset = settings.subset if split == settings.split else None
-    return read_split(settings, split, settings.num_points, subset=subset, progress=progress)
+    return {"split": split, "num_points": settings.num_points, "subset": subset}
 
 
 def read_split(settings: Settings, split: str, num_points: int | None, **options: Any) -> PointDataset:

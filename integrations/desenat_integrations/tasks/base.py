@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from desenat_aug.inference import Model
-from desenat_integrations.data import PointDataset
+from desenat_integrations.data import DiskDataset, PointDataset
 
 NO_ANSWER = -1
 
@@ -22,7 +22,7 @@ class Task(ABC):
         """The shape of the targets and predictions of `(B, N, 3+F)` points."""
 
     @abstractmethod
-    def targets(self, dataset: PointDataset) -> Tensor:
+    def targets(self, dataset: PointDataset | DiskDataset) -> Tensor:
         """What the loss and the metric compare the model's output with."""
 
     @abstractmethod

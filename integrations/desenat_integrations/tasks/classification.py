@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from desenat_aug.inference import Model, check_logits
-from desenat_integrations.data import PointDataset
+from desenat_integrations.data import DiskDataset, PointDataset
 from desenat_integrations.tasks.base import Task
 
 
@@ -14,7 +14,7 @@ class Classification(Task):
     def target_shape(self, points: Tensor) -> tuple[int, ...]:
         return (len(points),)
 
-    def targets(self, dataset: PointDataset) -> Tensor:
+    def targets(self, dataset: PointDataset | DiskDataset) -> Tensor:
         return dataset.labels
 
     def logits(self, model: Model, points: Tensor, labels: Tensor | None) -> Tensor:

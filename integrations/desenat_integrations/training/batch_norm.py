@@ -1,4 +1,4 @@
-"""BatchNorm's statistics after a run too short for them to settle."""
+"""BatchNorm's statistics after a run too short for them to converge."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from desenat_integrations.training.methods import Batch, Method
 
 # At the usual momentum, 0.9 ** steps of the statistics are still their first values, 0 and 1.
-STEPS_TO_SETTLE = 100
+STEPS_TO_CONVERGE = 100
 
 
 @torch.no_grad()

@@ -13,13 +13,15 @@ from accelerate import Accelerator
 from accelerate.utils import set_seed
 from torch import Tensor
 
-from desenat_aug.inference import check_logits, eval_mode
+from desenat_aug.inference import eval_mode
 from desenat_integrations._support.progress import with_progress
-from desenat_integrations.data import PointDataset, fingerprint
-from desenat_integrations.evaluation import predict
+from desenat_integrations.data import fingerprint
+from desenat_integrations.evaluation.inference import predictor
 from desenat_integrations.runs import Run
+from desenat_integrations.runs.shapes import Shapes
 from desenat_integrations.runs.tensors import write_tensors
-from desenat_integrations.training.batch_norm import STEPS_TO_SETTLE, measure_statistics
+from desenat_integrations.tasks import Task
+from desenat_integrations.training.batch_norm import STEPS_TO_CONVERGE, measure_statistics
 from desenat_integrations.training.checkpoint import restore_checkpoint, save_checkpoint
 from desenat_integrations.training.methods import Job, Method, find_method
 from desenat_integrations.training.stepper import Stepper
@@ -27,6 +29,7 @@ from desenat_integrations.training.stepper import Stepper
 # Reading the loss waits for the device, so it is not read at every step.
 _STEPS_BETWEEN_CHECKS = 100
 _BATCHES_FOR_STATISTICS = 4
+_VALIDATION_SHAPES_AT_ONCE = 1024
 
 
 def derive_seed(*parts: int) -> int:
@@ -34,7 +37,7 @@ def derive_seed(*parts: int) -> int:
     return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1)[0])
 
 
-def create_method(run: Run, shapes: PointDataset, accelerator: Accelerator) -> Method:
+def create_method(run: Run, task: Task, shapes: Shapes, accelerator: Accelerator) -> Method:
     """The run's method around a new model on the device. Whatever cannot train is refused here."""
     settings, device, ranks = run.settings, accelerator.device, accelerator.num_processes
     if settings.batch_size % ranks:
@@ -42,10 +45,11 @@ def create_method(run: Run, shapes: PointDataset, accelerator: Accelerator) -> M
     if len(shapes) < ranks:
         raise ValueError(f"{len(shapes)} shape(s) cannot be shared by {ranks} processes")
     clouds = min(settings.batch_size, len(shapes)) // ranks
+    sample, labels = (part.to(device) for part in shapes[torch.arange(min(2, len(shapes)))])
     job = Job(
         classes=len(run.classes),
         shapes=len(shapes),
-        batch_shape=(clouds, shapes.points.shape[1], run.channels),
+        batch_shape=(clouds, sample.shape[1], run.channels),
         epochs=settings.epochs,
         steps=settings.epochs * (len(shapes) // (clouds * ranks)),
         label_smoothing=settings.label_smoothing,
@@ -54,10 +58,9 @@ def create_method(run: Run, shapes: PointDataset, accelerator: Accelerator) -> M
     )
     set_seed(derive_seed(settings.seed))
     model = run.create_model().to(device)
-    # This pass also gives lazy modules their parameters. A copy, because some models edit their input.
-    sample = shapes.points[:2].to(device, copy=True)
+    # This pass also gives lazy modules their parameters.
     with eval_mode(model), torch.no_grad():
-        outputs = check_logits(model(sample), len(sample)).shape[1]
+        outputs = task.logits(model, sample, labels).shape[1]
     if outputs != job.classes:
         raise ValueError(f"{settings.model} gives {outputs} logits, but the data has {job.classes} classes")
     if clouds == 1 and any(isinstance(module, torch.nn.BatchNorm1d) for module in model.modules()):
@@ -83,21 +86,22 @@ def _graph_obstacle(accelerator: Accelerator) -> str | None:
 
 def fit(
     run: Run,
+    task: Task,
     method: Method,
-    shapes: PointDataset,
+    shapes: Shapes,
     scores: Tensor | None,
     accelerator: Accelerator,
     *,
-    validation: PointDataset | None = None,
+    validation: Shapes | None = None,
     tensorboard: bool = False,
     progress: bool = False,
     seconds: Mapping[str, float],
 ) -> None:
     """Train from the checkpoint to the last epoch, and save the weights. `seconds` are earlier stages'."""
     main = accelerator.is_main_process
-    stepper = Stepper(method, shapes, scores, run.settings, accelerator)
-    scores_print = None if scores is None else fingerprint(scores[..., None], shapes.labels)
-    history = restore_checkpoint(run, stepper, scores_print)
+    stepper = Stepper(method, shapes, scores, run.settings, accelerator, task)
+    scores_fingerprint = None if scores is None else fingerprint(scores[..., None], shapes.labels)
+    history = restore_checkpoint(run, stepper, scores_fingerprint)
     # The first epoch's time includes compiling, and so capturing too.
     started = time.perf_counter()
     step = stepper.step_function() if len(history) < run.settings.epochs else stepper.step
@@ -107,16 +111,16 @@ def fit(
             spent = time.perf_counter() - started
             history.append({"epoch": epoch, "loss": loss, "lr": stepper.rate.item(), "seconds": spent})
             if validation is not None and main:
-                history[-1]["val_accuracy"] = _accuracy(method, validation, accelerator)
-            save_checkpoint(run, stepper, history, scores_print)
+                history[-1]["val_accuracy"] = _validate(stepper, validation)
+            save_checkpoint(run, stepper, history, scores_fingerprint)
             log(history[-1])
             if progress and main:
                 _print_epoch(run, history[-1])
             started = time.perf_counter()
     with torch.no_grad():
         method.finish()
-    if method.job.steps < STEPS_TO_SETTLE:
-        # Dealt again, as a run that continues after its last epoch has not dealt it.
+    if method.job.steps < STEPS_TO_CONVERGE:
+        # Rebuild the batch order, which a run resumed after its last epoch lacks.
         _start_epoch(run, stepper, run.settings.epochs)
         last = range(min(len(stepper.batches), _BATCHES_FOR_STATISTICS))
         measure_statistics(method, (stepper.batch_at(stepper.count - 1 - back) for back in last))
@@ -130,9 +134,12 @@ def fit(
     accelerator.wait_for_everyone()
 
 
-def _accuracy(method: Method, shapes: PointDataset, accelerator: Accelerator) -> float:
-    answers = predict(method.model, shapes.points, device=accelerator.device)
-    return (answers == shapes.labels).float().mean().item()
+def _validate(stepper: Stepper, shapes: Shapes) -> float:
+    """The task's metric on held-out shapes."""
+    task, chunks = stepper.task, torch.arange(len(shapes)).split(_VALIDATION_SHAPES_AT_ONCE)
+    with predictor(stepper.method.model, task, None, stepper.accelerator.device, False) as predict:
+        answers = torch.cat([predict(*shapes[rows]) for rows in chunks])
+    return float(task.metric(answers.numpy(), task.targets(shapes).numpy()).mean())
 
 
 def _print_epoch(run: Run, line: Mapping[str, Any]) -> None:
@@ -152,7 +159,7 @@ def _title(run: Run, epoch: int) -> str:
 def _start_epoch(run: Run, stepper: Stepper, epoch: int) -> None:
     """The random state follows from the seed, the epoch and the process alone."""
     shuffler = torch.Generator().manual_seed(derive_seed(run.settings.seed, epoch))
-    stepper.start_epoch(torch.randperm(len(stepper.labels), generator=shuffler))
+    stepper.start_epoch(torch.randperm(len(stepper.targets), generator=shuffler))
     set_seed(derive_seed(run.settings.seed, epoch, stepper.accelerator.process_index))
 
 

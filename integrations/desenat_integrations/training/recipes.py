@@ -8,7 +8,7 @@ from typing import Any
 
 from desenat_integrations._support.names import check_name
 from desenat_integrations.runs.settings import Settings, check_type
-from desenat_integrations.training.methods import find_method
+from desenat_integrations.training.methods import METHODS, find_method
 from desenat_integrations.training.methods.adversarial import SCORES
 from desenat_kernels.checks import check_count
 
@@ -74,6 +74,12 @@ def complete(settings: Settings) -> Settings:
         if name in settings.options:
             raise ValueError(f"the option {name!r} has no effect with {reason}")
         options.pop(name, None)
+    if settings.stream and "scores" in options:
+        others = ", ".join(name for name in sorted(METHODS) if "scores" not in METHODS[name].defaults)
+        raise ValueError(
+            f"{settings.method} keeps a score for every point in memory, so it cannot stream. Train it on a "
+            f"subset (--subset), or stream a method that stores no scores (--method): {others}"
+        )
     if "baseline_epochs" in options:
         if options["baseline_epochs"] is None:
             options["baseline_epochs"] = settings.epochs

@@ -14,13 +14,14 @@ from torch import Tensor
 from desenat_aug import shapley_values
 from desenat_aug.attribution.regions import split_regions
 from desenat_integrations._support.files import PathLike
-from desenat_integrations.data import PointDataset, fingerprint
+from desenat_integrations.data import PointDataset
 from desenat_integrations.runs import Run, Settings, load_model, open_run
 from desenat_integrations.runs.folder import claim, with_recorded_suffixes
 from desenat_integrations.runs.machine import hardware, versions
 from desenat_integrations.runs.ranks import accelerator_for
-from desenat_integrations.runs.shapes import load_shapes
+from desenat_integrations.runs.shapes import Shapes, load_shapes, open_shapes, shapes_fingerprint
 from desenat_integrations.scores import attribute, scores_path, scoring_seconds
+from desenat_integrations.tasks import CLASSIFICATION
 from desenat_integrations.training.fit import create_method, derive_seed, fit
 from desenat_integrations.training.methods.adversarial import ESTIMATOR
 from desenat_integrations.training.methods.base import pick
@@ -47,12 +48,10 @@ def train(
         progress: show bars and a line for each epoch on standard error.
     """
     settings = with_recorded_suffixes(complete(settings), Path(out))
-    if settings.stream:
-        raise ValueError("the trainer cannot stream yet")
     if tensorboard and not find_spec("tensorboard"):
         raise ImportError("logging to TensorBoard needs it: pip install tensorboard")
     accelerator = accelerator_for(settings.precision, cpu=cpu)
-    shapes = load_shapes(settings, progress=progress and accelerator.is_main_process)
+    shapes = open_shapes(settings, progress=progress and accelerator.is_main_process)
     if progress and accelerator.is_main_process:
         print(_describe(shapes), file=sys.stderr)
     given = None if baseline is None else open_run(baseline)
@@ -60,7 +59,7 @@ def train(
         return _train(settings, Path(out), shapes, given, accelerator, tensorboard, progress)
 
 
-def _describe(shapes: PointDataset) -> str:
+def _describe(shapes: Shapes) -> str:
     present = set(shapes.labels.tolist())
     empty = [name for number, name in enumerate(shapes.classes) if number not in present]
     lacking = f"; none is of the class {', '.join(map(repr, empty))}" if empty else ""
@@ -70,7 +69,7 @@ def _describe(shapes: PointDataset) -> str:
 def _train(
     settings: Settings,
     out: Path,
-    shapes: PointDataset,
+    shapes: Shapes,
     baseline: Run | None,
     accelerator: Accelerator,
     tensorboard: bool,
@@ -80,13 +79,13 @@ def _train(
         path=out,
         settings=settings,
         classes=shapes.classes,
-        channels=shapes.points.shape[2],
-        fingerprint=fingerprint(shapes.points, shapes.labels),
+        channels=shapes[0][0].shape[1],
+        fingerprint=shapes_fingerprint(shapes),
         hardware=hardware(accelerator.device),
         versions=versions(),
     )
     # Before the folder is made, so that a mistake neither costs a baseline nor claims the folder.
-    method = create_method(run, shapes, accelerator)
+    method = create_method(run, CLASSIFICATION, shapes, accelerator)
     _check_scoring(run, shapes, baseline)
     with claim(run) if accelerator.is_main_process else nullcontext():
         accelerator.wait_for_everyone()
@@ -96,6 +95,7 @@ def _train(
             return open_run(out)
         scores, cost = None, {}
         if standard := baseline_settings(settings):
+            assert isinstance(shapes, PointDataset)
             if baseline is None:
                 # A shared accelerator would carry the baseline's loss scale and optimiser into this run.
                 its_own = accelerator_for(standard.precision, cpu=accelerator.device.type == "cpu")
@@ -103,9 +103,11 @@ def _train(
             scores, seconds = _shapley_scores(baseline, settings, shapes, accelerator, progress)
             cost = {"baseline": baseline.seconds()["training"], "scoring": seconds}
         elif "scores" in settings.options:
+            assert isinstance(shapes, PointDataset)
             scores = random_region_scores(shapes.points, settings.options["regions"], settings.seed)
         fit(
             run,
+            CLASSIFICATION,
             method,
             shapes,
             scores,
@@ -118,11 +120,11 @@ def _train(
     return run
 
 
-def _validation(settings: Settings) -> PointDataset | None:
+def _validation(settings: Settings) -> Shapes | None:
     if settings.split != "fit":
         return None
     try:
-        return load_shapes(settings, "val")
+        return open_shapes(settings, "val")
     except ValueError as error:
         warnings.warn(f"training goes on without validation: {error}", stacklevel=1)
         return None
@@ -156,13 +158,13 @@ def random_region_scores(points: Tensor, regions: int, seed: int) -> Tensor:
     return torch.rand(len(points), regions, generator=generator).gather(1, numbers)
 
 
-def _check_scoring(run: Run, shapes: PointDataset, baseline: Run | None) -> None:
+def _check_scoring(run: Run, shapes: Shapes, baseline: Run | None) -> None:
     options = run.settings.options
     if "regions" in options:
         check_count("regions", options["regions"])
     if options.get("scores") == "shapley":
         # The estimator checks its own arguments, on a model that costs nothing.
-        cloud, label = shapes.points[:1], shapes.labels.new_zeros(1)
+        cloud, label = shapes[0][0][None], shapes.labels.new_zeros(1)
         shapley_values(lambda points: points.mean(1), cloud, label, **pick(options, ESTIMATOR))
     elif baseline is not None:
         raise ValueError(f"a baseline has no effect: this {run.settings.method} run takes no stored scores")

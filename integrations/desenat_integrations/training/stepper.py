@@ -6,17 +6,20 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor
 
-from desenat_integrations.data import PointDataset
 from desenat_integrations.runs import Settings
+from desenat_integrations.runs.shapes import Shapes
+from desenat_integrations.tasks import CLASSIFICATION, Task
 from desenat_integrations.training.augment import augment
 from desenat_integrations.training.cuda_graph import capture
 from desenat_integrations.training.methods import Batch, Method
 from desenat_integrations.training.optimisers import create_optimiser, start
 from desenat_integrations.training.schedules import learning_rates
+from desenat_integrations.training.sources import batch_source
+from desenat_kernels.clouds import gather_points
 
 
 class Stepper:
-    """Holds the training set, the optimiser and the schedule on the device.
+    """Holds the batch source, and the targets, the optimiser and the schedule on the device.
 
     A step takes no arguments: it finds its clouds and its learning rate from `count`, the number of steps
     made. Every tensor that it changes stays where it is, so the same function can be captured as a graph, and
@@ -26,14 +29,16 @@ class Stepper:
     def __init__(
         self,
         method: Method,
-        shapes: PointDataset,
+        shapes: Shapes,
         scores: Tensor | None,
         settings: Settings,
         accelerator: Accelerator,
+        task: Task = CLASSIFICATION,
     ) -> None:
         job, device = method.job, accelerator.device
         self.method, self.settings, self.accelerator = method.train(), settings, accelerator
-        self.points, self.labels = shapes.points.to(device), shapes.labels.to(device)
+        self.task, self.targets = task, task.targets(shapes).to(device)
+        self.source = batch_source(shapes, device, settings.workers)
         self.scores = None if scores is None else scores.to(device)
         self.rates = learning_rates(settings.schedule, settings.lr, job.steps).to(device)
         with device:
@@ -71,27 +76,31 @@ class Stepper:
         return capture(self.step, [*self.shared_tensors().values(), *self.method.state.values()])
 
     def start_epoch(self, order: Tensor) -> None:
-        """Deal a permutation of the shapes into this process's batches. A last, short one is left out."""
+        """Split a permutation of the shapes into this process's batches. A last, short one is left out."""
         steps, clouds = self.batches.shape
         ranks = self.accelerator.num_processes
-        dealt = order[: steps * ranks * clouds].view(steps, ranks, clouds)
-        self.batches.copy_(dealt[:, self.accelerator.process_index])
+        shard = order[: steps * ranks * clouds].view(steps, ranks, clouds)[:, self.accelerator.process_index]
+        self.batches.copy_(shard)
+        self.source.start_epoch(shard)
         self.loss_sum.zero_()
 
-    def batch_at(self, count: Tensor) -> Batch:
-        """The batch that follows `count` steps, which is a `(1,)` tensor within this epoch."""
-        index = self.batches.index_select(0, count % len(self.batches))[0]
-        order = torch.rand(len(index), self.points.shape[1], device=index.device).argsort(dim=1)
-        rows = index[:, None]
-        scores = None if self.scores is None else self.scores[rows, order]
+    def batch_at(self, count: Tensor, *, in_turn: bool = False) -> Batch:
+        """The batch that follows `count` steps, which is a `(1,)` tensor within this epoch.
+
+        `in_turn` promises that it is the epoch's next, which the source may have read ahead.
+        """
+        rows = self.batches.index_select(0, count % len(self.batches))[0]
+        points = self.source.read_next(rows) if in_turn else self.source.read(rows)
+        order = torch.rand(points.shape[:2], device=rows.device).argsort(dim=1)
+        scores = None if self.scores is None else self.scores[rows[:, None], order]
         progress = count[0] / len(self.rates)
-        points = self.points[rows, order]
+        points = gather_points(points, order)
         if not self.method.augments_itself:
             points = augment(self.settings.augment, points)
-        return Batch(points, self.labels[index], scores, index, progress)
+        return Batch(points, self.targets[rows], scores, rows, progress)
 
     def step(self) -> None:
-        batch = self.batch_at(self.count)
+        batch = self.batch_at(self.count, in_turn=True)
         self.rate.copy_(self.rates.index_select(0, self.count)[0])
         self.optimiser.zero_grad(set_to_none=True)
         loss = self.loss(batch)

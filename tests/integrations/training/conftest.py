@@ -7,6 +7,7 @@ import pytest
 from desenat_integrations.__main__ import main
 from desenat_integrations.data import save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
+from desenat_integrations.training import train
 from desenat_integrations.training.recipes import settle
 
 HERE = Path(__file__).parent
@@ -50,5 +51,31 @@ def desenat(monkeypatch, capsys):
         with pytest.raises(SystemExit) as ended:
             main()
         return ended.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def at_pass(monkeypatch):
+    """Have the `Counting` network call `action(model)` at one of its training passes."""
+    from outside_nets import Counting
+
+    def arrange(number, action):
+        monkeypatch.setattr(Counting, "on_step", lambda model, made: made == number and action(model))
+
+    return arrange
+
+
+@pytest.fixture
+def interrupted(at_pass):
+    def interrupt(model):
+        raise KeyboardInterrupt
+
+    def run(settings, out, **arguments):
+        # The first pass of the third epoch.
+        at_pass(11, interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            train(settings, out, cpu=True, **arguments)
+        at_pass(0, None)
 
     return run

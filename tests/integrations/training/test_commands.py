@@ -19,7 +19,7 @@ from desenat_integrations.evaluation import Report
 from desenat_integrations.runs import load_model, open_run
 
 
-def torchrun(*arguments):
+def torchrun(*arguments, module="desenat_integrations"):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     launcher = [
@@ -31,7 +31,7 @@ def torchrun(*arguments):
     ]
     loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
     done = subprocess.run(
-        [sys.executable, *launcher, "-m", "desenat_integrations", *map(str, arguments)],
+        [sys.executable, *launcher, "-m", module, *map(str, arguments)],
         capture_output=True,
         text=True,
         env=os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""} | loopback,

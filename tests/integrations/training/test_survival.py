@@ -31,31 +31,6 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-@pytest.fixture
-def at_pass(monkeypatch):
-    """Have the `Counting` network call `action(model)` at one of its training passes."""
-    from outside_nets import Counting
-
-    def arrange(number, action):
-        monkeypatch.setattr(Counting, "on_step", lambda model, made: made == number and action(model))
-
-    return arrange
-
-
-@pytest.fixture
-def interrupted(at_pass):
-    def interrupt(model):
-        raise KeyboardInterrupt
-
-    def run(settings, out, **arguments):
-        at_pass(2 * STEPS + 1, interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            train(settings, out, cpu=True, **arguments)
-        at_pass(0, None)
-
-    return run
-
-
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_sigkill_in_any_stage_or_save_changes_no_weight_and_repeats_nothing(tiny):
     given = tiny().stored() | {"method": "desenat", "options": {"regions": 4}}
