@@ -3,24 +3,22 @@
 python -m bench.contributions STANDARD ROBUST --data DIR
 
 Both runs are trained on the "fit" split, and the clouds come from "val". This writes
-bench/results/contributions.json, and the table and pictures of docs/attribution.md.
+bench/results/contributions.json, and the picture of docs/results.md.
 """
 
 import argparse
 import json
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from bench.pages import markdown_table, replace_section
+from bench.pages import RESULTS, ROOT
 from desenat_integrations import analysis
 from desenat_integrations._support.allocator import keep_freed_memory
 from desenat_integrations.runs import load_model, open_run
 from desenat_integrations.runs.machine import hardware
 from desenat_integrations.runs.shapes import take_subset
 
-ROOT = Path(__file__).parent.parent
 PERMUTATIONS, SEED, PICTURED = 16, 0, "chair"
 
 
@@ -39,30 +37,6 @@ def record(one, permutations):
 
 def rounded(values):
     return [round(value, 2) for value in values.tolist()]
-
-
-def table(records):
-    def compared(standard, robust, figure):
-        before, after = np.array(standard[figure]), np.array(robust[figure])
-        gap = after - before
-        margin = 1.96 * gap.std(ddof=1) / len(gap) ** 0.5
-        return [f"{before.mean():.1f} → {after.mean():.1f}", f"{gap.mean():+.1f} ± {margin:.1f}"]
-
-    half = len(records) // 2
-    rows = [
-        [
-            standard["condition"].removeprefix("pointcloud_c/"),
-            str(standard["permutations"]),
-            f"{100 * standard['pruned'][0]:.0f} → {100 * robust['pruned'][0]:.0f}",
-            *compared(standard, robust, "concentration"),
-            *compared(standard, robust, "peak"),
-            f"{100 * np.mean(standard['pruned'][1:]):.0f} → {100 * np.mean(robust['pruned'][1:]):.0f}",
-        ]
-        for standard, robust in zip(records[:half], records[half:], strict=True)
-    ]
-    rows.sort(key=lambda row: (row[0], int(row[1])))
-    header = ["Data", "Permutations", "Accuracy, %", "Concentration, %", "Change", "Peak", "Change"]
-    return markdown_table([*header, "Accuracy left, %"], rows)
 
 
 def main():
@@ -93,18 +67,9 @@ def main():
         "hardware": hardware(torch.device("cpu")),
         "records": records,
     }
-    (ROOT / "bench" / "results" / "contributions.json").write_text(json.dumps(results) + "\n")
-    replace_section(ROOT / "docs" / "attribution.md", "contributions", table(records))
-    figures = {
-        "clouds": analysis.plot_clouds(
-            analyses, shapes.labels.tolist().index(shapes.classes.index(PICTURED))
-        ),
-        "histograms": analysis.plot_histograms(analyses),
-        "curves": analysis.plot_curves(analyses),
-        "pruning": analysis.plot_pruning(analyses),
-    }
-    for name, figure in figures.items():
-        figure.savefig(ROOT / "docs" / "img" / f"attribution_{name}.png", dpi=95)
+    (RESULTS / "contributions.json").write_text(json.dumps(results) + "\n")
+    figure = analysis.plot_clouds(analyses, shapes.labels.tolist().index(shapes.classes.index(PICTURED)))
+    figure.savefig(ROOT / "docs" / "img" / "attribution_clouds.png", dpi=95)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Compare settings of each defence on the validation split, to choose its defaults.
 
-python -m bench.defences RUN DATA RESULTS.json [--into docs/defences.md]
+python -m bench.defences RUN DATA RESULTS.json
 
 RUN must be trained on the "fit" split. Settings that RESULTS.json already holds are not scored again.
 """
@@ -10,7 +10,6 @@ from pathlib import Path
 
 import torch
 
-from bench.pages import markdown_table, replace_section
 from desenat_integrations import PointCloudC, PointDataset, load_dataset, load_model
 from desenat_integrations._support.allocator import keep_freed_memory
 from desenat_integrations._support.files import read_json, write_json
@@ -67,25 +66,11 @@ def figures(right, undefended, names):
     }
 
 
-def table(results):
-    shown = ("clean", "add_global", "add_local", "dropout_local")
-    rows = [
-        [
-            name if name == "none" else f"`{name}`",
-            *(f"{result['accuracy'][corruption] * 100:.1f}" for corruption in shown),
-            "" if name == "none" else f"{result['gain'] * 100:+.1f} ± {result['standard_error'] * 100:.1f}",
-        ]
-        for name, result in results.items()
-    ]
-    return markdown_table(["Setting", *(f"`{name}`" for name in shown), "Gain, all seven"], rows)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("data", type=Path)
     parser.add_argument("results", type=Path)
-    parser.add_argument("--into", type=Path)
     arguments = parser.parse_args()
     keep_freed_memory()
     known = read_json(arguments.results, "defences", 1) if arguments.results.exists() else {}
@@ -101,9 +86,6 @@ def main():
         )
         write_json(arguments.results, "defences", 1, known | results)
         print(name, results[name], flush=True)
-    print(table(results))
-    if arguments.into:
-        replace_section(arguments.into, "defaults", table(results))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """How faithful each way of scoring points is, against its cost in CPU time on one thread.
 
 python -m bench.faithfulness measure RUN --data DIR     writes bench/results/faithfulness.json
-python -m bench.faithfulness publish                    turns that into the docs' table and curve
+python -m bench.faithfulness publish                    draws the docs' curve from that
 
 RUN is trained on the "fit" split, and the clouds come from "val". The measure is the mean accuracy left after
 dropping the 10, 20, 30, 40 and 50 % of points with the highest scores; lower is better.
@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from bench.pages import markdown_table, replace_section
+from bench.experiment_tables import DEFAULT, KEPT, accuracy_left, faithfulness
 from desenat_aug import ShapleyFilter, shapley_values
 from desenat_aug.attribution.online import online_scores
 from desenat_integrations._support.allocator import keep_freed_memory
@@ -29,9 +29,7 @@ from desenat_integrations.runs.shapes import take_subset
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "bench" / "results" / "faithfulness.json"
-KEPT = (0.9, 0.8, 0.7, 0.6, 0.5)
 BATCH = 32
-DEFAULT = "shapley_values", "2 permutations (default)"
 # Rows whose gaps are too small to see on a few clouds are measured again on all.
 CLOSE = (
     ("random", "regions"),
@@ -140,35 +138,6 @@ def measure_run(path, data, clouds, seed):
     }
 
 
-def accuracy_left(row):
-    """In per cent, for each cloud."""
-    return np.array(list(map(int, row["right"]))) * 100 / len(KEPT)
-
-
-def table(rows):
-    default = next(row for row in rows if (row["family"], row["setting"]) == DEFAULT)
-    lines = []
-    for row in rows:
-        gap = accuracy_left(row) - accuracy_left(default)
-        margin = 1.96 * gap.std(ddof=1) / len(gap) ** 0.5
-        against = "" if row is default else f"{gap.mean():+.1f} ± {margin:.1f}"
-        cost = f"{row['cpu_ms']:,.{0 if row['cpu_ms'] >= 10 else 2}f}"
-        lines.append([row["family"], row["setting"], f"{accuracy_left(row).mean():.1f}", against, cost])
-    header = ["Scores", "Setting", "Accuracy left, %", "Less the default's", "CPU ms a cloud"]
-    return markdown_table(header, lines)
-
-
-def tables(results):
-    versions = ", ".join(f"{name} {number}" for name, number in results["versions"].items())
-    return (
-        f"{table(results['rows'])}\n\n{results['clouds']} clouds, seed {results['seed']}; "
-        f"{results['hardware']}; {versions}. With every point the model scores {results['accuracy']:.1f} %, "
-        f"and a forward pass takes {results['forward_cpu_ms']:.2f} ms a cloud.\n\n"
-        f"Smaller gaps, on all {len(results['close_rows'][0]['right'])} validation clouds:\n\n"
-        f"{table(results['close_rows'] + results['turning_rows'])}"
-    )
-
-
 def curve(results):
     figure = Figure(figsize=(8.5, 4.6), layout="constrained")
     axes = figure.subplots()
@@ -204,10 +173,9 @@ def main():
     if arguments.command == "measure":
         results = measure_run(arguments.run, arguments.data, arguments.clouds, arguments.seed)
         RESULTS.write_text(json.dumps(results, indent=1) + "\n")
-        print(tables(results))
+        print(faithfulness(results))
     else:
         results = json.loads(RESULTS.read_bytes())
-        replace_section(ROOT / "docs" / "attribution.md", "faithfulness", tables(results))
         curve(results).savefig(ROOT / "docs" / "img" / "faithfulness.png", dpi=110)
 
 

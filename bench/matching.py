@@ -1,6 +1,6 @@
 """Measure what `matching="approximate"` gives up, on pairs of validation shapes.
 
-python -m bench.matching DATA RESULTS.json [--into docs/augmentations.md]
+python -m bench.matching DATA RESULTS.json
 """
 
 import argparse
@@ -8,7 +8,6 @@ from pathlib import Path
 
 import torch
 
-from bench.pages import markdown_table, replace_section
 from desenat_integrations import load_dataset
 from desenat_integrations._support.files import write_json
 from desenat_integrations.augmentations._matching import approximate_matching, exact_matching
@@ -43,18 +42,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("results", type=Path)
-    parser.add_argument("--into", type=Path)
     arguments = parser.parse_args()
     clouds = load_dataset(arguments.data, split="val").points
     results = {str(size): measure(clouds, size) for size in SIZES}
     write_json(arguments.results, "matching", 1, results)
-    table = markdown_table(
-        ["Points", "Mean excess", "Worst excess", "Mean excess with no matching", "Same partner as exact"],
-        [[size, *(f"{value * 100:.1f} %" for value in row.values())] for size, row in results.items()],
-    )
-    print(table)
-    if arguments.into:
-        replace_section(arguments.into, "matching", table)
 
 
 if __name__ == "__main__":

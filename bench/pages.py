@@ -1,5 +1,10 @@
 """Measured tables inside the docs' pages, between `<!-- name -->` and `<!-- /name -->`."""
 
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "bench" / "results"
+
 
 def markdown_table(header, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])

@@ -1,6 +1,6 @@
 """Turn runs of `pytest --benchmark-only --benchmark-json FILE` into the table and plot of the docs.
 
-python -m bench.tables FILE... [--into docs/speed.md --section cpu] [--plot docs/img/speed.png]
+python -m bench.tables FILE... [--into docs/results.md --section cpu] [--plot docs/img/speed.png]
 """
 
 import argparse
@@ -78,6 +78,10 @@ def _bandwidth(figures):
     return figures["moved_bytes"] / min(figures["seconds"], figures["replay_seconds"])
 
 
+def section(runs):
+    return f"{describe_machine(runs[0])}\n\n{table(read_cases(runs))}"
+
+
 def plot(cases, title, path):
     from matplotlib.figure import Figure
 
@@ -112,14 +116,12 @@ def main():
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     runs = [json.loads(path.read_bytes()) for path in arguments.runs]
-    cases, machine = read_cases(runs), describe_machine(runs[0])
-    text = f"{machine}\n\n{table(cases)}"
     if arguments.into:
-        replace_section(arguments.into, arguments.section, text)
+        replace_section(arguments.into, arguments.section, section(runs))
     else:
-        print(text)
+        print(section(runs))
     if arguments.plot:
-        plot(cases, machine.partition(";")[0], arguments.plot)
+        plot(read_cases(runs), describe_machine(runs[0]).partition(";")[0], arguments.plot)
 
 
 if __name__ == "__main__":

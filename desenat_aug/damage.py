@@ -52,6 +52,10 @@ class RandomDamage(nn.Module):
     | `yaw` | 180 | rotates by up to this many degrees about the up axis |
     | `one_sided` | 0.15 | is seen from one direction, and loses what lies this far behind the surface |
 
+    `one_sided` looks from far away, through a depth buffer of N/8 pixels, so a few hidden points show
+    through gaps and a surface at a grazing angle is thinned. Every backend gives the same damage from the
+    same draws, up to rounding.
+
     Args:
         chance: how often each kind hits a cloud, or a mapping from kinds to that. Unnamed kinds take 0.2.
         kinds: the kinds to use, as names, or as a mapping from names to strengths. None gives all but `yaw`

@@ -21,6 +21,8 @@ class ShapleyFilter(nn.Module):
     One ratio r is drawn for the batch, and M = max(1, ⌊rN⌋) points stay, in their order. Of equal scores the
     lower index stays, and NaN counts as the highest. In eval mode the input is returned.
 
+    ⌊rN⌋ forgives rounding: `keep=0.29` keeps 29 of 100 points.
+
     Args:
         keep: the range of r, or one number that fixes it.
         drop: `"highest"`, `"lowest"`, or `"random"`, which needs no scores.

@@ -50,6 +50,9 @@ def shapley_values(
     Regions of a cloud are the players, and a region's value is shared equally among its points. A cloud's
     values add up to the payoff of the whole cloud less that of no points.
 
+    A fixed player that never changes the payoff gets 0. Interchangeable players get equal values with
+    `permutations="exact"`, and otherwise only on average.
+
     Args:
         model: maps points to `(B, C)` logits. A module is put in eval mode, and afterwards back.
         points: `(B, N, 3+F)`, on the model's device.

@@ -1,21 +1,108 @@
 import re
+import shlex
+import shutil
+import sys
 from pathlib import Path
+from unittest.mock import patch
 
+import numpy as np
 import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
 
-from bench.study_page import pages
+from bench import results_page, study_tables
+from desenat_integrations.cli import app
+from desenat_integrations.data.synthetic import synthetic_shapes
+from desenat_integrations.training.methods import METHODS
 
 ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/loop.md"])
-def test_examples_run_in_order(page, tmp_path, monkeypatch):
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.S | re.M)
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+
+
+def commands(page):
+    """The arguments of each `desenat` command."""
+    found = re.findall(
+        r"^(?:desenat|torchrun .* desenat_integrations) (.*)", "".join(blocks(page, "sh")), re.M
+    )
+    return [shlex.split(line, comments=True) for line in found]
+
+
+def desenat(*arguments):
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+@pytest.fixture(scope="module")
+def tutorial(tmp_path_factory):
+    """A folder of scans, after the commands of the first page with shorter training, and their output."""
+    folder = tmp_path_factory.mktemp("tutorial")
+    for seed, split in enumerate(["train", "test"]):
+        shapes = synthetic_shapes(20, num_points=100, seed=seed)
+        for number in (0, 1, 10, 11):
+            file = folder / "scans" / shapes.classes[shapes.labels[number]] / split / f"{number}.xyz"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            np.savetxt(file, shapes.points[number])
+    header = "ply\nformat ascii 1.0\nelement vertex 100\n" + "".join(f"property float {x}\n" for x in "xyz")
+    np.savetxt(folder / "new_scan.ply", shapes.points[0], header=f"{header}end_header", comments="")
+    with pytest.MonkeyPatch.context() as change:
+        change.chdir(folder)
+        shorter = ["--epochs", "1", "--num-points", "64"]
+        lines = commands(ROOT / "docs" / "index.md")
+        return folder, "".join(desenat(*line, *shorter * (line[0] == "train")) for line in lines)
+
+
+def test_the_first_page_explains_the_words_that_its_commands_print(tutorial):
+    folder, printed = tutorial
+    assert (folder / "report.html").exists()
+    table = (ROOT / "docs" / "index.md").read_text(encoding="utf-8").split("| You see |")[1].split("\n\n")[0]
+    words = [word for cell in re.findall(r"^\| (.*?) \|", table, re.M) for word in cell.split(", ")]
+    assert "mOA" in words
+    assert [word for word in words if word not in printed] == []
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
+def test_python_examples_run_in_order(page, tutorial, tmp_path, monkeypatch):
+    shutil.copytree(tutorial[0], tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for block in blocks:
-        exec(compile(block, page, "exec"), names)
-    assert names["loss"].isfinite()
+    names, modules = {}, []
+    with patch.dict(METHODS):
+        for block in blocks(page, "python"):
+            # A block that starts with a file's name is that file.
+            if file := re.match(r"# (\w+)\.py\n", block):
+                Path(f"{file[1]}.py").write_text(block, encoding="utf-8")
+                monkeypatch.syspath_prepend(tmp_path)
+                modules.append(file[1])
+            else:
+                exec(compile(block, page.name, "exec"), names)
+    for module in modules:
+        assert sys.modules.pop(module, None), f"no example imports {module}"
+    assert "loss" not in names or names["loss"].isfinite()
+
+
+def test_the_example_of_a_study_is_planned(tutorial, tmp_path):
+    (study,) = blocks(ROOT / "docs" / "training.md", "toml")
+    (tmp_path / "mine.toml").write_text(study, encoding="utf-8")
+    where = ["--data", str(tutorial[0] / "scans"), "--out", str(tmp_path)]
+    assert "gentle" in desenat("study", str(tmp_path / "mine.toml"), *where, "--dry-run")
+
+
+def test_every_command_parses_and_every_flag_exists():
+    program = get_command(app).commands
+    flags = {
+        flag for each in program.values() for one in each.params for flag in one.opts + one.secondary_opts
+    }
+    for page in PAGES:
+        for name, *arguments in commands(page):
+            program[name].make_context(name, arguments)
+        quoted = re.findall(r"`([^`\n]+)`", page.read_text(encoding="utf-8"))
+        assert set(re.findall(r"--\w[\w-]*", " ".join(quoted))) <= flags | {"--help"}, page.name
 
 
 def test_readme_links_lead_to_files():
@@ -24,6 +111,18 @@ def test_readme_links_lead_to_files():
     assert [link for link in links if not (ROOT / link).exists()] == []
 
 
-def test_the_studys_tables_agree_with_its_raw_results():
-    for path, text in pages():
-        assert path.read_text(encoding="utf-8") == text, "run: python -m bench.study_page"
+def test_the_tables_agree_with_the_raw_results():
+    for path, text in results_page.pages():
+        assert path.read_text(encoding="utf-8") == text, "run: python -m bench.results_page"
+
+
+def test_an_unfinished_study_shows_the_results_that_it_has(tmp_path, monkeypatch):
+    (tmp_path / "begun").mkdir()
+    for name in ("desenat_plus.seed0.pointcloud_c", "standard.seed0.modelnet40_c"):
+        shutil.copy(ROOT / f"bench/results/modelnet40/pointnet2_tiny.{name}.json", tmp_path / "begun")
+    monkeypatch.setattr(study_tables, "RESULTS", tmp_path)
+    assert not study_tables.read("absent")
+    assert study_tables.summary(study_tables.read("begun")).splitlines()[2:] == [
+        "| `standard` | strict | 1 | – | – | 71.2 |",
+        "| `desenat_plus` | open | 1 | 88.1 | 84.2 | – |",
+    ]

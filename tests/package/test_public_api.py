@@ -1,7 +1,6 @@
 """Run as a script, this rewrites public_api.txt."""
 
 import inspect
-import re
 from importlib import import_module
 from pathlib import Path
 
@@ -12,14 +11,9 @@ from desenat_integrations.cli import app
 from desenat_integrations.defences import DEFENCES
 from desenat_integrations.models import MODELS
 from desenat_integrations.training.methods import METHODS
+from docs.reference import public_names
 
 PINNED = Path(__file__).with_name("public_api.txt")
-PAGE = Path(__file__).parents[2] / "docs" / "api.md"
-
-
-def documented():
-    rows = re.findall(r"^\| `(desenat_[\w.]+)` \| (.*?) \|", PAGE.read_text(encoding="utf-8"), re.M)
-    return [(module, name) for module, names in rows for name in re.findall(r"\w+", names)]
 
 
 def call(function):
@@ -38,8 +32,9 @@ def describe(name, value):
 
 
 def public_api():
-    for module, name in documented():
-        yield from describe(f"{module}.{name}", getattr(import_module(module), name))
+    for module, names in public_names().items():
+        for name in names:
+            yield from describe(f"{module}.{name}", getattr(import_module(module), name))
     for name, command in sorted(get_command(app).commands.items()):
         yield from (f"desenat {name} {' '.join(each.opts + each.secondary_opts)}" for each in command.params)
     for name, method in sorted(METHODS.items()):
@@ -55,8 +50,7 @@ def test_public_names_and_signatures_are_as_pinned():
 
 def test_what_the_three_packages_export_is_documented():
     for package in ("desenat_aug", "desenat_aug.functional", "desenat_kernels", "desenat_integrations"):
-        listed = {name for module, name in documented() if module == package}
-        assert set(import_module(package).__all__) - {"functional"} == listed
+        assert set(import_module(package).__all__) - {"functional"} == set(public_names()[package])
 
 
 if __name__ == "__main__":

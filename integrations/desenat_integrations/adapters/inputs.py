@@ -23,6 +23,8 @@ class ChannelsFirst(ModelWrapper):
 class OpenPointsModel(ModelWrapper):
     """Call a model with `{"pos": (B, N, 3), "x": (B, C, N)}`, both contiguous, and return what it returns.
 
+    It is tested on a model with this interface, since OpenPoints itself needs compiled CUDA extensions.
+
     Args:
         model: takes that dictionary, as the classifiers of OpenPoints do.
         features: the channels of the `(B, N, 3+F)` points that make up `x`. By default all, xyz included.

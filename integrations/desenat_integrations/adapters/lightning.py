@@ -26,6 +26,10 @@ class LightningDesenAT(LightningModule):
     It logs `train_loss`, `val_loss`, `val_accuracy`, `test_loss` and `test_accuracy`. Validation, testing and
     prediction see the clean view alone.
 
+    A checkpoint holds weights and no modules: load it with `load_from_checkpoint(path,
+    step=DesenAT(model))`. Lightning leaves modes as they are, so a step in eval mode is refused: call
+    `train()` before `fit` on a model from `load_model`.
+
     Args:
         step: a `DesenAT` or a `DesenATPlus`. It holds the model, as `step.model`.
         optimizer: takes the parameters, and returns anything that `configure_optimizers` may.

@@ -11,6 +11,9 @@ from desenat_integrations._support.wrapper import ModelWrapper
 class SelectLogits(ModelWrapper):
     """Return one of a model's outputs. Log-probabilities serve as logits, since their softmax is the same.
 
+    Only `payoff="logit"` and `Refocus(influence="gradient")` see a difference. The other outputs are
+    discarded: if your loss needs one, call the model and the augmentations yourself.
+
     Args:
         model: returns a tuple, a list, a dictionary or an object with attributes.
         key: the position, key or attribute name of the logits.

@@ -30,6 +30,9 @@ class PointWOLF(nn.Module):
     Called with `(B, N, 3+F)` points, and returns them in their order, centred and scaled to the unit ball.
     Other channels, normals too, are carried along unchanged.
 
+    Each anchor's rotation, stretch and shift happens with probability 0.5. The stretch and the shift share
+    one random subset of the axes, and the distances in the weights use another.
+
     Args:
         anchors: how many, by farthest point sampling from a random point.
         sigma: the width of the Gaussian weight of the distance to an anchor.

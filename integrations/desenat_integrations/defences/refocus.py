@@ -21,6 +21,10 @@ class Refocus(ModelWrapper):
     The model gets N points: the survivors in their order, then repeats of them. A point with no influence
     always stays.
 
+    Where a backbone pools over sampled centres, `"pooling"` removes at most those centres: 32 for
+    `edgemax_s` and `pointnet2_tiny`. Put it innermost in a stack of defences, as the others have no
+    `local_features`.
+
     Args:
         model: maps `(B, N, 3+F)` points to `(B, C)` logits.
         keep: the least share of points that stay. With `"adaptive"` it is the normalised entropy of each

@@ -42,6 +42,8 @@ def evaluate(
 ) -> Report:
     """Evaluate a model on every set of a benchmark, with one set in memory at a time.
 
+    A plain function is refused if two equal calls give different answers.
+
     Args:
         model: maps `(B, N, 3+F)` points to `(B, C)` logits, for any N. A module runs in eval mode and is
             left as it was.

@@ -39,8 +39,8 @@ def create_model(name: str, num_classes: int = 40, *, in_channels: int = 3, **op
             directory. The factory gets `num_classes`, `options` and, if it takes it, `in_channels`.
         in_channels: 3 for xyz, plus any further channels.
         options: every built-in backbone takes `order_independent=True`, which makes its logits the same for
-            any order of the points, and adds no weight. `pointnet` also takes `input_transform=True` and
-            `feature_transform=True`.
+            any order of the points, and adds no weight; `edgemax_s` is so already. `pointnet` also takes
+            `input_transform=True` and `feature_transform=True`, and APES `linear_pools=True`.
 
     >>> import torch
     >>> create_model("pointnet2_tiny", num_classes=10)(torch.rand(2, 256, 3)).shape

@@ -32,6 +32,14 @@ def distill_loss(
 
     `target` is `(R,)` int64, `(R, C)` probabilities or None, and `weight` is `(C,)` or None. This is the
     unchecked op beneath `desenat_aug.functional.graph_self_distill_loss`.
+
+    In Triton, one launch yields every term, accumulating in float32, and one more writes both gradients.
+    Results repeat exactly. Its limits:
+
+    - `"auto"` uses torch for float64 logits, and for a target or weight that needs a gradient.
+    - A second derivative raises: use `backend="torch"`.
+    - A new number of classes compiles once more; a new batch size does not.
+    - A label out of range is a device assertion on a GPU, and an `IndexError` on a CPU.
     """
     if not use_triton(backend, clean) or clean.shape[0] == 0:
         return reference.distill_loss(clean, adv, target, weight, options)

@@ -22,6 +22,15 @@ def farthest_point_sample(points: Tensor, count: int, *, backend: Backend = "aut
     The first is point 0, and the lowest index wins a tie. No index comes twice until all have come once;
     then they repeat in a cycle.
 
+    These hold for `ball_query` and `knn` too:
+
+    - Points with NaN or infinite coordinates count as infinitely far, and all indices stay in range.
+    - float16 and bfloat16 give the indices of the float32 copy, under autocast too. float64 stays float64.
+    - Input may be strided, and B may be 0, but N may not. With `dynamic=True`, one compiled graph serves
+      every N.
+    - Beyond a copy of the input, numba and Triton keep at most one distance a point, and torch about four
+      million distances at a time.
+
     Shapes: `points` `(B, N, 3+F)` to `(B, count)` indices.
 
     >>> points = torch.tensor([[[0.0, 0, 0], [1, 0, 0], [5, 0, 0], [3, 0, 0]]])
@@ -47,6 +56,9 @@ def ball_query(
     A ball with fewer is padded with its first point, and an empty ball gives the nearest point.
     `order_independent=True` ranks points by a hash of their xyz instead of their index: a ball then gives
     the same uniform sample of its points however the cloud is ordered.
+
+    The squared radius is rounded to float32. Here and in sampling, at most 9 points of over 64 channels are
+    refused as a transposed cloud.
 
     Shapes: `points` `(B, N, 3+F)` and `centres` `(B, M, 3+F)` to `(B, M, k)` indices.
 

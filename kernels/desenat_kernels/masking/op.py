@@ -30,6 +30,9 @@ def mask_points(
     Of equal scores the lower index stays, and NaN is the highest. This is the op beneath
     `desenat_aug.functional`, which checks the input.
 
+    For clouds of over 16,384 points, `"auto"` sorts with torch, as a few large clouds would leave most of a
+    GPU idle. `"triton"` refuses a cloud of over 2³⁰ numbers.
+
     Args:
         points: `(B, N, D)`.
         scores: `(B, N)`, floating point.

@@ -20,6 +20,9 @@ def neighbour_max(values: Tensor, neighbours: Tensor, *, backend: Backend = "aut
 
     The neighbour listed first wins a tie and takes the whole gradient. NaN wins, as in torch.
 
+    The Triton backward uses atomic adds, so its rounding varies between runs, unless torch's deterministic
+    mode is on.
+
     Shapes: `values` `(B, N, C)` and `neighbours` `(B, M, K)`, from 0 to N - 1, to `(B, M, C)`.
 
     >>> neighbour_max(torch.tensor([[[1.0, 9], [5, 2], [7, 7]]]), torch.tensor([[[0, 1], [2, 1]]]))

@@ -21,6 +21,13 @@ class PyGFilter(nn.Module):
     One ratio is drawn for a call, and each cloud keeps that share of its own points. Every per-point
     attribute follows its points, and edges go with either end. In eval mode the input is returned.
 
+    - Scores follow `FixedPoints` and batching. `SamplePoints` draws new points, so apply it once, as a
+      `pre_transform`, and score what it gives.
+    - Edges are not recomputed: if they depend on positions, build them after this and `PyGPerturb`. A
+      `Data` with `face`, `adj` or `adj_t` is refused, as their indices cannot be renumbered.
+    - Both transforms read the clouds' sizes on the host, and pad a batch while they work. PyG's `Compose`
+      has no `eval()`, but `nn.Sequential` does.
+
     Args:
         filter: None gives the default.
         scores: the attribute that holds one score a point.

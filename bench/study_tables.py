@@ -1,15 +1,12 @@
-"""Rewrite the tables of docs/study.md and the README from the raw results: `python -m bench.study_page`."""
+"""The tables of the studies in bench/results."""
 
 from collections import defaultdict
-from pathlib import Path
 from statistics import mean, stdev
 
-from bench.pages import markdown_table, with_section
+from bench.pages import RESULTS, markdown_table
 from desenat_integrations.study.results import read_results
 
-ROOT = Path(__file__).parents[1]
 TITLES = {"pointcloud_c": "PointCloud-C (generated)", "modelnet40_c": "ModelNet40-C (generated)"}
-HEADLINE = ("standard", "wolfmix", "desenat_sd", "desenat_plus")
 # Each part of the method, as a row that has it and one that lacks it.
 PARTS = {
     "Dropping random points": ("random_filter", "standard"),
@@ -23,23 +20,35 @@ PARTS = {
 
 
 def read(study):
-    """For each row and evaluation, one result a seed."""
-    found = defaultdict(lambda: defaultdict(list))
-    for result in read_results(ROOT / "bench" / "results" / study):
+    """For each row and evaluation, one result a seed. A study that is under way lacks some, or all."""
+    found, folder = defaultdict(lambda: defaultdict(list)), RESULTS / study
+    for result in read_results(folder) if any(folder.glob("*.json")) else ():
         found[result.row][result.request["evaluation"]["name"]].append(result)
     return found
 
 
 def percent(values):
     values = [100 * value for value in values]
+    if not values:
+        return "\N{EN DASH}"
     return f"{mean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
+
+
+def seeds_of(row):
+    """One result a seed, from the evaluation that has the most."""
+    return max(row.values(), key=len)
+
+
+def label(name, row):
+    augment = seeds_of(row)[0].settings.get("augment", "none")
+    return f"`{name}`" + f" with `{augment}`" * (augment != "none")
 
 
 def minutes(rows, name):
     """Each stage's fastest run on the row's CPU, as the machines had other work."""
-    seeds = rows[name]["pointcloud_c"]
+    seeds = seeds_of(rows[name])
     hardware = seeds[0].hardware
-    peers = [result for row in rows.values() for result in row["pointcloud_c"] if result.hardware == hardware]
+    peers = [result for row in rows.values() for result in seeds_of(row) if result.hardware == hardware]
     # The baseline and its scoring are the same work for every row that needs them.
     runs = {"baseline": peers, "scoring": peers, "training": seeds}
     fastest = (
@@ -50,15 +59,27 @@ def minutes(rows, name):
     return " + ".join(f"{seconds / 60:.0f}" for seconds in fastest)
 
 
-def summary(rows, names, tests=tuple(TITLES), *, cost=False):
+def summary(rows, tests=tuple(TITLES), *, cost=False):
+    """A line for each row, strict ones first."""
     lines = []
-    for name in names:
-        seeds = rows[name]["pointcloud_c"]
-        corrupted = (percent(result.moa for result in rows[name][test]) for test in tests)
-        lines.append([f"`{name}`", str(len(seeds)), percent(result.clean for result in seeds), *corrupted])
+    for name, row in sorted(rows.items(), key=lambda item: seeds_of(item[1])[0].track != "strict"):
+        seeds = seeds_of(row)
+        # ModelNet40-C's clean set is another subset of each shape's points.
+        clean = percent(result.clean for result in row["pointcloud_c"])
+        corrupted = (percent(result.moa for result in row[test]) for test in tests)
+        lines.append([label(name, row), seeds[0].track, str(len(seeds)), clean, *corrupted])
         lines[-1] += [minutes(rows, name)] * cost
-    header = ["Training", "Seeds", "Clean", *(TITLES[test] for test in tests), *["Minutes"] * cost]
+    header = ["Training", "Track", "Seeds", "Clean", *(TITLES[test] for test in tests), *["Minutes"] * cost]
     return markdown_table(header, lines)
+
+
+def hardware(rows):
+    machines = {
+        f"{result.hardware}, torch {result.versions['torch']}"
+        for row in rows.values()
+        for result in seeds_of(row)
+    }
+    return f"Measured on {'; '.join(sorted(machines))}."
 
 
 def accuracies_by_seed(row):
@@ -79,18 +100,15 @@ def parts(rows):
     return markdown_table(["Part", "Rows", "Seeds", "Clean", *TITLES.values()], lines)
 
 
-def by_corruption(columns):
-    """`columns` maps a heading to its results."""
-    names = next(iter(columns.values()))[0].accuracy
-    lines = [
-        [
-            f"`{name}`",
-            *(percent(mean(result.accuracy[name]) for result in seeds) for seeds in columns.values()),
-        ]
-        for name in names
-    ]
-    lines.append(["mean", *(percent(result.moa for result in seeds) for seeds in columns.values())])
-    return markdown_table(["Corruption", *(f"{name} (generated)" for name in columns)], lines)
+def by_corruption(rows):
+    lines = [["Track", "", *(seeds_of(row)[0].track for row in rows.values())]]
+    for test, title in TITLES.items():
+        columns = [row[test] for row in rows.values()]
+        names = dict.fromkeys(name for seeds in columns for result in seeds for name in result.accuracy)
+        for number, name in enumerate(names):
+            cells = (percent(mean(result.accuracy[name]) for result in seeds) for seeds in columns)
+            lines.append(["" if number else title, f"`{name}`", *cells])
+    return markdown_table(["Benchmark", "Corruption", *(label(*item) for item in rows.items())], lines)
 
 
 def first_seed(results):
@@ -99,16 +117,17 @@ def first_seed(results):
 
 def protocols(rows, others):
     header, lines = (
-        ["Training", "Test", "Official protocol (generated)", "The paper's protocol (generated)"],
+        ["Training", "Track", "Test", "Official protocol (generated)", "The paper's protocol (generated)"],
         [],
     )
     for test, added in zip(TITLES, [("add_global", "add_local"), ("background", "upsampling")], strict=True):
         for name in ("standard", "desenat_sd"):
             pair = *first_seed(rows[name][test]), *others[name][f"{test}_paper"]
-            lines.append([f"`{name}`", f"{TITLES[test]}, mean", *(percent([result.moa]) for result in pair)])
+            means = (percent([result.moa]) for result in pair)
+            lines.append([f"`{name}`", pair[0].track, f"{TITLES[test]}, mean", *means])
             for corruption in added:
                 cells = (percent([mean(result.accuracy[corruption])]) for result in pair)
-                lines.append(["", f"`{corruption}`", *cells])
+                lines.append(["", "", f"`{corruption}`", *cells])
     return markdown_table(header, lines)
 
 
@@ -121,32 +140,5 @@ def at_test_time(others):
     titles = {"pointcloud_c": "nothing"} | {name: f"`{name}`" for name in defences}
     rows = ("standard", "desenat_plus")
     lines = [[title, *(cell(others[row][name]) for row in rows)] for name, title in titles.items()]
-    return markdown_table(["Added", *(f"`{row}`, clean / generated" for row in rows)], lines)
-
-
-def pages():
-    """Each page as it should be."""
-    rows, others, validation = read("modelnet40"), read("modelnet40_test_time"), read("validation")
-    methods = [name for name, row in rows.items() if row["pointcloud_c"][0].settings["method"] == name]
-    sections = {
-        "README.md": {"headline": summary(rows, HEADLINE)},
-        "docs/study.md": {
-            "summary": summary(rows, methods, cost=True),
-            "controls": summary(rows, [name for name in rows if name not in methods], cost=True),
-            "parts": parts(rows),
-            **{test: by_corruption({f"`{name}`": rows[name][test] for name in HEADLINE}) for test in TITLES},
-            "protocols": protocols(rows, others),
-            "test time": at_test_time(others),
-            "validation": summary(validation, list(validation), tests=["pointcloud_c"]),
-        },
-    }
-    for name, tables in sections.items():
-        text = (ROOT / name).read_text(encoding="utf-8")
-        for section, table in tables.items():
-            text = with_section(text, section, table)
-        yield ROOT / name, text
-
-
-if __name__ == "__main__":
-    for path, text in pages():
-        path.write_text(text, encoding="utf-8")
+    header = (f"`{row}` ({seeds_of(others[row])[0].track}), clean / generated" for row in rows)
+    return markdown_table(["Added", *header], lines)
