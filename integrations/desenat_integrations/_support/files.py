@@ -2,12 +2,20 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 PathLike = str | os.PathLike[str]
+
+# Far more than any of our files has, and far less than Python can copy or print.
+_MOST_LEVELS = 64
+# tomllib's time and memory grow with the square of a dotted key's length.
+_LONG_KEY = re.compile(rf"(?:\.[^.,=\n]++){{{4 * _MOST_LEVELS}}}")
+_TOO_DEEP = f"it nests lists or tables more than {_MOST_LEVELS} deep: flatten them"
 
 
 @contextmanager
@@ -20,6 +28,11 @@ def replacing(path: Path) -> Iterator[Path]:
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
         partial.replace(path)
+    except OSError as error:
+        # A failed write names no file.
+        if error.errno is None or error.filename is not None:
+            raise
+        raise OSError(error.errno, f"{error.strerror}, so this could not be saved", str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
 
@@ -27,6 +40,41 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", newline="")
+
+
+@contextmanager
+def undamaged(path: Path) -> Iterator[None]:
+    """Name `path` if what was read from it proves to lack an entry, or to hold one of the wrong kind."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is damaged: {cause}") from error
+
+
+def parse_json(text: str | bytes) -> Any:
+    return _shallow(json.loads, text)
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    if _LONG_KEY.search(text):
+        raise ValueError(_TOO_DEEP)
+    return _shallow(tomllib.loads, text)
+
+
+def _shallow(parse: Callable[[Any], Any], text: str | bytes) -> Any:
+    try:
+        level = [content := parse(text)]
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    for _ in range(_MOST_LEVELS + 1):
+        groups = [
+            item.values() if type(item) is dict else item for item in level if type(item) in (dict, list)
+        ]
+        if not groups:
+            return content
+        level = [item for group in groups for item in group]
+    raise ValueError(_TOO_DEEP)
 
 
 def check_format(path: Path, header: object, kind: str, version: int) -> None:
@@ -49,7 +97,7 @@ def write_json(path: Path, kind: str, version: int, content: Mapping[str, Any]) 
 def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
     """Read what `write_json` wrote, without its `format` and `version`."""
     try:
-        content = json.loads(path.read_bytes())
+        content = parse_json(path.read_bytes())
     except ValueError as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from error
     check_format(path, content, kind, version)

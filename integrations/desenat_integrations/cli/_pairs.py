@@ -3,6 +3,8 @@
 import tomllib
 from typing import Any
 
+from desenat_integrations._support.files import parse_toml
+
 
 def split_pairs(flag: str, pairs: list[str] | None) -> dict[str, str]:
     found: dict[str, str] = {}
@@ -18,11 +20,13 @@ def split_pairs(flag: str, pairs: list[str] | None) -> dict[str, str]:
 
 def parse_pairs(flag: str, pairs: list[str] | None) -> dict[str, Any]:
     """Read each value as TOML (`0.5`, `true`, `[0.5, 1]`), or as the word that it is (`repeat`)."""
-    return {key: _parse(value) for key, value in split_pairs(flag, pairs).items()}
+    return {key: _parse(f"{flag} {key}", value) for key, value in split_pairs(flag, pairs).items()}
 
 
-def _parse(text: str) -> Any:
+def _parse(name: str, text: str) -> Any:
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        return parse_toml(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return text
+    except ValueError as error:
+        raise ValueError(f"cannot read {name}: {error}") from error

@@ -1,14 +1,12 @@
 """From a name to a network."""
 
-import pkgutil
-import sys
 from collections.abc import Callable
 from inspect import Parameter, signature
-from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from desenat_integrations._support.imports import import_object
 from desenat_integrations._support.names import check_name
 from desenat_integrations.models.apes import apes_global, apes_local
 from desenat_integrations.models.dgcnn import DGCNN
@@ -75,13 +73,7 @@ def create_model(name: str, num_classes: int = 40, *, in_channels: int = 3, **op
 
 
 def _import_factory(name: str) -> Callable[..., nn.Module]:
-    # A console script, unlike `python -m`, starts without the current directory on its path.
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
-    try:
-        factory = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ImportError(f"cannot import model {name!r} as package.module:factory: {error}") from error
+    factory = import_object("model", name)
     if isinstance(factory, nn.Module) or not callable(factory):
         raise ValueError(
             f"{name} must be a class or function that builds a model, got {type(factory).__name__}"

@@ -1,7 +1,7 @@
 """The run folder."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,13 +11,23 @@ import torch
 from filelock import FileLock, Timeout
 from torch import nn
 
-from desenat_integrations._support.files import PathLike, check_format, read_json, write_json, write_text
+from desenat_aug.inference import eval_mode
+from desenat_integrations._support.files import (
+    PathLike,
+    check_format,
+    parse_json,
+    read_json,
+    undamaged,
+    write_json,
+    write_text,
+)
+from desenat_integrations._support.tensors import read_tensors, write_tensors
 from desenat_integrations.data import PointDataset
 from desenat_integrations.data.shapes import FIRST_SUFFIXES
 from desenat_integrations.models import create_model
-from desenat_integrations.runs.settings import Settings, differences
+from desenat_integrations.runs.settings import Settings, check_type, differences
 from desenat_integrations.runs.shapes import load_shapes
-from desenat_integrations.runs.tensors import read_tensors
+from desenat_integrations.runs.state import StoredState, pack_state
 
 _VERSION = 1
 _RECORD = "run.json"
@@ -59,12 +69,15 @@ class Run:
 
     def seconds(self) -> dict[str, float]:
         """What a finished run cost: its `"training"`, and any `"baseline"` and `"scoring"` before that."""
-        return read_tensors(self.weights_path, "weights")[1]["seconds"]
+        entries = read_tensors(self.weights_path, "weights")[1]
+        with undamaged(self.weights_path):
+            return dict(entries["note"]["seconds"])
 
     def metrics(self) -> list[dict[str, Any]]:
         """One dict for each finished epoch."""
         lines = self.metrics_path.read_bytes().splitlines() if self.metrics_path.exists() else []
-        epochs = [json.loads(line) for line in lines]
+        with undamaged(self.metrics_path):
+            epochs = [parse_json(line) for line in lines]
         for epoch in epochs:
             check_format(self.metrics_path, epoch, "metrics", _VERSION)
         return epochs
@@ -94,12 +107,17 @@ def open_run(path: PathLike) -> Run:
     if not (path / _RECORD).is_file():
         raise FileNotFoundError(f"{path} is not a run: it has no {_RECORD}")
     record = read_json(path / _RECORD, "run", _VERSION)
-    try:
+    with undamaged(path / _RECORD):
         # A record without `suffixes` predates the other formats, and its inputs must not change.
         settings = Settings(**{"suffixes": FIRST_SUFFIXES, **record["settings"]})
-        return Run(path=path, **{**record, "settings": settings})
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"{path / _RECORD} is damaged: {error}") from error
+        run = Run(path=path, **{**record, "settings": settings})
+        for name, kind in {"classes": list, "fingerprint": str, "hardware": str, "versions": dict}.items():
+            check_type(name, record[name], kind)
+        if not run.classes or not all(isinstance(name, str) for name in run.classes):
+            raise ValueError("classes must be a list of names")
+        if type(run.channels) is not int or run.channels < 3:
+            raise ValueError(f"channels must be a whole number from 3, got {run.channels!r}")
+    return run
 
 
 def with_recorded_suffixes(settings: Settings, path: Path) -> Settings:
@@ -141,6 +159,12 @@ def _check_same(old: Run, new: Run) -> None:
         raise ValueError(f"{old.path} holds another run: {difference}. Choose another folder.")
 
 
+def save_weights(run: Run, model: nn.Module, seconds: Mapping[str, float]) -> None:
+    """This finishes the run."""
+    tensors, description = pack_state(model)
+    write_tensors(run.weights_path, "weights", tensors, note={"seconds": seconds}, state=description)
+
+
 def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **model_options: Any) -> nn.Module:
     """A finished run's network, in eval mode: `(B, N, 3+F)` points to `(B, C)` logits.
 
@@ -149,9 +173,17 @@ def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **mod
     """
     run = run if isinstance(run, Run) else open_run(run)
     run.check_finished()
+    tensors, entries = read_tensors(run.weights_path, "weights")
+    with undamaged(run.weights_path):
+        stored = StoredState(tensors, entries.get("state"), device)
     model = run.create_model(**model_options)
     try:
-        model.load_state_dict(read_tensors(run.weights_path, "weights")[0])
+        if stored.lacking_in(model):
+            # Some models make layers at their first call.
+            cloud = torch.rand(2, run.settings.num_points, run.channels, generator=torch.Generator())
+            with eval_mode(model), torch.no_grad():
+                model(cloud)
+        stored.load_into(model)
     except RuntimeError as error:
         raise ValueError(f"{run.weights_path} does not fit {run.settings.model}: {error}") from error
     return model.to(device).eval()

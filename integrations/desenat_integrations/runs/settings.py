@@ -66,7 +66,7 @@ class Settings:
         for name, kind in get_type_hints(Settings).items():
             value = getattr(self, name)
             if kind is float and type(value) is int:
-                object.__setattr__(self, name, float(value))
+                object.__setattr__(self, name, float(value) if value.bit_length() < 1000 else math.inf)
             else:
                 check_type(name, value, dict if name.endswith("options") else kind)
         # One spelling for each, whether it came from a flag, TOML or Python.

@@ -20,12 +20,12 @@ from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
 from desenat_integrations._support.progress import with_progress
 from desenat_integrations._support.sharing import default_batch_size, rank_among, without_ddp
+from desenat_integrations._support.tensors import write_tensors
 from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.scores.store import (
     read_score_file,
     scoring_seconds,
     weights_fingerprint,
-    write_score_file,
 )
 from desenat_kernels.checks import check_count
 
@@ -71,18 +71,18 @@ def attribute(
     data = fingerprint(dataset.points, dataset.labels)
     origin = {"data": data, "model": weights_fingerprint(model), "seed": seed, **options}
     rank, ranks = rank_among(distributed)
-    meet = dist.barrier if ranks > 1 else lambda: None
+    barrier = dist.barrier if ranks > 1 else lambda: None
 
     path.parent.mkdir(parents=True, exist_ok=True)
     folder = path.with_name(f"{path.name}.parts")
     with FileLock(path.with_name(f".{path.name}.lock")) if rank == 0 and not path.exists() else nullcontext():
-        meet()
+        barrier()
         if path.exists():
             return read_score_file(path, origin)["scores"]
         missing = torch.ones(len(dataset), dtype=torch.bool)
         for part in _parts(folder):
             missing[read_score_file(part, origin)["rows"]] = False
-        meet()
+        barrier()
 
         weight = next(model.parameters(), dataset.points)
         batch_size = batch_size or default_batch_size(weight.device)
@@ -103,13 +103,12 @@ def attribute(
             if not scores.isfinite().all():
                 raise ValueError(f"the model gave NaN or infinity on part of a cloud from number {first} on")
             tensors = {"rows": rows.clone(), "scores": scores.float().cpu()}
-            write_score_file(
-                folder / f"{first}.safetensors", tensors, origin, (time.perf_counter() - started) / ranks
-            )
-        meet()
+            seconds = (time.perf_counter() - started) / ranks
+            write_tensors(folder / f"{first}.safetensors", "scores", tensors, origin=origin, seconds=seconds)
+        barrier()
         if rank == 0:
             _join(folder, path, origin, dataset.points.shape[:2])
-        meet()
+        barrier()
     return read_score_file(path, origin)["scores"]
 
 
@@ -147,6 +146,6 @@ def _join(folder: Path, path: Path, origin: Mapping[str, Any], shape: torch.Size
         found += len(tensors["rows"])
     if found != len(scores):
         raise ValueError(f"{folder} holds {found} of {len(scores)} clouds: every rank must see this folder")
-    write_score_file(path, {"scores": scores}, origin, sum(map(scoring_seconds, parts)))
+    write_tensors(path, "scores", {"scores": scores}, origin=origin, seconds=sum(map(scoring_seconds, parts)))
     if parts:
         rmtree(folder)

@@ -7,81 +7,28 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.utils import set_seed
 from torch import Tensor
 
-from desenat_aug.inference import eval_mode
 from desenat_integrations._support.progress import with_progress
 from desenat_integrations.data import fingerprint
 from desenat_integrations.evaluation.inference import predictor
 from desenat_integrations.runs import Run
+from desenat_integrations.runs.folder import save_weights
 from desenat_integrations.runs.shapes import Shapes
-from desenat_integrations.runs.tensors import write_tensors
 from desenat_integrations.tasks import Task
 from desenat_integrations.training.batch_norm import STEPS_TO_CONVERGE, measure_statistics
 from desenat_integrations.training.checkpoint import restore_checkpoint, save_checkpoint
-from desenat_integrations.training.methods import Job, Method, find_method
+from desenat_integrations.training.methods import Method
+from desenat_integrations.training.setup import derive_seed
 from desenat_integrations.training.stepper import Stepper
 
 # Reading the loss waits for the device, so it is not read at every step.
 _STEPS_BETWEEN_CHECKS = 100
 _BATCHES_FOR_STATISTICS = 4
 _VALIDATION_SHAPES_AT_ONCE = 1024
-
-
-def derive_seed(*parts: int) -> int:
-    """A seed of its own for each purpose, so that seed 1's first epoch is not seed 0's second."""
-    return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1)[0])
-
-
-def create_method(run: Run, task: Task, shapes: Shapes, accelerator: Accelerator) -> Method:
-    """The run's method around a new model on the device. Whatever cannot train is refused here."""
-    settings, device, ranks = run.settings, accelerator.device, accelerator.num_processes
-    if settings.batch_size % ranks:
-        raise ValueError(f"batch_size {settings.batch_size} cannot be shared equally by {ranks} processes")
-    if len(shapes) < ranks:
-        raise ValueError(f"{len(shapes)} shape(s) cannot be shared by {ranks} processes")
-    clouds = min(settings.batch_size, len(shapes)) // ranks
-    sample, labels = (part.to(device) for part in shapes[torch.arange(min(2, len(shapes)))])
-    job = Job(
-        classes=len(run.classes),
-        shapes=len(shapes),
-        batch_shape=(clouds, sample.shape[1], run.channels),
-        epochs=settings.epochs,
-        steps=settings.epochs * (len(shapes) // (clouds * ranks)),
-        label_smoothing=settings.label_smoothing,
-        device=device,
-        augment=settings.augment,
-    )
-    set_seed(derive_seed(settings.seed))
-    model = run.create_model().to(device)
-    # This pass also gives lazy modules their parameters.
-    with eval_mode(model), torch.no_grad():
-        outputs = task.logits(model, sample, labels).shape[1]
-    if outputs != job.classes:
-        raise ValueError(f"{settings.model} gives {outputs} logits, but the data has {job.classes} classes")
-    if clouds == 1 and any(isinstance(module, torch.nn.BatchNorm1d) for module in model.modules()):
-        raise ValueError(f"{settings.model} has BatchNorm, which needs at least 2 clouds a batch and process")
-    try:
-        method = find_method(settings.method)(model, job, settings.options).to(device)
-    except TypeError as error:
-        raise ValueError(f"an option of {settings.method} has the wrong type: {error}") from error
-    if settings.precision == "fp16" and device.type != "cuda":
-        raise ValueError('precision "fp16" needs a CUDA GPU; "bf16" also runs on a CPU')
-    if settings.cuda_graph and (obstacle := method.graph_obstacle() or _graph_obstacle(accelerator)):
-        raise ValueError(f"cuda_graph cannot be used for {settings.method} here: {obstacle}")
-    return method
-
-
-def _graph_obstacle(accelerator: Accelerator) -> str | None:
-    if accelerator.device.type != "cuda":
-        return "it needs a CUDA GPU"
-    if accelerator.num_processes > 1:
-        return "it runs in one process only"
-    return 'the loss scaling of "fp16" is not captured; use "bf16"' if accelerator.scaler else None
 
 
 def fit(
@@ -129,7 +76,7 @@ def fit(
     if main:
         run.write_metrics(history)
         seconds = {**seconds, "training": sum(line["seconds"] for line in history)}
-        write_tensors(run.weights_path, "weights", method.model.state_dict(), seconds=seconds)
+        save_weights(run, method.model, seconds)
         run.checkpoint_path.unlink()
     accelerator.wait_for_everyone()
 

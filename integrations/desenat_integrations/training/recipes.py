@@ -1,11 +1,11 @@
 """From presets, TOML files and flags to complete settings."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from desenat_integrations._support.files import parse_toml
 from desenat_integrations._support.names import check_name
 from desenat_integrations.runs.settings import Settings, check_type
 from desenat_integrations.training.methods import METHODS, find_method
@@ -33,7 +33,7 @@ KEYS = ("preset", *(field.name for field in fields(Settings)))
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return parse_toml(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise ValueError(f"{path} is not valid TOML in UTF-8: {error}") from error
 

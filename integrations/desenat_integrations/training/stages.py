@@ -2,8 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from torch import Tensor
 from desenat_aug import shapley_values
 from desenat_aug.attribution.regions import split_regions
 from desenat_integrations._support.files import PathLike
+from desenat_integrations._support.text import printable
 from desenat_integrations.data import PointDataset
 from desenat_integrations.runs import Run, Settings, load_model, open_run
 from desenat_integrations.runs.folder import claim, with_recorded_suffixes
@@ -22,10 +22,12 @@ from desenat_integrations.runs.ranks import accelerator_for
 from desenat_integrations.runs.shapes import Shapes, load_shapes, open_shapes, shapes_fingerprint
 from desenat_integrations.scores import attribute, scores_path, scoring_seconds
 from desenat_integrations.tasks import CLASSIFICATION
-from desenat_integrations.training.fit import create_method, derive_seed, fit
+from desenat_integrations.training.fit import fit
 from desenat_integrations.training.methods.adversarial import ESTIMATOR
 from desenat_integrations.training.methods.base import pick
 from desenat_integrations.training.recipes import baseline_settings, complete
+from desenat_integrations.training.setup import create_method, derive_seed
+from desenat_integrations.training.tf32 import tf32_allowed
 from desenat_kernels.checks import check_count
 
 
@@ -55,7 +57,7 @@ def train(
     if progress and accelerator.is_main_process:
         print(_describe(shapes), file=sys.stderr)
     given = None if baseline is None else open_run(baseline)
-    with _matmul_precision(settings, accelerator.device):
+    with tf32_allowed(settings.tf32, accelerator.device):
         return _train(settings, Path(out), shapes, given, accelerator, tensorboard, progress)
 
 
@@ -90,8 +92,10 @@ def _train(
     with claim(run) if accelerator.is_main_process else nullcontext():
         accelerator.wait_for_everyone()
         if run.finished:
+            # Damaged weights are refused, not called finished.
+            run.seconds()
             if progress and accelerator.is_main_process:
-                print(f"{out} had already finished, so nothing is trained again", file=sys.stderr)
+                print(f"{printable(out)} had already finished, so nothing is trained again", file=sys.stderr)
             return open_run(out)
         scores, cost = None, {}
         if standard := baseline_settings(settings):
@@ -133,7 +137,7 @@ def _validation(settings: Settings) -> Shapes | None:
 def score(settings: Settings, baseline: PathLike, *, cpu: bool = False, progress: bool = False) -> Tensor:
     """The scoring stage alone: the `(S, N)` Shapley values that `train(settings, baseline=...)` will use."""
     accelerator = accelerator_for(cpu=cpu)
-    with _matmul_precision(settings, accelerator.device):
+    with tf32_allowed(settings.tf32, accelerator.device):
         return _shapley_scores(open_run(baseline), settings, load_shapes(settings), accelerator, progress)[0]
 
 
@@ -174,17 +178,3 @@ def _check_scoring(run: Run, shapes: Shapes, baseline: Run | None) -> None:
         )
     if baseline is not None:
         baseline.check_finished()
-
-
-@contextmanager
-def _matmul_precision(settings: Settings, device: torch.device) -> Iterator[None]:
-    if device.type != "cuda":
-        yield
-        return
-    products, convolutions = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = products.allow_tf32, convolutions.allow_tf32
-    products.allow_tf32 = convolutions.allow_tf32 = settings.tf32
-    try:
-        yield
-    finally:
-        products.allow_tf32, convolutions.allow_tf32 = before

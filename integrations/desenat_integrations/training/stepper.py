@@ -22,8 +22,7 @@ class Stepper:
     """Holds the batch source, and the targets, the optimiser and the schedule on the device.
 
     A step takes no arguments: it finds its clouds and its learning rate from `count`, the number of steps
-    made. Every tensor that it changes stays where it is, so the same function can be captured as a graph, and
-    a checkpoint is restored by copying.
+    made. Every tensor that it changes stays where it is, so the same function can be captured as a graph.
     """
 
     def __init__(
@@ -36,7 +35,7 @@ class Stepper:
         task: Task = CLASSIFICATION,
     ) -> None:
         job, device = method.job, accelerator.device
-        self.method, self.settings, self.accelerator = method.train(), settings, accelerator
+        self.method, self.settings, self.accelerator = method, settings, accelerator
         self.task, self.targets = task, task.targets(shapes).to(device)
         self.source = batch_source(shapes, device, settings.workers)
         self.scores = None if scores is None else scores.to(device)
@@ -59,11 +58,12 @@ class Stepper:
         # After `prepare`, which copies what the optimiser holds.
         start(optimiser, self.rate)
 
-    def shared_tensors(self) -> dict[str, Tensor]:
-        """What training changes that is equal in every process."""
-        tensors = {f"model.{name}": value for name, value in self.method.model.state_dict().items()}
+    def own_tensors(self) -> dict[str, Tensor]:
+        """What training changes outside the model that is equal in every process."""
+        tensors = {}
         for name, parameter in self.trained.items():
-            tensors[name] = parameter.detach()
+            if not name.startswith("model."):
+                tensors[name] = parameter.detach()
             tensors |= {
                 f"{self.settings.optimizer}.{name}.{key}": value
                 for key, value in self.optimiser.state[parameter].items()
@@ -73,7 +73,8 @@ class Stepper:
     def step_function(self) -> Callable[[], None]:
         if not self.settings.cuda_graph:
             return self.step
-        return capture(self.step, [*self.shared_tensors().values(), *self.method.state.values()])
+        model = [value.detach() for value in (*self.method.model.parameters(), *self.method.model.buffers())]
+        return capture(self.step, [*model, *self.own_tensors().values(), *self.method.state.values()])
 
     def start_epoch(self, order: Tensor) -> None:
         """Split a permutation of the shapes into this process's batches. A last, short one is left out."""

@@ -15,7 +15,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from desenat_integrations.runs.tensors import read_tensors
+from desenat_integrations._support.tensors import read_tensors
 from desenat_integrations.training import train
 from desenat_integrations.training.recipes import settle
 
@@ -62,7 +62,7 @@ def finished_work(out):
     for run in (out, out / "baseline"):
         checkpoint, metrics = run / "checkpoint.safetensors", run / "metrics.jsonl"
         if checkpoint.exists():
-            epochs = read_tensors(checkpoint, "checkpoint")[1]["history"]
+            epochs = read_tensors(checkpoint, "checkpoint")[1]["note"]["history"]
         else:
             epochs = map(json.loads, metrics.read_text().splitlines() if metrics.exists() else [])
         marks |= {(run, line["epoch"]): line["seconds"] for line in epochs}

@@ -12,10 +12,10 @@ import pytest
 import torch
 from filelock import FileLock
 
+from desenat_integrations._support.tensors import read_tensors
 from desenat_integrations.data import save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.runs import load_model, open_run
-from desenat_integrations.runs.tensors import read_tensors
 from desenat_integrations.training import train
 
 COUNTING = "outside_nets:Counting"
@@ -142,8 +142,8 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tiny, at_pa
     at_pass(number, spoil)
     with pytest.raises(FloatingPointError, match=f"{cause}.* of epoch 2. The checkpoint of epoch 1 is kept"):
         train(tiny(model=COUNTING), "run", cpu=True)
-    tensors, note = read_tensors(open_run("run").checkpoint_path, "checkpoint")
-    assert len(note["history"]) == 1
+    tensors, entries = read_tensors(open_run("run").checkpoint_path, "checkpoint")
+    assert len(entries["note"]["history"]) == 1
     assert all(tensor.isfinite().all() for tensor in tensors.values())
 
 
