@@ -16,7 +16,7 @@ from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.models import create_model
 from desenat_integrations.training import train
 from desenat_integrations.training.cuda_graph import capture
-from desenat_integrations.training.recipes import settle
+from desenat_integrations.training.recipes import resolve_settings
 
 
 def training_step(name, mode, device):
@@ -80,6 +80,8 @@ def test_epoch_on_gpu(cuda, real_data, benchmark, tmp_path):
     settings |= {"precision": "bf16", "compile": True, "cuda_graph": True}
     options = {"mode": "repeat", "scores": "random_regions"}
     benchmark.group = f"GPU epoch of desenat_sd, pointnet2_ssg, {len(load_dataset(data, 'train')):,} shapes"
-    benchmark.pedantic(partial(train, settle(settings, {"options": options}), tmp_path / "run"), rounds=1)
+    benchmark.pedantic(
+        partial(train, resolve_settings(settings, {"options": options}), tmp_path / "run"), rounds=1
+    )
     last = json.loads((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()[-1])
     benchmark.extra_info.update(variant="ours", seconds=last["seconds"])

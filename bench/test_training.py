@@ -12,7 +12,7 @@ from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.runs.ranks import accelerator_for
 from desenat_integrations.training import train
 from desenat_integrations.training.methods import METHODS, Job
-from desenat_integrations.training.recipes import settle
+from desenat_integrations.training.recipes import resolve_settings
 from desenat_integrations.training.stepper import Stepper
 
 SHAPES, BATCH = 384, 32
@@ -44,7 +44,7 @@ def test_trainer(timed_in_turn, tmp_path, epochs, rounds):
     save_npz(data, train=synthetic_shapes(SHAPES))
 
     def ours(data, epochs):
-        settings = settle({"data": str(data), "method": "standard", "epochs": epochs})
+        settings = resolve_settings({"data": str(data), "method": "standard", "epochs": epochs})
         train(settings, tmp_path / str(next(folders)), cpu=True)
 
     ours(data, 1), bare_loop(data, 1)
@@ -57,7 +57,7 @@ def test_trainer(timed_in_turn, tmp_path, epochs, rounds):
 
 def method_step(name, shapes):
     options = {"matching": "approximate"} if "matching" in METHODS[name].defaults else {}
-    settings = settle({"data": "unread", "method": name, "options": options})
+    settings = resolve_settings({"data": "unread", "method": name, "options": options})
     accelerator = accelerator_for(cpu=True)
     job = Job(
         len(shapes.classes), SHAPES, (BATCH, 1024, 3), 10, 10 * SHAPES // BATCH, 0.0, accelerator.device

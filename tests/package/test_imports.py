@@ -26,17 +26,6 @@ def run(code, *, without=()):
     return subprocess.run([sys.executable, "-c", hide + code], capture_output=True, text=True, timeout=300)
 
 
-@pytest.mark.parametrize(
-    ("folder", "allowed"),
-    [
-        ("kernels", {"desenat_kernels", "numba", "numpy", "torch", "triton"}),
-        ("desenat_aug", {"desenat_aug", "desenat_kernels", "numpy", "torch"}),
-    ],
-)
-def test_imports_point_one_way(folder, allowed):
-    assert {"torch"} <= imported_by(folder) <= allowed
-
-
 def requirements(*extras):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     optional = project["optional-dependencies"]

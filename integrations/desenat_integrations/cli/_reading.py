@@ -39,9 +39,10 @@ def reading_flags(*only: str) -> Callable[[Callable[..., None]], Callable[..., N
         names = {parameter.name for parameter in added}
 
         @wraps(command)
-        def run(**given: Any) -> None:
+        def run(*arguments: Any, **given: Any) -> None:
             command(
-                **{name: value for name, value in given.items() if value is not None or name not in names}
+                *arguments,
+                **{name: value for name, value in given.items() if value is not None or name not in names},
             )
 
         run.__signature__ = signature(command).replace(parameters=own + added)  # type: ignore[attr-defined]

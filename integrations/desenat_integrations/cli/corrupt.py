@@ -25,7 +25,7 @@ def corrupt(
     normalize: Annotated[
         bool | None, typer.Option(help="Centre and scale to the unit ball. [default: all but ModelNet HDF5]")
     ] = None,
-    z_up: Annotated[bool, typer.Option("--z-up", help="The files are z up: turn them to y up.")] = False,
+    z_up: Annotated[bool, typer.Option("--z-up", help="The files are z up: rotate them to y up.")] = False,
     xyz_only: Annotated[bool, typer.Option("--xyz-only", help="Drop the channels after xyz.")] = False,
     subset: Annotated[int | None, typer.Option(help="Only this many shapes, taken evenly by class.")] = None,
     **reading: Any,

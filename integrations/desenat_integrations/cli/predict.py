@@ -15,7 +15,7 @@ def predict(
     run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
     files: Annotated[list[Path], typer.Argument(help="Files of one shape each.")],
     z_up: Annotated[
-        bool | None, typer.Option(help="The files are z up: turn them to y up. [default: as in training]")
+        bool | None, typer.Option(help="The files are z up: rotate them to y up. [default: as in training]")
     ] = None,
     device: Device = None,
     batch_size: BatchSize = None,

@@ -43,7 +43,7 @@ def train(
     subset: Annotated[int | None, Option(help="Train on this many shapes, taken evenly by class.")] = None,
     num_points: Annotated[int | None, Option(help="Points a cloud. [default: 1024]")] = None,
     normalize: Annotated[bool | None, Option(help="Centre and scale clouds to the unit ball.")] = None,
-    z_up: Annotated[bool | None, Option(help="The files are z up: turn them to y up.")] = None,
+    z_up: Annotated[bool | None, Option(help="The files are z up: rotate them to y up.")] = None,
     xyz_only: Annotated[bool | None, Option(help="Drop the channels after xyz.")] = None,
     augment: Annotated[str | None, Option(help="none (the default), or scale_shift.")] = None,
     batch_size: Annotated[int | None, Option(help="Clouds a step, over all processes.")] = None,
@@ -73,7 +73,7 @@ def train(
     """Train a classifier: every stage that the method needs, skipping those that are finished."""
     from desenat_integrations import training
     from desenat_integrations.runs.ranks import launch
-    from desenat_integrations.training.recipes import read_toml, settle
+    from desenat_integrations.training.recipes import read_toml, resolve_settings
 
     flags = {
         "data": data,
@@ -107,7 +107,7 @@ def train(
         "workers": workers,
         **reading,
     }
-    settings = settle(
+    settings = resolve_settings(
         read_toml(config) if config else {}, {key: value for key, value in flags.items() if value is not None}
     )
     with launch(cpu=cpu) as ranks:

@@ -56,8 +56,8 @@ class StoredState:
         self.device, self._unplaced = device, dict(tensors)
         extra = {name: self._decode(code) for name, code in description["extra"].items()}
         metadata = self._decode(description["metadata"])
-        self.state: Any = OrderedDict(self._unplaced | extra)
-        self.state._metadata = metadata
+        self.state = OrderedDict(self._unplaced | extra)
+        self.state._metadata = metadata  # type: ignore[attr-defined]
         self.buffers = {name: self.state[name] for name in description["buffers"]}
 
     def lacking_in(self, model: nn.Module) -> bool:

@@ -10,7 +10,7 @@ from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks import BENCHMARKS
 from desenat_integrations.models import MODELS
 from desenat_integrations.runs.settings import READING, Settings, check_type
-from desenat_integrations.training.recipes import KEYS, read_toml, settle
+from desenat_integrations.training.recipes import KEYS, read_toml, resolve_settings
 from desenat_integrations.workflows.evaluating import Variant
 from desenat_kernels.checks import check_count
 
@@ -111,7 +111,7 @@ def _study(content: dict[str, Any], given: dict[str, Any], only: Collection[str]
             raise ValueError(f"no evaluation scores the row {name!r}")
         for run_seed in axes[name]["seeds"] if model in axes[name]["models"] else ():
             try:
-                settings = settle(
+                settings = resolve_settings(
                     shared, content["models"].get(model, {}), own, {"model": model, "seed": run_seed}
                 )
             except ValueError as error:

@@ -38,7 +38,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not valid TOML in UTF-8: {error}") from error
 
 
-def settle(*layers: Mapping[str, Any]) -> Settings:
+def resolve_settings(*layers: Mapping[str, Any]) -> Settings:
     """Complete settings from layers of keys. A later layer overrides an earlier one, and all a `preset`."""
     given: dict[str, Any] = {table: {} for table in _TABLES}
     for layer in layers:

@@ -9,11 +9,12 @@ import torch
 
 @contextmanager
 def tf32_allowed(allowed: bool, device: torch.device) -> Iterator[None]:
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    matmul: Any = torch.backends.cuda.matmul
+    cudnn: Any = torch.backends.cudnn
     with ExitStack() as stack:
         if device.type == "cuda":
             # `fp32_precision` came with torch 2.9.
-            newer: list[Any] = [matmul, cudnn.conv, cudnn.rnn] if hasattr(cudnn, "conv") else []
+            newer = [matmul, cudnn.conv, cudnn.rnn] if hasattr(cudnn, "conv") else []
             for switch in newer:
                 stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
             for backend, default in ((matmul, False), (cudnn, True)):

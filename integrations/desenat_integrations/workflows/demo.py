@@ -20,7 +20,7 @@ from desenat_integrations.report.clouds import view_radius
 from desenat_integrations.runs import load_model
 from desenat_integrations.runs.ranks import accelerator_for
 from desenat_integrations.runs.shapes import load_shapes, take_subset
-from desenat_integrations.training.recipes import settle
+from desenat_integrations.training.recipes import resolve_settings
 from desenat_integrations.training.stages import score, train
 from desenat_integrations.workflows.reports import about_run, report_path
 
@@ -37,8 +37,8 @@ def run_demo(data: Path | None, out: Path, count: int, epochs: int, **reading: A
         data = out / f"synthetic-{count}.npz"
         save_npz(data, train=synthetic_shapes(count, seed=0), test=synthetic_shapes(test_count, seed=1))
     recipe = {"data": str(data), "subset": count, "epochs": epochs, "batch_size": _BATCH_SIZE, **reading}
-    standard = settle(recipe, {"method": "standard"})
-    robust = settle(recipe, {"method": "desenat_sd", "options": {"regions": _REGIONS}})
+    standard = resolve_settings(recipe, {"method": "standard"})
+    robust = resolve_settings(recipe, {"method": "desenat_sd", "options": {"regions": _REGIONS}})
     shapes, test = load_shapes(standard), take_subset(load_shapes(standard, "test"), test_count)
     sets = PointCloudC.generate(test)
     scope = f"{len(shapes):,} training and {len(test):,} test shapes, {epochs} epochs, one seed"

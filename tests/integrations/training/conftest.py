@@ -8,7 +8,7 @@ from desenat_integrations.__main__ import main
 from desenat_integrations.data import save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.training import train
-from desenat_integrations.training.recipes import settle
+from desenat_integrations.training.recipes import resolve_settings
 
 HERE = Path(__file__).parent
 
@@ -39,7 +39,7 @@ def tiny(shapes_file):
         "batch_size": 8,
         "num_points": 64,
     }
-    return lambda **changes: settle({"data": str(shapes_file), **usual}, changes)
+    return lambda **changes: resolve_settings({"data": str(shapes_file), **usual}, changes)
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from desenat_integrations._support.tensors import read_tensors
 from desenat_integrations.training import train
-from desenat_integrations.training.recipes import settle
+from desenat_integrations.training.recipes import resolve_settings
 
 
 def die_while_saving(saves_before):
@@ -95,8 +95,8 @@ def trial(settings, folder, seed):
 if __name__ == "__main__":
     given, folder, trials = json.loads(Path(sys.argv[1]).read_text()), Path(sys.argv[2]), int(sys.argv[3])
     # The first run in a process also pays for imports, and would stretch the random delays.
-    train(settle(given, {"epochs": 1}), folder / "warm-up", cpu=True)
+    train(resolve_settings(given, {"epochs": 1}), folder / "warm-up", cpu=True)
     kills = Counter()
     for number, method in enumerate(sys.argv[4:] * trials):
-        kills += trial(settle(given, {"method": method}), folder / str(number), number)
+        kills += trial(resolve_settings(given, {"method": method}), folder / str(number), number)
     print(json.dumps(kills))

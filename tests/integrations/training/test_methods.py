@@ -14,7 +14,7 @@ from desenat_aug.attribution.regions import split_regions
 from desenat_integrations.runs import load_model
 from desenat_integrations.training import train
 from desenat_integrations.training.methods import METHODS, Batch, Job
-from desenat_integrations.training.recipes import settle
+from desenat_integrations.training.recipes import resolve_settings
 from desenat_integrations.training.stages import random_region_scores
 
 B, N, C = 6, 64, 6
@@ -36,7 +36,9 @@ class Spy(nn.Linear):
 
 def build(name, *, smoothing=0.0, **options):
     job = Job(C, 2 * B, (B, N, 5), epochs=4, steps=8, label_smoothing=smoothing, device=torch.device("cpu"))
-    return METHODS[name](Spy(), job, settle({"data": "", "method": name, "options": options}).options)
+    return METHODS[name](
+        Spy(), job, resolve_settings({"data": "", "method": name, "options": options}).options
+    )
 
 
 def batch(first=0):
@@ -54,7 +56,7 @@ def lowest_half(given):
 @pytest.mark.parametrize("name", sorted(METHODS))
 def test_every_method_trains_on_real_shapes(name, real_data):
     given = {"data": str(real_data / "samples/h5_2048"), "model": "outside_nets:Small", "method": name}
-    settings = settle(given, {"num_points": 128, "epochs": 8, "batch_size": 10, "lr": 0.03})
+    settings = resolve_settings(given, {"num_points": 128, "epochs": 8, "batch_size": 10, "lr": 0.03})
     run = train(settings, "run", cpu=True)
     shapes = run.load_data()
     with torch.no_grad():
@@ -92,7 +94,7 @@ def test_a_step_that_may_be_captured_reads_nothing_on_the_host(name, monkeypatch
     monkeypatch.setattr(torch, "_sample_dirichlet", lambda concentration, generator: concentration)
     device, fixed = torch.device("meta"), {"mode": "repeat", "matching": "approximate"}
     options = {key: value for key, value in fixed.items() if key in METHODS[name].defaults}
-    options = settle({"data": "", "method": name, "options": options}).options
+    options = resolve_settings({"data": "", "method": name, "options": options}).options
     method = METHODS[name](Spy(), Job(C, 2 * B, (B, N, 5), 4, 8, 0.1, device), options).to(device)
     given = Batch(*(part.to(device) for part in batch()))
     assert method.graph_obstacle() is None

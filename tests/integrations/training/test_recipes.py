@@ -13,7 +13,7 @@ from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.runs import Settings
 from desenat_integrations.runs.shapes import take_subset
 from desenat_integrations.training.methods import METHODS
-from desenat_integrations.training.recipes import baseline_settings, complete, read_toml, settle
+from desenat_integrations.training.recipes import baseline_settings, complete, read_toml, resolve_settings
 
 DATA = {"data": "shapes"}
 
@@ -44,12 +44,12 @@ DATA = {"data": "shapes"}
 )
 def test_a_mistake_is_refused_with_its_cause(given, message):
     with pytest.raises(ValueError, match=message):
-        settle(DATA, given)
+        resolve_settings(DATA, given)
 
 
 def test_later_layers_override_earlier_ones_and_the_preset():
     file = {"preset": "paper", "lr": 0.1, "epochs": 7, "options": {"alpha": 0.5, "keep": 0.9}}
-    settings = settle(DATA, file, {"lr": 0.2, "options": {"alpha": 0}})
+    settings = resolve_settings(DATA, file, {"lr": 0.2, "options": {"alpha": 0}})
     assert (settings.lr, settings.epochs, settings.label_smoothing) == (0.2, 7, 0.2)
     assert (settings.options["alpha"], settings.options["keep"]) == (0, 0.9)
     assert baseline_settings(settings).epochs == 7
@@ -57,7 +57,7 @@ def test_later_layers_override_earlier_ones_and_the_preset():
 
 def test_the_papers_preset_trains_desenat_longer_than_its_baseline():
     robust, standard = (
-        settle(DATA, {"preset": "paper", "method": name}) for name in ("desenat_sd", "standard")
+        resolve_settings(DATA, {"preset": "paper", "method": name}) for name in ("desenat_sd", "standard")
     )
     assert (robust.epochs, standard.epochs) == (600, 250)
     assert baseline_settings(robust) == standard
@@ -65,13 +65,13 @@ def test_the_papers_preset_trains_desenat_longer_than_its_baseline():
 
 @pytest.mark.parametrize("method", sorted(METHODS))
 def test_stored_settings_read_back_the_same(method):
-    settings = settle(DATA, {"method": method})
+    settings = resolve_settings(DATA, {"method": method})
     assert complete(Settings(**settings.stored())) == settings
 
 
 def test_a_default_that_is_spelled_out_is_the_same_run():
-    spelled = settle(DATA, {"clip": 0, "options": {"alpha": 1, "keep": [0.5, 1]}})
-    assert json.dumps(spelled.stored()) == json.dumps(settle(DATA).stored())
+    spelled = resolve_settings(DATA, {"clip": 0, "options": {"alpha": 1, "keep": [0.5, 1]}})
+    assert json.dumps(spelled.stored()) == json.dumps(resolve_settings(DATA).stored())
 
 
 def test_toml_as_editors_save_it():
