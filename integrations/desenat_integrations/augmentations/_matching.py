@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from desenat_integrations._support.clouds import coordinates
+from desenat_integrations._support.cpu import has_shortcuts
 from desenat_integrations._support.extras import train_extra
-from desenat_integrations.models.cpu import has_shortcuts
 from desenat_kernels.checks import check_choice
 from desenat_kernels.clouds import gather_points
 

@@ -5,7 +5,6 @@ cache: BatchNorm's statistics follow from the moments of the layer's input, and 
 touches one row of each group.
 """
 
-from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -13,28 +12,14 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from desenat_kernels.backend import forces_torch
+from desenat_integrations._support.cpu import has_shortcuts
 
 # Values in one block of a product: about a core's L2 cache.
 _BLOCK = 1 << 17
-_HAS_NUMBA = find_spec("numba") is not None
 # oneDNN multiplies twice as fast as MKL on an AMD processor. Inductor calls the same op.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith(
     "AVX"
 )
-
-
-def has_shortcuts(x: Tensor) -> bool:
-    """Whether `x` is for this module. A compiler fuses the plain layers by itself."""
-    return (
-        not torch.compiler.is_compiling()
-        and _HAS_NUMBA
-        and x.device.type == "cpu"
-        and x.dtype == torch.float32
-        and x.numel() > 0
-        and not torch.is_autocast_enabled("cpu")
-        and not forces_torch("auto")
-    )
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, relu: bool = False) -> Tensor:
