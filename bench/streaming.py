@@ -108,15 +108,14 @@ def time_steps(stepper, steps):
     return clocks() - started
 
 
-def epoch(data, rounds, subset):
+def epoch(data, rounds, subset, workers):
     """Whole epochs, by turns. The cache is written before, and so lies in the system's page cache."""
     keep_freed_memory()
     with tempfile.TemporaryDirectory() as cache:
         usual = {"data": data, "method": "standard", "subset": subset, "cache": cache, "epochs": rounds + 1}
         steppers = {
             "resident": stepper_for(Settings(**usual)),
-            "streamed": stepper_for(Settings(**usual, stream=True)),
-            "streamed, 2 workers": stepper_for(Settings(**usual, stream=True, workers=2)),
+            "streamed": stepper_for(Settings(**usual, stream=True, workers=workers)),
         }
         for stepper in steppers.values():
             time_steps(stepper, 2)
@@ -139,5 +138,6 @@ if __name__ == "__main__":
     command.add_argument("data")
     command.add_argument("--rounds", type=int, default=2)
     command.add_argument("--subset", type=int)
+    command.add_argument("--workers", type=int)
     arguments = vars(parser.parse_args())
     sys.exit(not arguments.pop("check")(**arguments))

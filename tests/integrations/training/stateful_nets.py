@@ -4,6 +4,8 @@ import torch
 from outside_nets import Counting
 from torch import nn
 
+from tests.core.test_protocols import LoRA
+
 
 class Extra(Counting):
     def __init__(self, num_classes):
@@ -87,6 +89,12 @@ class Lazy(Counting):
 class Unstorable(Counting):
     def get_extra_state(self):
         return {"log": [object()]}
+
+
+def with_lora(num_classes):
+    model = Counting(num_classes)
+    model.head[2] = LoRA(16, num_classes)
+    return model
 
 
 def frozen_norm(num_classes):

@@ -1,5 +1,6 @@
 """Damaged files, failing writes, and input whose cost has no bound."""
 
+import cProfile
 import json
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,8 @@ import torch
 from desenat_integrations._support.files import parse_toml
 from desenat_integrations._support.tensors import read_tensors, write_tensors
 from desenat_integrations.runs import load_model, open_run
+from desenat_integrations.study.plan import read_study
+from desenat_integrations.study.planner import Planner
 from desenat_integrations.training import train
 
 SMALL = "--model outside_nets:Small --method standard --epochs 1 --num-points 64"
@@ -130,6 +133,19 @@ def test_deep_toml_is_refused(desenat, text):
 
 def test_many_dots_are_not_depth():
     assert parse_toml(f"# {'.' * 99}\na = {[0.5] * 99}") == {"a": [0.5] * 99}
+
+
+def test_planning_a_study_takes_work_in_proportion_to_its_seeds(shapes_file):
+    def calls(seeds):
+        grid = f'[grid]\nmethods = ["desenat"]\nseeds = {list(range(seeds))}'
+        Path("s.toml").write_text(f"[settings]\nnum_points = 64\n{grid}\n[evaluations.pointcloud_c]")
+        with cProfile.Profile() as profile:
+            study = read_study(Path("s.toml"), data=str(shapes_file))
+            assert len(Planner(study, Path("out"), Path("results")).plan()[0]) == 4 * seeds + 1
+        return sum(entry.callcount for entry in profile.getstats())
+
+    _, few, more, most = map(calls, (1, 10, 20, 30))
+    assert most - more == pytest.approx(more - few, rel=0.01)
 
 
 def test_a_runs_name_is_printed_as_text(desenat, shapes_file):

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from desenat_integrations import PointCloudC, evaluate
 from desenat_integrations.runs import load_model
 from desenat_integrations.training import train
 from desenat_integrations.training.tf32 import tf32_allowed
@@ -21,6 +22,21 @@ def test_whatever_a_state_dict_holds_survives(tiny, interrupted, at_pass, name):
     train(settings, "unbroken", cpu=True)
     points = torch.rand(4, 64, 3)
     assert_close(load_model(continued)(points), live[0].eval()(points), rtol=0, atol=0)
+
+
+def test_a_layer_whose_train_does_work_learns_through_validation_and_evaluation(tiny, at_pass):
+    seen = []
+    # The first pass after a validation.
+    at_pass(5, lambda model: seen.append((model.head[2].merged, model.head[2].update.detach().clone())))
+    run = train(tiny(model="stateful_nets:with_lora", split="fit"), "run", cpu=True)
+    model = load_model(run).train()
+    ((merged, update),), layer = seen, model.head[2]
+    assert not merged
+    assert not layer.update.equal(update)
+    weight = layer.weight.clone()
+    evaluate(model, PointCloudC.generate(run.load_data("val")))
+    assert not layer.merged
+    assert_close(layer.weight, weight)
 
 
 def test_a_state_that_cannot_be_stored_is_refused_before_training(tiny):
