@@ -127,16 +127,24 @@ def test_every_flag_reaches_its_setting(desenat, monkeypatch):
         "--data shapes --model pointnet --method rsmix --epochs 2 --seed 3 --split fit --subset 4 "
         "--num-points 5 --normalize --z-up --xyz-only --batch-size 6 --lr 0.7 --weight-decay 0.8 "
         "--schedule cosine --clip 0.9 --label-smoothing 0.1 --precision bf16 --no-tf32 --compile "
-        "--cuda-graph -o alpha=2.0 --model-option input_transform=true --tensorboard --cpu"
+        "--cuda-graph -o alpha=2.0 --model-option input_transform=true --tensorboard --cpu "
+        "--augment scale_shift --optimizer muon --columns 2,1,0 --drop-nan --scale-colors --test-share 0.3 "
+        "--split-seed 7 --suffixes .ply,.PCD --max-bytes 8 --max-memory 9 --max-classes 10 --cache c "
+        "--workers 11"
     )
     assert desenat("train", "--out", "run", *flags.split())[0] == 0
     assert desenat("train", "--out", "run", "--data", "shapes", "--preset", "paper_apes")[0] == 0
-    (settings, how), (preset, _) = calls
+    assert desenat("train", "--out", "run", "--data", "shapes", "--method", "standard", "--stream")[0] == 0
+    (settings, how), (preset, _), (streamed, _) = calls
+    assert streamed.stream
     expected = {
         **{"data": "shapes", "model": "pointnet", "method": "rsmix", "epochs": 2, "seed": 3, "split": "fit"},
         **{"subset": 4, "num_points": 5, "normalize": True, "z_up": True, "xyz_only": True, "batch_size": 6},
         **{"lr": 0.7, "weight_decay": 0.8, "schedule": "cosine", "clip": 0.9, "label_smoothing": 0.1},
         **{"precision": "bf16", "tf32": False, "compile": True, "cuda_graph": True},
+        **{"augment": "scale_shift", "optimizer": "muon", "columns": [2, 1, 0], "drop_nan": True},
+        **{"scale_colors": True, "test_share": 0.3, "split_seed": 7, "suffixes": [".ply", ".pcd"]},
+        **{"max_bytes": 8, "max_memory": 9, "max_classes": 10, "stream": False, "cache": "c", "workers": 11},
         **{"options": {"alpha": 2.0, "probability": 0.5}, "model_options": {"input_transform": True}},
     }
     assert settings.stored() == expected
