@@ -24,11 +24,15 @@ _OTHER_VECTOR = re.compile(
     r"\b(n|norm\w*|v|vel\w*|acc\w*|gyro\w*|dir\w*|rot\w*|scale|size|sigma|std\w*|err\w*|origin|sensor)\b"
 )
 # From the surest way to name an axis to the least sure.
-_AXIS_NAMES = (
-    XYZ,
-    [f"({_POSITION}) ?{axis}|{axis} ?({_POSITION})|points {i}" for i, axis in enumerate(XYZ)],
-    [f"(.* )?{axis}( .*)?" for axis in XYZ],
-    ["east(ing)?", "north(ing)?", "z|h|height|elev(ation)?|alt(itude)?|up"],
+_PLAIN_AXES = [f"{axis}( (in )?([mck]?m|ft))?" for axis in XYZ]
+_POSITION_AXES = [
+    f"({_POSITION}) ?{axis}|{axis} ?({_POSITION})|points {i}|location {i + 1}" for i, axis in enumerate(XYZ)
+]
+_SURVEY_AXES = ["x|east(ing)?", "y|north(ing)?", "z|h|height|elev(ation)?|alt(itude)?|up"]
+_LOOSE_AXES = [rf"(.* )?{axis}\d?( .*)?" for axis in XYZ]
+_COLUMN_WORD = re.compile(
+    r"[xyz]|n[xyz]|r|id|index|time\w*|label|class\w*|intensity|red|green|blue|normals?|range|azimuth|theta|phi"
+    r"|lat(itude)?|lon(g|gitude)?|east(ing)?|north(ing)?"
 )
 
 
@@ -63,15 +67,37 @@ def meanings(names: tuple[str, ...]) -> tuple[str, ...]:
         found = [
             key if key not in COLORS or key == name else "" for key, name in zip(found, plain, strict=True)
         ]
-    candidates = [(i, name) for i, name in enumerate(plain) if not _OTHER_VECTOR.search(name)]
-    for forms in _AXIS_NAMES:
-        axes = [[i for i, name in candidates if re.fullmatch(form, name)] for form in forms]
-        if all(axes):
-            if sum(map(len, axes)) == len({columns[0] for columns in axes}) == 3:
-                for axis, (column,) in zip(XYZ, axes, strict=True):
-                    found[column] = axis
-            break
+    for axis, column in zip(XYZ, _axes(plain, found), strict=False):
+        found[column] = axis
     return tuple(found)
+
+
+def _axes(plain: list[str], known: list[str]) -> list[int]:
+    """The columns of x, y and z, or none if another three could as well be."""
+    candidates = [(i, name) for i, name in enumerate(plain) if not _OTHER_VECTOR.search(name)]
+
+    def matches(forms: Sequence[str]) -> list[list[int]]:
+        return [[i for i, name in candidates if re.fullmatch(form, name)] for form in forms]
+
+    ways = (XYZ, _PLAIN_AXES, _POSITION_AXES, _SURVEY_AXES, _LOOSE_AXES)
+    surest = next((forms for forms in ways if all(matches(forms))), XYZ)
+    axes = [column for columns in matches(surest) for column in columns]
+    if not (all(matches(surest)) and len(axes) == len({*axes}) == 3):
+        return []
+    if surest in (XYZ, _PLAIN_AXES):
+        return axes
+    # In "world_x, ..., pos_x, ..." and "E, N, H, mag_x, ...", the points may be the three that come first.
+    unknown = sum(
+        bool(name) and not (known[i] or column_word(name)) for i, name in enumerate(plain[: min(axes)])
+    )
+    candidates = [(i, name) for i, name in candidates if i < min(axes)]
+    has_rival = any(all(matches(forms)) for forms in ways) or (surest is _LOOSE_AXES and unknown >= 3)
+    return [] if has_rival else axes
+
+
+def column_word(name: str) -> str:
+    """The first word of a name that is usual in a header, or ""."""
+    return next((word for word in plain_name(name).split() if _COLUMN_WORD.fullmatch(word)), "")
 
 
 def names_axes(names: Sequence[str]) -> bool:
@@ -107,14 +133,20 @@ def _find(names: Sequence[str], column: str | int) -> int:
 def unscaled_colors(points: np.ndarray, names: Sequence[str]) -> list[int]:
     """The channels of a cloud that hold colours above 1, by their `meanings`, or else by their values."""
     colors = [column for column, name in enumerate(names) if name in COLORS]
-    if not colors and len(names) >= 6:
-        run: list[int] = []
-        for column in range(3, len(names)):
-            run = [*run, column] if not names[column] and _could_be_color(points[:, column]) else []
-            if len(run) >= 3 and points[:, run].max() > 1:
-                colors = run
+    colors = colors or _unnamed_colors(points, names, 255) or _unnamed_colors(points, names, 65535)
     return colors if colors and points[:, colors].max() > 1 else []
 
 
-def _could_be_color(values: np.ndarray) -> bool:
-    return bool(values.min() >= 0 and (1.5 < values.max() <= 255 or np.isin(values, (0, 1)).all()))
+def _unnamed_colors(points: np.ndarray, names: Sequence[str], top: int) -> list[int]:
+    """The last run of three or more channels that could be colours from 0 to `top`."""
+    colors: list[int] = []
+    run: list[int] = []
+    for column in range(3, len(names)) if len(names) >= 6 else ():
+        values = points[:, column]
+        fits = not names[column] and values.min() >= 0 and values.max() <= top
+        # Averaging leaves fractions in 8-bit colours.
+        fits = fits and ((top == 255 and values.max() > 1.5) or (values % 1 == 0).all())
+        run = [*run, column] if fits else []
+        if len(run) >= 3 and points[:, run].max() > 1:
+            colors = run
+    return colors

@@ -8,7 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from desenat_integrations.data.columns import ADVICE, XYZ, default_names, meanings, names_axes, plain_name
+from desenat_integrations.data.columns import (
+    ADVICE,
+    XYZ,
+    column_word,
+    default_names,
+    meanings,
+    names_axes,
+    plain_name,
+)
 
 PADDING = " \t,;|\"'\xa0"
 NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
@@ -17,10 +25,6 @@ NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:
 _PREFIX = re.compile(r"^ *(?:[#%!/*]+ *)?(?:(?:columns?|fields?|format|header) *[:=] *)?", re.IGNORECASE)
 # A name between spaces, with the unit that follows it.
 _WORD = re.compile(r'"[^"]*"|[^\s"]+(?:\s+(?:\([^()]*\)|\[[^][]*\]))?')
-_COLUMN_WORD = re.compile(
-    r"[xyz]|n[xyz]|r|id|index|time\w*|label|class\w*|intensity|red|green|blue|normals?|range|azimuth|theta|phi"
-    r"|lat(itude)?|lon(g|gitude)?|east(ing)?|north(ing)?"
-)
 _PROSE = {"of", "the", "by", "from", "with", "for", "in", "at", "on", "and", "is"}
 _USUAL = {
     (".xyzrgb", 6): "x y z r g b",
@@ -43,7 +47,9 @@ def column_names(
             if len(names) == width and wanted <= {name.lower() for name in names}:
                 return names
     try:
-        return _understood(path, readings, table, delimiter, quiet=bool(columns))
+        return _understood(
+            path, readings, table, delimiter, quiet=bool(columns and not {*columns[:3]} & {*XYZ})
+        )
     except ValueError:
         # Numbers need no header. Names that it cannot vouch for are left out.
         if not columns:
@@ -79,24 +85,29 @@ def _understood(
     understood = {line for line, _ in headers}
     for line, names in readings:
         if line not in understood and _could_be_header(line, names, width, delimiter):
-            # With three columns there are no others to mistake for xyz.
-            if width > 3 or any(_column_word(name) not in ("", XYZ[i % 3]) for i, name in enumerate(names)):
+            # With three columns, or three and an index, there are no others to mistake for xyz.
+            index = [""] * (width == len(names) == 4 and not names[0])
+            names = names[len(index) :]
+            is_other = any(column_word(name) not in ("", XYZ[i % 3]) for i, name in enumerate(names))
+            if width > 3 + len(index) or is_other:
                 raise ValueError(f"its header, {line[:200]!r}, does not say where x, y and z are: {ADVICE}")
-            if not quiet and not headers:
+            if headers:
+                break
+            if not quiet:
                 warnings.warn(f"took the columns {names} of {path.suffix} files for x, y, z", stacklevel=2)
-            break
+            return [*index, *XYZ]
     if headers:
-        return _fitted(*headers[0], table, delimiter)
+        return _fitted(*headers[0], table, delimiter, quiet)
     if width > 3 and {*XYZ} <= {word for line, _ in readings for word in plain_name(line).split()}:
         raise ValueError(f"the lines above its points mention x, y and z, but not as a header: {ADVICE}")
     titles = [line for line, names in readings if width > 3 and _is_doubtful_title(names, width)]
+    is_counted = len(table) >= _COUNTED_ROWS and counts_rows(table)
+    if not is_counted and len(table) >= (2 if titles else _COUNTED_ROWS) and _could_number_rows(table):
+        raise ValueError(f"its first column could be x or the number of each row: {ADVICE}")
     if titles and not quiet:
         warnings.warn(f"took {titles[0][:80]!r} for a title. If it is a header, {ADVICE}", stacklevel=2)
-    if len(table) >= _COUNTED_ROWS and width > 3:
-        if counts_rows(table):
-            return default_names(width, ["", *XYZ])
-        if _whole(table[:, 0]) and (np.diff(table[:, 0]) > 0).all() and not _whole(table[:, 1:4]):
-            raise ValueError(f"its first column could be x or the number of each row: {ADVICE}")
+    if is_counted:
+        return default_names(width, ["", *XYZ])
     return default_names(width, _USUAL.get((path.suffix.lower(), width), "x y z").split())
 
 
@@ -112,27 +123,26 @@ def _leads(names: list[str]) -> bool:
 
 def _could_be_header(line: str, names: list[str], width: int, delimiter: str | None) -> bool:
     words = [name for name in names if name and not NUMBER.fullmatch(name)]
-    known = sum(bool(_column_word(word)) for word in words)
-    is_prose = bool(_PROSE & {word.lower() for word in words})
-    if width > 3 and known >= (1 if len(words) >= width - 1 and not is_prose else 2):
-        return True
+    known = sum(bool(column_word(word)) for word in words)
     if delimiter and delimiter in line:
-        return len(words) >= 3 and (width > 3 or len(names) == 3)
-    return len(words) == len(names) == width and not is_prose
+        # A sentence has commas too, but seldom one for each column.
+        fits = len(names) >= width - 1 or not any(" " in name for name in names)
+        return len(words) >= 3 and (fits if width > 3 else len(names) == 3)
+    if _PROSE & {word.lower() for word in words}:
+        return False
+    if width > 3 and known and (len(words) >= width - 1 or known == len(names) > 1):
+        return True
+    return len(words) == len(names) == width
 
 
 def _is_doubtful_title(names: list[str], width: int) -> bool:
     """Whether words could be a header that leaves out a name, or has names of several words."""
-    if any(map(_column_word, names)):
-        return len(names) >= width - 1
+    if known := sum(bool(column_word(name)) for name in names):
+        return known > 1 or len(names) >= width - 1
     return len(names) >= width - 1 and not any(NUMBER.fullmatch(n) or n.lower() in _PROSE for n in names)
 
 
-def _column_word(name: str) -> str:
-    return next((word for word in plain_name(name).split() if _COLUMN_WORD.fullmatch(word)), "")
-
-
-def _fitted(line: str, names: list[str], table: np.ndarray, delimiter: str | None) -> list[str]:
+def _fitted(line: str, names: list[str], table: np.ndarray, delimiter: str | None, quiet: bool) -> list[str]:
     """Match a header to rows with another number of values, where that leaves no doubt about xyz."""
     width, first = table.shape[1], table[:, 0]
     if len(names) < width and counts_rows(table):
@@ -143,11 +153,20 @@ def _fitted(line: str, names: list[str], table: np.ndarray, delimiter: str | Non
     elif len(names) < width:
         is_index = _whole(first) and (len(np.unique(first)) == len(first) or not _whole(table[:, 1:4]))
         if _leads(names) and not (is_index or np.isnan(first).all() or re.match(r"\s\S", line)):
+            if len(names) == width - 1 and not quiet:
+                doubt = f"the header {line[:80]!r} is one name short. If it lacks the first, {ADVICE}"
+                warnings.warn(doubt, stacklevel=2)
             return default_names(width, names)
     elif _leads(names) and (delimiter or "\t" not in line):
         # A name of several words was split, or the last columns are empty.
         return default_names(width)
     raise ValueError(f"its header names {len(names)} columns, {names}, but its rows have {width}: {ADVICE}")
+
+
+def _could_number_rows(table: np.ndarray) -> bool:
+    """Whether the first column could be an index that has gaps or was shuffled."""
+    first, is_wide = table[:, 0], table.shape[1] > 3
+    return is_wide and _whole(first) and not _whole(table[:, 1:4]) and len(np.unique(first)) == len(first)
 
 
 def _whole(values: np.ndarray) -> bool:

@@ -49,6 +49,7 @@ class Selection:
         """Each shape's final float32 points `(N, 3+F)`, all of one size."""
         options, first = self.options, None
         dropped, thinned, colored = 0, 0, None
+        scaled: dict[tuple[tuple[int, ...], int], Path] = {}
         shapes = with_progress(self._shapes(), "Reading", show=progress, total=len(self.rows))
         for file, place, shape in shapes:
             with reading(file):
@@ -63,7 +64,9 @@ class Selection:
                 if (options.scale_colors or not colored) and (colors := unscaled_colors(points, names)):
                     if options.scale_colors:
                         points = points.astype(np.float64)
-                        points[:, colors] /= 255 if points[:, colors].max() <= 255 else 65535
+                        top = 255 if points[:, colors].max() <= 255 else 65535
+                        points[:, colors] /= top
+                        scaled.setdefault((tuple(colors), top), file)
                     else:
                         colored = f"{file} seems to have colours above 1 in channels {colors}"
                 if shape.faces is not None:
@@ -77,6 +80,12 @@ class Selection:
         if colored:
             self.notes.append(
                 f"{colored}, which outweigh xyz: scale_colors=True (--scale-colors) scales them"
+            )
+        if sum(len(channels) for channels, _ in scaled) > 3:
+            ways = [f"channels {[*channels]} of {file} by {top}" for (channels, top), file in scaled.items()]
+            self.notes.append(
+                f"scale_colors divided {', and '.join(ways[:3])}. If that is wrong, name the colours in a "
+                "header, or leave the other channels out with columns= (--columns)"
             )
         for note in self.notes:
             warnings.warn(note, stacklevel=3)

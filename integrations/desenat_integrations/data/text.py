@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from desenat_integrations.data.clouds import ReadOptions, Shape, channel_names, check_layout
-from desenat_integrations.data.columns import ADVICE, XYZ, find_columns
-from desenat_integrations.data.formats.records import check_declared
+from desenat_integrations.data.columns import ADVICE, XYZ, find_columns, plain_name
+from desenat_integrations.data.formats.records import check_declared, decode
 from desenat_integrations.data.header import NUMBER, PADDING, column_names, counts_rows
 
 # A spreadsheet's errors, such as #DIV/0! and #N/A, are faulty values rather than comments.
@@ -32,10 +32,12 @@ def read_text_cloud(path: Path) -> np.ndarray:
 
 def read_text(path: Path, options: ReadOptions) -> Shape:
     """The chosen columns of a file. Titles, a header, comments and blank lines are skipped."""
-    text = path.read_text(encoding="utf-8-sig", errors="replace").replace("−", "-")
+    text = decode(path.read_bytes()).replace("−", "-")
     lines = (_COMMENT.sub("", text) if any(mark in text for mark in ("#", "//", "%")) else text).split("\n")
     first = _first_point(lines)
-    delimiter = _delimiter(lines[first])
+    # A point with no return may be a row number and nothing else.
+    full = (line for line in lines[first:] if len(_CELL.findall(line)) > 1)
+    delimiter = _delimiter(next(full, lines[first]))
     above = text.split("\n", first)[:first]
     positions = [i for i in range(first, len(lines)) if lines[i].strip(PADDING)]
     if numbered := _column_numbers(lines, positions, options):
@@ -43,16 +45,19 @@ def read_text(path: Path, options: ReadOptions) -> Shape:
         del positions[0]
     positions = _without_counts(path, lines, positions)
     rows = [lines[i].strip(" ") for i in positions]
-    # An empty margin is dropped, unless a header names it.
-    while delimiter and all(row[0] == delimiter for row in rows + _tabular(above, delimiter)):
-        rows, above = [row[1:] for row in rows], [line.removeprefix(delimiter) for line in above]
+    # An empty margin is dropped, unless a header names it or the user has counted it.
+    margin = None if any(isinstance(column, int) for column in options.columns or ()) else delimiter
+    while margin and all(row[0] == margin for row in rows + _tabular(above, margin)):
+        rows, above = [row[1:] for row in rows], [line.removeprefix(margin) for line in above]
     table, faults = _parse(*_with_decimal_points(rows, delimiter), positions)
     check_layout(table.shape, table.dtype)
+    _point_out_commented_rows(path, text, delimiter, table.shape[1])
     names = column_names(path, above, table, delimiter, options.columns)
     found = find_columns(names, options.chosen or XYZ)
     if options.chosen is None:
         # Row numbers, and named columns of words, are no channels.
-        skipped = {*found, *(column for column, name in enumerate(names) if name and faults[0, column])}
+        words = (faults[0] > 0) & ((faults == _WORD).any(axis=0) | faults.all(axis=0))
+        skipped = {*found, *(column for column, name in enumerate(names) if name and words[column])}
         if counts_rows(table):
             skipped.add(0)
         skipped.update(column for column in range(min(found)) if _UNNAMED.fullmatch(names[column]))
@@ -62,6 +67,16 @@ def read_text(path: Path, options: ReadOptions) -> Shape:
         row = int(faulty.argmax())
         raise ValueError(f"line {positions[row] + 1}, {rows[row][:80]!r}, {_FAULTY}")
     return Shape(table[:, found], channel_names(names, found))
+
+
+def _point_out_commented_rows(path: Path, text: str, delimiter: str | None, width: int) -> None:
+    """A name such as #12, a colour such as #ff0000 or a spreadsheet's #NV hides its whole row."""
+    for line in re.findall(r"^#\S.*", text, re.MULTILINE) if "#" in text else ():
+        cells = line.split(delimiter)
+        numbers = sum(bool(NUMBER.fullmatch(cell.strip(PADDING))) for cell in cells)
+        if len(cells) == width and numbers >= 2 and _COMMENT.match(line):
+            warnings.warn(f"{path}: took lines such as {line[:80]!r} for comments, not points", stacklevel=2)
+            return
 
 
 def _tabular(lines: list[str], delimiter: str) -> list[str]:
@@ -79,6 +94,8 @@ def _is_point(line: str) -> bool:
     """Whether a line is meant as a point, even with faulty values. A count of points is not."""
     cells = _CELL.findall(line)
     numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
+    if len(cells) >= 3 and all(NUMBER.fullmatch(cell) or _MISSING.fullmatch(cell) for cell in cells):
+        return True
     is_table_row = sum(map(line.count, ",;\t")) >= 2 and (cells == ["0"] or any("." in n for n in numbers))
     return len(numbers) >= 3 or (len(numbers) == 2 and len(cells) <= 3) or is_table_row
 
@@ -117,12 +134,17 @@ def _delimiter(line: str) -> str | None:
 
 def _column_numbers(lines: list[str], positions: list[int], options: ReadOptions) -> list[str]:
     """Names in place of the header "0,1,2" that pandas gives to unnamed columns, if the file has it."""
-    if len(positions) < 2:
+    if len(positions) < 2 or {*XYZ} <= {*plain_name(" ".join(lines[: positions[0]])).split()}:
         return []
     first, second = lines[positions[0]], lines[positions[1]]
     cells = _CELL.findall(first)
     has_index = len(_CELL.findall(second)) == len(cells) + 1
-    if cells != [str(i) for i in range(len(cells))] or not ("." in second or (has_index and first[0] != "0")):
+    if cells != [str(i) for i in range(max(len(cells), 2))]:
+        return []
+    if not ("." in second or (has_index and first[0] != "0")):
+        warnings.warn(
+            f"took the first line, {first!r}, for a point. If it is a header, remove it", stacklevel=2
+        )
         return []
     if not (has_index or options.columns):
         raise ValueError(

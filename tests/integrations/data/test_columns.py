@@ -87,6 +87,7 @@ def test_points_with_nan_are_dropped_and_counted_on_request(tmp_path, put):
     ("name", "content", "scaled"),
     [
         ("a.xyz", "1 2 3 255 0 51\n", [1, 0, 0.2]),
+        ("a.xyz", "1 2 3 65535 0 13107\n", [1, 0, 0.2]),
         ("a.xyz", "1 2 3 0.5 255 0 51 0.6 0.8 0\n", [0.5, 1, 0, 0.2, 0.6, 0.8, 0]),
         ("a.xyzrgb", "1 2 3 255 0 51\n", [1, 0, 0.2]),
         ("a.csv", "x,y,z,label,R,G,B\n1,2,3,9,65535,0,13107\n", [9, 1, 0, 0.2]),
@@ -114,3 +115,51 @@ def test_a_mesh_gives_interpolated_channels_and_its_faces_normals(load):
     points = load("a.ply", header + "0 0 0 1\n2 0 0 5\n0 1 0 4\n3 0 1 2\n", columns="xyz,intensity,normals")
     np.testing.assert_allclose(points[:, 3], 1 + 2 * points[:, 0] + 3 * points[:, 1], atol=1e-5)
     assert (points[:, 4:] == [0, 0, 1]).all()
+
+
+@pytest.mark.parametrize("first", ["0,,,,", "1,NA,NA,NA,NA", "0,1,2,3,"])
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_a_first_point_with_no_return_costs_no_channel(load, first, delimiter):
+    text = f",x,y,z,i\n{first}\n2,4.5,5,6,7\n".replace(",", delimiter)
+    with pytest.warns(UserWarning, match="dropped 1 points"):
+        assert load("a.csv", text, drop_nan=True).tolist() == [[4.5, 5, 6, 7]]
+
+
+@pytest.mark.parametrize(("name", "header"), [("a.xyz", ""), ("a.ply", ply("x y z", 2))])
+@pytest.mark.parametrize("value", ["1.#QNAN0", "-1.#IND", "-nan(ind)"])
+def test_nan_as_windows_prints_it(load, name, header, value):
+    with pytest.warns(UserWarning, match="dropped 1 points"):
+        assert load(name, f"{header}1 2 {value}\n4 5 6\n", drop_nan=True).tolist() == [[4, 5, 6]]
+
+
+def test_numbers_count_an_empty_margin(load):
+    assert load("a.csv", ",1,2,3,4\n,5,6,7,8\n", columns="1,2,3").tolist() == [[1, 2, 3], [5, 6, 7]]
+
+
+@pytest.mark.parametrize(
+    "content", ["CNOFF\n1 0 0\n1 2 3 0 1 0 9 8 7 6\n", "NCSTOFF\n1 0 0\n1 2 3 9 8 7 6 0 1 0 1 1\n"]
+)
+def test_off_orders_normals_and_colours_as_its_writer_does(load, content):
+    assert load("a.off", content, columns="xyz,normals").tolist() == [[1, 2, 3, 0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (["1 2 3 255 0 51 12\n"], r"channels \[3, 4, 5, 6\] of .* by 255"),
+        (["1 2 3 9 0 51\n", "1 2 3 65535 0 900\n"], "0.xyz by 255, and .*1.xyz by 65535"),
+    ],
+)
+def test_scaling_that_is_in_doubt_says_what_it_did(tmp_path, put, files, message):
+    for number, content in enumerate(files):
+        put(f"a/test/{number}.xyz", content)
+    with pytest.warns(UserWarning, match=message):
+        load_dataset(tmp_path, "test", scale_colors=True)
+
+
+@pytest.mark.parametrize("above", ["Zeit nach Start Rechts Hoch H", "x y z"])
+def test_numbers_settle_a_doubt_about_the_header_and_xyz_does_not(load, above):
+    text = f"{above}\n0.5 1 2 3\n"
+    assert load("a.txt", text, columns="1,2,3").tolist() == [[1, 2, 3]]
+    with pytest.warns(UserWarning, match="--columns"):
+        load("a.txt", text, columns="xyz")

@@ -17,7 +17,7 @@ from desenat_integrations.data.formats.records import (
 )
 
 # The keyword is optional, and ModelNet often runs it into the counts.
-_HEADER = re.compile(r"(?:((?:ST)?[CN]{0,2}4?)(?:OFF|nOFF\s+3\s)\s*)?(\d+)\s+(\d+)(.*)")
+_HEADER = re.compile(r"(?:((?:ST)?[CN]{0,2}(?:ST)?4?)(?:OFF|nOFF\s+3\s)\s*)?(\d+)\s+(\d+)(.*)")
 _BINARY = re.compile(rb"\s*(N?)OFF[ \t]+BINARY.*\n")
 
 
@@ -40,7 +40,9 @@ def read_off(path: Path, max_bytes: int) -> Table:
         faces = lists
     if "4" in variant:
         values = np.column_stack([values[:, :3] / values[:, 3:4], values[:, 4:]])
-    names = XYZ + NORMALS * ("N" in variant) + (*COLORS, "alpha") * ("C" in variant)
+    normals, colors = NORMALS * ("N" in variant), (*COLORS, "alpha") * ("C" in variant)
+    # The format's CNOFF has normals first, and MeshLab's NCOFF has colours first.
+    names = XYZ + (colors + normals if "NC" in variant else normals + colors)
     return Table(dict(zip(names, values.T, strict=False)), triangulate(path, values[:, :3], faces))
 
 

@@ -1,5 +1,6 @@
 """What the formats share: rows of numbers and lists, and the check of a declared count."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,6 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+# How Microsoft's C library prints what is not finite. Taken for a comment, the # would leave a 1.
+_WINDOWS_NAN = re.compile(r"1\.#(?:IND|INF|[QS]NAN)0*|nan\((?:ind|snan)\)")
 
 
 class Table(NamedTuple):
@@ -30,13 +34,19 @@ def check_declared(path: Path, found: int, declared: int, what: str) -> None:
         warnings.warn(f"{path} declares {declared} {what}, but holds {found}", stacklevel=2)
 
 
-def text_lines(content: bytes) -> list[str]:
-    """The lines that hold more than a comment."""
+def decode(content: bytes) -> str:
+    """A file of numbers as text, with "\\n" between its lines."""
     # DOS ends a file with Ctrl-Z, and a C program may write its string's terminator.
     text = content.removesuffix(b"\x1a").removesuffix(b"\0").decode("utf-8-sig", errors="replace")
     if "\0" in text:
         raise ValueError("it has zero bytes, so it is damaged, or is not ASCII or UTF-8 text")
-    lines = text.replace("\r", "\n").split("\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return _WINDOWS_NAN.sub("nan", text) if ".#" in text or "nan(" in text else text
+
+
+def text_lines(content: bytes) -> list[str]:
+    """The lines that hold more than a comment."""
+    lines = decode(content).split("\n")
     return [line for line in (line.partition("#")[0].strip() for line in lines) if line]
 
 
