@@ -100,6 +100,7 @@ def _gradient_norms(model: nn.Module, points: Tensor) -> Tensor:
 def _rows_beyond_entropy(influence: Tensor) -> Tensor:
     """M − ⌊hM⌋ for each cloud, where h is the entropy of its `(B, M)` influence divided by log M."""
     rows = influence.shape[1]
-    shares = nn.functional.normalize(influence.double(), p=1, dim=1)
+    shares = influence / influence.sum(1, keepdim=True)
     entropy = torch.special.entr(shares).sum(1).nan_to_num() / math.log(max(rows, 2))
-    return rows - (entropy * rows + 1e-6).long()
+    # Rounding must not cost a row where hM is whole, as it is for even influence.
+    return rows - ((entropy + 1e-6).clamp(max=1) * rows).long()

@@ -12,7 +12,9 @@ from scipy.stats import entropy
 from torch import nn
 
 from desenat_integrations.defences import DEFENCES, AverageViews, Refocus, RemoveOutliers
+from desenat_integrations.defences.refocus import _rows_beyond_entropy
 from desenat_integrations.models import MODELS, create_model
+from tests.core.test_protocols import Dtypes
 
 
 class Pooled(nn.Module):
@@ -90,6 +92,12 @@ def test_refocus_drops_the_points_that_win_most_channels(keep):
         assert wins[kept].max() <= np.delete(wins, kept).min(initial=48)
 
 
+def test_rounding_costs_no_row_where_the_entropy_is_exact():
+    for rows in (*range(2, 200), 1024, 100_000):
+        assert _rows_beyond_entropy(torch.full((1, rows), 0.3)) == 0
+    assert _rows_beyond_entropy((torch.arange(1024)[None] < 32).float()) == 512
+
+
 def test_refocus_credits_a_row_to_the_point_at_its_centre():
     class EveryThird(Pooled):
         def local_features(self, points):
@@ -163,6 +171,13 @@ def test_nothing_is_read_on_the_host_or_made_on_another_device(defence):
     # Meta tensors have no values, and refuse to mix with a CPU's.
     logits = defence(Pooled()).to("meta")(torch.empty(2, 50, 3, device="meta"))
     assert (logits.device.type, logits.shape) == ("meta", (2, 5))
+
+
+@pytest.mark.parametrize("defence", [*VARIANTS, lambda model: Refocus(model, keep="adaptive")])
+def test_float32_makes_no_float64(defence):
+    with Dtypes() as dtypes:
+        defence(Pooled())(torch.rand(2, 50, 3))
+    assert {torch.float32, torch.float64} & dtypes.seen == {torch.float32}
 
 
 @pytest.mark.parametrize("influence", ["pooling", "gradient"])
