@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from desenat_kernels.checks import check_choice
@@ -33,6 +34,11 @@ def forces_torch(backend: Backend) -> bool:
     setting = os.environ.get("DESENAT_BACKEND") or "auto"
     check_choice("DESENAT_BACKEND", setting, ("auto", "torch"))
     return setting == "torch"
+
+
+def in_func_transform() -> bool:
+    """Whether `torch.func` is at work, as in `vmap` or `grad`. It can follow plain torch alone."""
+    return not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
 
 
 def use_triton(backend: Backend, tensor: Tensor) -> bool:

@@ -12,7 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from desenat_integrations._support.cpu import has_shortcuts
+from desenat_integrations._support import cpu
+from desenat_kernels.backend import in_func_transform
 
 # Values in one block of a product: about a core's L2 cache.
 _BLOCK = 1 << 17
@@ -20,6 +21,11 @@ _BLOCK = 1 << 17
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith(
     "AVX"
 )
+
+
+def has_shortcuts(x: Tensor) -> bool:
+    """Whether `x` is for this module, whose custom gradient `torch.func` cannot follow."""
+    return cpu.has_shortcuts(x) and not in_func_transform()
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, relu: bool = False) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from desenat_integrations.models import cpu
 from desenat_integrations.models.plain import is_plain
+from desenat_kernels.backend import in_func_transform
 
 # Up to this many input channels, their covariance costs less than a pass over the layer's output.
 NARROW = 8
@@ -17,6 +18,8 @@ NARROW = 8
 
 def max_pool(x: Tensor) -> Tensor:
     """The maximum of `(..., K, C)` over K."""
+    if in_func_transform():
+        return x.max(dim=-2).values
     return _MaxPool.apply(x) if x.requires_grad else x.amax(dim=-2)
 
 

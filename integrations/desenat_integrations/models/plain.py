@@ -17,7 +17,7 @@ def is_plain(module: Any, kind: type[nn.Module]) -> bool:
     if kind is nn.Linear:
         return type(module.weight) is nn.Parameter
     if kind is nn.BatchNorm1d:
-        tracks = module.track_running_stats and module.running_mean is not None
+        tracks = bool(module.track_running_stats) and module.running_mean is not None
         return (
             tracks and module.momentum is not None and module.weight is not None and module.bias is not None
         )

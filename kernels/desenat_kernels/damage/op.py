@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from desenat_kernels.backend import Backend, choose_engine
+from desenat_kernels.backend import Backend, choose_engine, in_func_transform
 from desenat_kernels.clouds import exact_dtype
 from desenat_kernels.damage import reference
 from desenat_kernels.damage.spec import DamageOptions
@@ -23,10 +23,8 @@ def damage_points(
     engine = choose_engine(backend, points)
     if points.shape[0] == 0:
         return points.clone(), seeds.new_empty(points.shape[:2])
-    compiling = torch.compiler.is_compiling()
     # Autograd and `torch.func` must see each step.
-    traced = points.requires_grad and torch.is_grad_enabled()
-    traced = traced or (not compiling and torch._C._are_functorch_transforms_active())
+    traced = (points.requires_grad and torch.is_grad_enabled()) or in_func_transform()
     if traced and backend == "triton":
         raise ValueError('backend="triton" gives the points no gradient, and has no vmap: use "auto"')
     exact = points.to(exact_dtype(points))
@@ -35,7 +33,8 @@ def damage_points(
     else:
         # Inductor needs minutes for the reference, so that too runs inside the op. Eager calls skip the
         # op, whose dispatch takes longer than a small cloud does.
-        damaged, sources = (damage_op if compiling else _launch)(exact.detach(), seeds, *options, engine)
+        run = damage_op if torch.compiler.is_compiling() else _launch
+        damaged, sources = run(exact.detach(), seeds, *options, engine)
     return damaged.to(points.dtype), sources
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from desenat_kernels.backend import Backend, choose_engine
+from desenat_kernels.backend import Backend, choose_engine, in_func_transform
 from desenat_kernels.checks import check_floating, check_integer, check_same_device
 from desenat_kernels.pooling import reference
 
@@ -42,7 +42,7 @@ def neighbour_max(values: Tensor, neighbours: Tensor, *, backend: Backend = "aut
             "values must be (B, N, C) and neighbours (B, M, K), with N and K at least 1, "
             f"got {tuple(values.shape)} and {tuple(neighbours.shape)}"
         )
-    engine = choose_engine(backend, values)
+    engine = choose_engine("torch" if backend == "auto" and in_func_transform() else backend, values)
     if engine == "reference" or values.numel() == 0 or neighbours.numel() == 0:
         return reference.neighbour_max(values, neighbours.long())
     return _forward(values, neighbours.long(), engine)[0]

@@ -94,3 +94,11 @@ def test_apes_in_its_published_form_pools_a_bare_linear_layer():
     rows, linear = model.describe(points)[0], model.whole[0].linear
     assert_close(model.encode(points)[:, :1024], (rows @ linear.weight.T + linear.bias).amax(1))
     assert not [key for key in model.level_outputs.state_dict() if "norm" in key]
+
+
+@backbones
+def test_torch_func_gives_each_clouds_gradient(name):
+    model, points = calibrated(create_model(name)), clouds(2, 12)
+    found = torch.vmap(torch.func.grad(lambda cloud: model(cloud[None])[0, 0]))(points)
+    (expected,) = torch.autograd.grad(model(points.requires_grad_())[:, 0].sum(), points)
+    assert (found - expected).norm() < 0.01 * expected.norm()
