@@ -60,6 +60,7 @@ def run_demo(data: Path | None, out: Path, count: int, epochs: int, **reading: A
     # The shape that the baseline is surest of: its scores add up to the most.
     _draw(picture, *(values[scores.sum(1).argmax()] for values in (shapes.points, scores)))
     print(f"These are {source} ({scope}): a demonstration, not a benchmark.")
+    print("The baseline has no augmentation, so the gain overstates what the method adds to usual practice.")
     print(f"A cloud's scores and its adversarial view: {printable(picture)}\nThe runs: {printable(folder)}")
 
 
