@@ -11,7 +11,7 @@ from torch import Tensor
 
 from desenat_integrations._support.files import PathLike
 from desenat_integrations.benchmarks.definition import Definition
-from desenat_integrations.benchmarks.layout import CLEAN, Layout, SetName
+from desenat_integrations.benchmarks.layout import CLEAN, MAX_BYTES, Layout, SetName
 from desenat_integrations.benchmarks.manifest import read_manifest
 from desenat_integrations.corruptions import SEVERITIES, Corruption, scans
 from desenat_integrations.corruptions.generate import generate_set, generator_version
@@ -35,6 +35,7 @@ class Benchmark:
     Args:
         folder: the benchmark's files, or what `desenat corrupt` wrote.
         partial: score the files that are there, instead of refusing a folder that lacks some.
+        max_bytes: refuse a set that is larger. The default is 4 GiB.
 
     Attributes:
         sets: the `(corruption, severity)` of each set, after `("clean", 0)`.
@@ -87,7 +88,7 @@ class Benchmark:
             )
         cls.definition()
 
-    def __init__(self, folder: PathLike, *, partial: bool = False) -> None:
+    def __init__(self, folder: PathLike, *, partial: bool = False, max_bytes: int = MAX_BYTES) -> None:
         folder = Path(folder).absolute()
         self.check_exists(
             folder, f"generate the sets from your own data with {type(self).__name__}.generate (--data)"
@@ -95,7 +96,7 @@ class Benchmark:
         manifest = read_manifest(folder)
         if manifest is not None and manifest.benchmark != self.name:
             raise ValueError(f"{folder} holds sets of {manifest.benchmark}, not of {self.name}")
-        self._check_files(folder, partial)
+        self._check_files(folder, partial, max_bytes)
         if manifest is not None:
             self.origin, self.classes = "generated", tuple(manifest.classes)
             self.seed, self.generator = manifest.seed, manifest.generator
@@ -103,7 +104,7 @@ class Benchmark:
             self.origin, self.classes = "official", self.official_classes
         else:
             self.origin, self.classes = "unofficial", ()
-        self._read = bind(self._read_points, folder)
+        self._read = bind(self._read_points, folder, max_bytes)
 
     @classmethod
     def generate(
@@ -172,7 +173,7 @@ class Benchmark:
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self.sets)} {self.origin} sets of {len(self.labels):,} shapes>"
 
-    def _check_files(self, folder: Path, partial: bool) -> None:
+    def _check_files(self, folder: Path, partial: bool, max_bytes: int) -> None:
         """Set `sets` and `labels`, reading one file at a time."""
         paths = {name: folder / self.layout.file_name(*name) for name in self.set_names()}
         self.sets = [name for name, path in paths.items() if path.exists()]
@@ -180,9 +181,9 @@ class Benchmark:
             example = list(paths.values())[1].name
             raise FileNotFoundError(f"{folder} holds no files of {self.name}, such as {example}")
         first, *others = (paths[name] for name in self.sets)
-        self.labels = torch.from_numpy(self.layout.read(first)[1])
+        self.labels = torch.from_numpy(self.layout.read(first, max_bytes)[1])
         for path in others:
-            if not torch.equal(torch.from_numpy(self.layout.read(path)[1]), self.labels):
+            if not torch.equal(torch.from_numpy(self.layout.read(path, max_bytes)[1]), self.labels):
                 raise ValueError(f"{path} has other labels than {first.name}")
         # A folder that was made from data without meshes has none of the sets that need them.
         needed = self.set_names(meshes=not set(self.sets) <= set(self.set_names(meshes=False)))
@@ -196,8 +197,8 @@ class Benchmark:
             raise FileNotFoundError(f"{folder} holds a clean set and no corrupted one")
 
     @classmethod
-    def _read_points(cls, folder: Path, corruption: str, severity: int) -> Tensor:
-        points, _ = cls.layout.read(folder / cls.layout.file_name(corruption, severity))
+    def _read_points(cls, folder: Path, max_bytes: int, corruption: str, severity: int) -> Tensor:
+        points, _ = cls.layout.read(folder / cls.layout.file_name(corruption, severity), max_bytes)
         return torch.from_numpy(points.astype("float32", copy=False))
 
     @classmethod

@@ -21,9 +21,9 @@ class Layout:
     def file_name(self, corruption: str, severity: int) -> str:
         return "clean.h5" if (corruption, severity) == CLEAN else f"{corruption}_{severity - 1}.h5"
 
-    def read(self, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, path: Path, max_bytes: int = MAX_BYTES) -> tuple[np.ndarray, np.ndarray]:
         """Every stored point `(S, N, 3+F)`, and the labels `(S,)` as int64."""
-        return read_hdf5(path, MAX_BYTES)
+        return read_hdf5(path, max_bytes)
 
     def encode(self, points: np.ndarray, labels: np.ndarray) -> bytes:
         """The content of one set's file."""

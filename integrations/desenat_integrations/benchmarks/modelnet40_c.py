@@ -23,12 +23,12 @@ class NpyLayout(Layout):
     def file_name(self, corruption: str, severity: int) -> str:
         return "data_original.npy" if (corruption, severity) == CLEAN else f"data_{corruption}_{severity}.npy"
 
-    def read(self, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, path: Path, max_bytes: int = MAX_BYTES) -> tuple[np.ndarray, np.ndarray]:
         with reading(path.with_name(_LABELS)):
-            labels = read_npy(path.with_name(_LABELS), MAX_BYTES)
+            labels = read_npy(path.with_name(_LABELS), max_bytes)
             labels = as_labels(labels, len(labels))
         with reading(path):
-            points = read_npy(path, MAX_BYTES)
+            points = read_npy(path, max_bytes)
             check_clouds(points)
             if len(points) != len(labels):
                 raise ValueError(f"it has {len(points)} shapes, but {_LABELS} has {len(labels)} labels")

@@ -55,8 +55,8 @@ def evaluate(
         raise ValueError("give either --data, to generate the sets, or --files, to read them")
     if files is not None and (seed is not None or viewpoint):
         raise ValueError("--seed and --viewpoint go with --data: the sets in --files are already made")
-    if files is not None and reading:
-        raise ValueError(f"--{min(reading).replace('_', '-')} is for a dataset: --files are read as they are")
+    if files is not None and (idle := reading.keys() - {"max_bytes"}):
+        raise ValueError(f"--{min(idle).replace('_', '-')} is for a dataset: --files are read as they are")
     if files is None and partial:
         raise ValueError("--partial goes with --files")
 
@@ -87,7 +87,7 @@ def evaluate(
         if files is None:
             sets = generated_sets(opened, kind, source, seed=seed or 0, viewpoint=viewpoint)
         else:
-            sets = suit_to(opened, kind(files, partial=partial), files)
+            sets = suit_to(opened, kind(files, partial=partial, **reading), files)
         report = evaluation.evaluate(
             model,
             sets,

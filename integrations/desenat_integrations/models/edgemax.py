@@ -93,3 +93,11 @@ class EdgeMax(MaxPoolBackbone):
         for block in self.coarse:
             features = block(features, neighbours)
         return features, centres
+
+    def encode(self, points: Tensor) -> Tensor:
+        rows = self.describe(points)[0]
+        if not (rows.is_cpu and torch.is_autocast_enabled("cpu")):
+            return self.whole.pooled(rows)
+        # The CPU's shortcut for a pooled layer needs float32, and saves more than half precision would.
+        with torch.autocast("cpu", enabled=False):
+            return self.whole.pooled(rows.to(self.dtype))

@@ -44,6 +44,7 @@ class Run:
     fingerprint: str
     hardware: str
     versions: dict[str, str]
+    track: str = ""
 
     @property
     def weights_path(self) -> Path:

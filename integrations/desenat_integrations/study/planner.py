@@ -12,10 +12,10 @@ import numpy as np
 
 from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks import Benchmark, find_benchmark
-from desenat_integrations.data import PointDataset, fingerprint
+from desenat_integrations.data import PointDataset
 from desenat_integrations.runs import Settings, open_run
 from desenat_integrations.runs.settings import differences, essentials
-from desenat_integrations.runs.shapes import load_shapes, read_split
+from desenat_integrations.runs.shapes import open_shapes, read_split, shapes_fingerprint
 from desenat_integrations.study import work
 from desenat_integrations.study.plan import Evaluation, Study, Trial, file_name
 from desenat_integrations.study.pool import Task
@@ -56,7 +56,7 @@ class Planner:
         reading = work.reading(self.study)
         tested = read_split(reading, self.study.split, reading.num_points, subset=self.study.test_subset)
         self._trained, self._tested = (
-            fingerprint(part.points, part.labels)[:16] for part in (load_shapes(reading), tested)
+            shapes_fingerprint(part)[:16] for part in (open_shapes(reading), tested)
         )
         self._sets = {name: self._identify_sets(name, tested) for name in used}
         self._tasks: dict[str, Task] = {}

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from desenat_integrations.benchmarks import Benchmark, find_benchmark, write_benchmark
+from desenat_integrations.benchmarks.layout import MAX_BYTES
 from desenat_integrations.data import PointDataset
 from desenat_integrations.evaluation import evaluate
 from desenat_integrations.runs import Settings, open_run
@@ -52,7 +53,11 @@ def evaluate_run(
     model = evaluation.load(run, accelerator_for(cpu=cpu).device)
     # A defence may draw, and its result must not depend on what this worker did before.
     torch.manual_seed(run.settings.seed)
-    sets = suit_to(run, find_benchmark(evaluation.benchmark)(files), files)
+    sets = suit_to(
+        run,
+        find_benchmark(evaluation.benchmark)(files, max_bytes=max(MAX_BYTES, trial.settings.max_bytes)),
+        files,
+    )
     about = about_run(run, None if request["shapes"]["benchmark_seed"] is not None else files)
     report = evaluate(model, sets, name=trial.row, about=about, progress=progress, **evaluation.options)
     report.save(report_path(run.path, report))
@@ -79,4 +84,4 @@ def evaluate_run(
 
 
 def without_path(settings: Settings) -> dict[str, Any]:
-    return {name: value for name, value in settings.stored().items() if name != "data"}
+    return {name: value for name, value in settings.stored().items() if name not in ("data", "cache")}

@@ -55,7 +55,7 @@ class Muon(torch.optim.Optimizer):
     """
 
     def __init__(self, matrices: list[Any], others: list[Any], weight_decay: float) -> None:
-        groups = [{"params": matrices, "muon": True}, {"params": others}]
+        groups: list[dict[str, Any]] = [{"params": matrices, "muon": True}, {"params": others}]
         super().__init__(groups, {"lr": 0.0, "weight_decay": weight_decay})
 
     @torch.no_grad()

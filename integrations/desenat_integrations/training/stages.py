@@ -23,6 +23,7 @@ from desenat_integrations.runs.shapes import Shapes, load_shapes, open_shapes, s
 from desenat_integrations.scores import attribute, scores_path, scoring_seconds
 from desenat_integrations.tasks import CLASSIFICATION
 from desenat_integrations.training.fit import fit
+from desenat_integrations.training.methods import track_of
 from desenat_integrations.training.methods.adversarial import ESTIMATOR
 from desenat_integrations.training.methods.base import pick
 from desenat_integrations.training.recipes import baseline_settings, complete
@@ -85,6 +86,7 @@ def _train(
         fingerprint=shapes_fingerprint(shapes),
         hardware=hardware(accelerator.device),
         versions=versions(),
+        track=track_of(settings.method),
     )
     # Before the folder is made, so that a mistake neither costs a baseline nor claims the folder.
     method = create_method(run, CLASSIFICATION, shapes, accelerator)

@@ -18,7 +18,7 @@ def about_run(run: Run, test_data: Path | None = None) -> dict[str, str]:
     """What a page says of a run. Data is named without its path, as pages are passed around."""
     settings = run.settings
     about = {"dataset": Path(settings.data).name, "method": settings.method, "backbone": settings.model}
-    about["track"] = track_of(settings.method)
+    about["track"] = run.track or track_of(settings.method)
     if test_data is not None and test_data.resolve() != Path(settings.data):
         about["tested on"] = test_data.resolve().name
     return about

@@ -183,6 +183,14 @@ def test_files_that_we_wrote_are_reported_as_generated(run, data, tmp_path):
     assert "generated sets (seed 4), official protocol, 12 shapes of 64 points, partial" in output
 
 
+@pytest.mark.parametrize("benchmark_name", ["pointcloud_c", "modelnet40_c"])
+def test_the_limit_on_a_set_has_the_flag_that_its_refusal_names(run, make_folder, benchmark_name):
+    command = ["evaluate", run, "--benchmark", benchmark_name, "--files", make_folder(benchmark_name)]
+    with pytest.raises(ValueError, match=r"max_bytes=1,000: .*--max-bytes"):
+        desenat(*command, "--max-bytes", 1000)
+    assert "Saved" in desenat(*command, "--max-bytes", 10**6)
+
+
 def test_files_without_names_take_the_runs(run, shapes, make_folder):
     desenat("evaluate", run, "--files", make_folder("pointcloud_c"))
     assert load_reports(run)[0].classes == tuple(shapes.classes)

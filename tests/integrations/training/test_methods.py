@@ -257,6 +257,15 @@ def test_a_users_method_has_only_the_track_that_it_declares():
         class Mistaken(Silent, track="fair"): ...
 
 
+def test_a_run_keeps_the_track_of_a_method_that_is_no_longer_defined(tiny, desenat, monkeypatch):
+    class Own(METHODS["standard"], track="open"): ...
+
+    with monkeypatch.context() as patch:
+        patch.setitem(METHODS, "own", Own)
+        train(tiny(method="own", epochs=1), "run", cpu=True)
+    assert "(open track)" in desenat("evaluate", "run")[1]
+
+
 def test_reports_show_the_track_and_note_a_broken_rule(tiny, desenat):
     notes = {}
     for method in ("standard", "damage"):

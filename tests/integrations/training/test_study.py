@@ -296,7 +296,10 @@ def test_tables_give_mean_spread_and_cost_over_seeds():
         statistics.stdev(values), rel=1e-5
     )
     assert float(lines["standard", "seconds", "total"]["mean"]) == 16
-    assert "| standard | 3 | 90.0 ± 0.0 | 63.3 ± 15.3 | 63.3 ± 15.3 |" in Path("tables.md").read_text()
+    assert (
+        "| standard | undeclared | 3 | 90.0 ± 0.0 | 63.3 ± 15.3 | 63.3 ± 15.3 |"
+        in Path("tables.md").read_text()
+    )
     assert r"63.3 $\pm$ 15.3" in Path("tables.tex").read_text()
     store("standard", 3, {"jitter": 0.9}, model="my_nets:a|b", epochs=2)
     with pytest.raises(ValueError, match="different settings: epochs"):
