@@ -92,6 +92,7 @@ def runs_table(lineup: Lineup) -> Table:
         notes = [
             f"Gains, in points of accuracy, and the paper's mCE are against {lineup.baseline.title}. "
             "Brackets hold paired 95% bootstrap intervals over shapes.",
+            *_uncertain_gains(lineup),
             *notes,
         ]
     generated = CORRUPTED * lineup.conditions.generated
@@ -171,6 +172,16 @@ def _figures(
             yield metric, corruption, None, gain, comparison.intervals[name]
         yield from (("paper_ce", name, None, value, None) for name, value in comparison.ce.items())
         yield "paper_mce", "", None, comparison.mce, comparison.intervals.get("mce")
+
+
+def _uncertain_gains(lineup: Lineup) -> Iterator[str]:
+    for report, comparison in lineup.comparisons.items():
+        low, high = comparison.intervals["moa"]
+        if low <= 0 <= high:
+            yield (
+                f"The mOA gain of {report.title} may be chance: on {len(report.labels):,} shapes, "
+                "its interval includes 0."
+            )
 
 
 def _against_baseline(comparison: Comparison) -> dict[str, str]:

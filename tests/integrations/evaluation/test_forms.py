@@ -216,3 +216,12 @@ def test_the_page_in_a_browser(pair, tmp_path):
     pixels = (255 * imread(screenshot)[..., :3]).round()
     for colour in [(0x00, 0x72, 0xB2), (0xD5, 0x5E, 0x00), (0xFF, 0x00, 0xFF)]:
         assert (pixels == colour).all(-1).sum() > 100, f"nothing was painted in {colour}"
+
+
+def test_a_gain_that_may_be_chance_is_called_so(make_report, tmp_path):
+    names = make_report().corruptions
+    perfect = make_report(name="perfect", results=dict.fromkeys(names, 1.0))
+    baseline = make_report(name="standard", results=dict.fromkeys(names, 0.3))
+    write_reports([baseline, perfect, replace(baseline, name="twin")], tmp_path / "all.md", baseline=baseline)
+    text = (tmp_path / "all.md").read_text(encoding="utf-8")
+    assert re.findall(r"mOA gain of (\w+) may be chance", text) == ["twin"]

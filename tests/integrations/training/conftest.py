@@ -11,6 +11,8 @@ from desenat_integrations.training import train
 from desenat_integrations.training.recipes import resolve_settings
 
 HERE = Path(__file__).parent
+# It imports its neighbour by the path that the fixture below sets up.
+collect_ignore = ["stateful_nets.py"]
 
 
 @pytest.fixture(autouse=True)
