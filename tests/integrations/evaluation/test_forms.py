@@ -222,6 +222,6 @@ def test_a_gain_that_may_be_chance_is_called_so(make_report, tmp_path):
     names = make_report().corruptions
     perfect = make_report(name="perfect", results=dict.fromkeys(names, 1.0))
     baseline = make_report(name="standard", results=dict.fromkeys(names, 0.3))
-    write_reports([baseline, perfect, replace(baseline, name="twin")], tmp_path / "all.md", baseline=baseline)
+    write_reports(tmp_path / "all.md", [baseline, perfect, replace(baseline, name="twin")], baseline=baseline)
     text = (tmp_path / "all.md").read_text(encoding="utf-8")
     assert re.findall(r"mOA gain of (\w+) may be chance", text) == ["twin"]
