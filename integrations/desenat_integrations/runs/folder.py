@@ -114,6 +114,7 @@ def open_run(path: PathLike) -> Run:
         run = Run(path=path, **{**record, "settings": settings})
         for name, kind in {"classes": list, "fingerprint": str, "hardware": str, "versions": dict}.items():
             check_type(name, record[name], kind)
+        check_type("track", run.track, str)
         if not run.classes or not all(isinstance(name, str) for name in run.classes):
             raise ValueError("classes must be a list of names")
         if type(run.channels) is not int or run.channels < 3:

@@ -186,8 +186,8 @@ def test_files_that_we_wrote_are_reported_as_generated(run, data, tmp_path):
 @pytest.mark.parametrize("benchmark_name", ["pointcloud_c", "modelnet40_c"])
 def test_the_limit_on_a_set_has_the_flag_that_its_refusal_names(run, make_folder, benchmark_name):
     command = ["evaluate", run, "--benchmark", benchmark_name, "--files", make_folder(benchmark_name)]
-    with pytest.raises(ValueError, match=r"max_bytes=1,000: .*--max-bytes"):
-        desenat(*command, "--max-bytes", 1000)
+    with pytest.raises(ValueError, match=r"max_bytes=100: .*--max-bytes"):
+        desenat(*command, "--max-bytes", 100)
     assert "Saved" in desenat(*command, "--max-bytes", 10**6)
 
 

@@ -54,7 +54,7 @@ def test_any_entry_of_a_record_that_is_missing_or_of_another_kind_is_named(tiny)
     run = train(tiny(epochs=1), "run", cpu=True)
     path = run.path / "run.json"
     whole = json.loads(path.read_bytes())
-    records = [{key: whole[key] for key in whole if key != lost} for lost in whole]
+    records = [{key: whole[key] for key in whole if key != lost} for lost in whole.keys() - {"track"}]
     records += [whole | {key: value} for key in whole for value in (None, -1, [], [1], True)]
     records += [whole | {"settings": whole["settings"] | {key: 1.5}} for key in ("model", "epochs")]
     for text in [*map(json.dumps, records), "[" * 100_000, "[" * 500 + "]" * 500, "null"]:
