@@ -250,3 +250,9 @@ def test_a_row_that_is_taken_for_a_comment_is_pointed_out(read, name):
 def test_column_numbers_above_whole_coordinates_are_pointed_out(read):
     with pytest.warns(UserWarning, match="If it is a header"):
         assert read("0,1,2\n7,3,9\n") == [[0, 1, 2], [7, 3, 9]]
+
+
+def test_a_header_that_the_first_release_read_mirrored_is_pointed_out(read):
+    with pytest.warns(UserWarning, match="--columns 0,1,2"):
+        assert read(SAME["surveyor"]) == CLOUD
+    assert read(SAME["surveyor"], columns="0,1,2") == [[y, x, z] for x, y, z in CLOUD]
