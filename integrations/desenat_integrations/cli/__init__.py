@@ -1,7 +1,10 @@
 """The commands. Each lives in the file of its name, and imports torch only once it runs."""
 
+from collections.abc import Callable
+from functools import wraps
 from importlib import import_module
 from pkgutil import iter_modules
+from typing import Any
 
 import typer
 
@@ -13,6 +16,23 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+
+def _reading_pretrained(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the folder of each `pretrained:NAME` among its runs."""
+
+    def folder(run: Any) -> Any:
+        from desenat_integrations.runs.pretrained_models import run_folder
+
+        return [folder(each) for each in run] if isinstance(run, list) else run_folder(run)
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        runs = {name: folder(given[name]) for name in ("run", "runs", "baseline") if given.get(name)}
+        command(**given | runs)
+
+    return run
+
+
 for _module in iter_modules(__path__):
     if not _module.name.startswith("_"):
-        app.command()(getattr(import_module(f"{__name__}.{_module.name}"), _module.name))
+        app.command()(_reading_pretrained(getattr(import_module(f"{__name__}.{_module.name}"), _module.name)))

@@ -79,7 +79,7 @@ def evaluate(
     )
     opened = reading_as(open_run(run), reading)
     model = variant.load(opened)
-    kind, source = find_benchmark(benchmark), files or data or Path(opened.settings.data)
+    kind, source = find_benchmark(benchmark), files or data or opened.data_path()
     if data is None and files is None and not source.exists():
         raise FileNotFoundError(f"{run} was trained on {source}, which is gone: say where it is with --data")
 

@@ -18,6 +18,10 @@ def train(
     model: Annotated[
         str | None, Option(help="A backbone, or package.module:factory. [default: pointnet2_tiny]")
     ] = None,
+    init: Annotated[
+        str | None,
+        Option(help="Fine-tune this run, or pretrained:NAME, and by default its model.", metavar="RUN"),
+    ] = None,
     method: Annotated[
         str | None, Option(help="standard, desenat_sd, wolfmix, ... [default: desenat_sd]")
     ] = None,
@@ -78,6 +82,7 @@ def train(
     flags = {
         "data": data,
         "model": model,
+        "init": init,
         "method": method,
         "epochs": epochs,
         "seed": seed,
@@ -108,7 +113,9 @@ def train(
         **reading,
     }
     settings = resolve_settings(
-        read_toml(config) if config else {}, {key: value for key, value in flags.items() if value is not None}
+        read_toml(config) if config else {},
+        {key: value for key, value in flags.items() if value is not None},
+        out=out,
     )
     with launch(cpu=cpu) as ranks:
         training.train(settings, out, baseline=baseline, cpu=cpu, tensorboard=tensorboard, progress=True)

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
+from desenat_integrations._support.names import check_name
 from desenat_integrations.data.columns import (
     NORMALS,
     XYZ,
@@ -16,6 +18,9 @@ from desenat_integrations.data.columns import (
     meanings,
 )
 from desenat_integrations.data.limits import MAX_BYTES
+from desenat_integrations.data.stratified import as_exported, prepare_scans, stratified_rows
+
+SAMPLINGS = ("random", "stratified")
 
 
 class Shape(NamedTuple):
@@ -73,7 +78,7 @@ def check_values(points: np.ndarray, *, of: str = "", advice: str = "") -> None:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The arguments of `load_dataset` that shape each cloud."""
+    """The arguments of `load_dataset` that shape each cloud. A loaded model's are its `.preparation`."""
 
     num_points: int | None = None
     normalize: bool = True
@@ -83,15 +88,28 @@ class ReadOptions:
     columns: str | Sequence[str | int] | None = None
     drop_nan: bool = False
     scale_colors: bool = False
+    sampling: str = "random"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", as_columns(self.columns))
+        check_name("sampling", self.sampling, SAMPLINGS)
 
     @property
     def chosen(self) -> Columns | None:
         """The columns to read, or `None` for all that the format gives by default."""
         columns = tuple(self.columns or ())
         return (columns[:3] or XYZ) if self.xyz_only else (columns or None)
+
+    @property
+    def names(self) -> list[str]:
+        """What the channels mean, as far as `columns` says."""
+        chosen = self.chosen or XYZ
+        return channel_names([str(column) for column in chosen], range(len(chosen)))
+
+    @property
+    def turned(self) -> list[list[int]]:
+        """The channels of each vector that `z_up` rotates."""
+        return list(filter(None, [[0, 1, 2], normal_channels(self.names)])) if self.z_up else []
 
     def select(self, points: np.ndarray) -> Shape:
         """The chosen columns of an array `(N, 3+F)`, which has no names for them."""
@@ -101,20 +119,30 @@ class ReadOptions:
         found = find_columns(names, self.chosen or XYZ)
         return Shape(points[:, found], channel_names(names, found))
 
+    def rows(self, stored: int, *, even_order: bool) -> np.ndarray:
+        """Which of a cloud's `stored` points `prepare` gives, in their order."""
+        wanted = self.num_points or stored
+        if even_order and wanted > stored:
+            raise ValueError(f"its shapes have {stored} points, fewer than num_points={wanted}")
+        if even_order or wanted == stored:
+            return np.arange(wanted)
+        # A scanner writes line by line, so the first points would be a slice of the shape.
+        if self.sampling == "stratified":
+            return stratified_rows(stored, wanted)[0].numpy()
+        return np.resize(np.random.default_rng(0).permutation(stored), wanted)
+
     def prepare(self, points: np.ndarray, *, even_order: bool, names: Sequence[str] = ()) -> np.ndarray:
         """Bring a cloud `(N, 3+F)` to its final form. With `even_order`, its first points cover the shape."""
-        stored, wanted = len(points), self.num_points or len(points)
-        if even_order:
-            if wanted > stored:
-                raise ValueError(f"its shapes have {stored} points, fewer than num_points={wanted}")
-            points = points[:wanted]
-        elif wanted != stored:
-            # A scanner writes line by line, so the first points would be a slice of the shape.
-            points = points[np.resize(np.random.default_rng(0).permutation(stored), wanted)]
+        stratified = self.sampling == "stratified" and not even_order
+        if not stratified:
+            points = points[self.rows(len(points), even_order=even_order)]
         if self.xyz_only:
             points = points[:, :3]
         if points.dtype != np.float32 and float(np.abs(points).max()) > float(np.finfo(np.float32).max):
             raise ValueError("it has values too large for float32")
+        if stratified:
+            scans, wanted = torch.from_numpy(as_exported(points))[None], self.num_points or len(points)
+            return prepare_scans(scans, wanted, normalize=self.normalize, turned=self.turned)[0].numpy()
         points = (in_unit_ball(points) if self.normalize else points).astype(np.float32, copy=False)
         if self.z_up:
             points = z_up_to_y_up(points)

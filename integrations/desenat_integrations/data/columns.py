@@ -137,6 +137,14 @@ def unscaled_colors(points: np.ndarray, names: Sequence[str]) -> list[int]:
     return colors if colors and points[:, colors].max() > 1 else []
 
 
+def scaled_colors(points: np.ndarray, colors: list[int]) -> tuple[np.ndarray, int]:
+    """A cloud with its 8-bit or 16-bit `colors` between 0 and 1, and what they were divided by."""
+    points = points.astype(np.float64)
+    top = 255 if points[:, colors].max() <= 255 else 65535
+    points[:, colors] /= top
+    return points, top
+
+
 def _unnamed_colors(points: np.ndarray, names: Sequence[str], top: int) -> list[int]:
     """The last run of three or more channels that could be colours from 0 to `top`."""
     colors: list[int] = []

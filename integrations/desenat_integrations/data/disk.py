@@ -106,12 +106,10 @@ def open_dataset(
     """
     with train_extra():
         import filelock
-        import platformdirs
 
     home = Path(path).expanduser().resolve()
     selection = select(path, split, **options)
-    cache = cache or os.environ.get("DESENAT_CACHE") or platformdirs.user_cache_path("desenat", False)
-    folder = Path(cache).expanduser().resolve()
+    folder = cache_folder(cache)
     if folder.is_relative_to(home):
         raise ValueError(f"the cache {folder} lies inside the dataset: give another with cache= (--cache)")
     choice = [options.get(key) for key in ("subset", "test_share", "suffixes")] + [
@@ -133,6 +131,14 @@ def open_dataset(
     for note in description["notes"]:
         warnings.warn(note, stacklevel=2)
     return _open(file, selection, description)
+
+
+def cache_folder(given: PathLike | None = None) -> Path:
+    with train_extra():
+        import platformdirs
+
+    cache = given or os.environ.get("DESENAT_CACHE") or platformdirs.user_cache_path("desenat", False)
+    return Path(cache).expanduser().resolve()
 
 
 def _stamp(selection: Selection, home: Path) -> str:

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from desenat_integrations._support.files import PathLike
-from desenat_integrations.data.clouds import ReadOptions
+from desenat_integrations.data.clouds import ReadOptions, check_layout, check_values
+from desenat_integrations.data.columns import default_names, scaled_colors, unscaled_colors
 from desenat_integrations.data.dataset import PointDataset
 from desenat_integrations.data.limits import MAX_BYTES, MAX_CLASSES, check_memory
 from desenat_integrations.data.selection import Selection, select
@@ -34,6 +35,7 @@ def load_dataset(
     suffixes: Sequence[str] | None = None,
     max_memory: int | None = None,
     max_classes: int = MAX_CLASSES,
+    sampling: str | None = None,
 ) -> PointDataset:
     """Read one split of a dataset into memory. Nothing is written.
 
@@ -63,6 +65,8 @@ def load_dataset(
         suffixes: Read only these of a folder's files, such as `[".ply"]`.
         max_memory: Refuse points that take more bytes than this. The default is the memory that is free.
         max_classes: Refuse labels that would make more classes, in data that does not name them.
+        sampling: How your own clouds are brought to `num_points`: `"random"`, the default, or
+            `"stratified"`, as a new run and an exported model do.
 
     Raises:
         FileNotFoundError: The dataset, the split or a file that it lists is missing.
@@ -86,6 +90,7 @@ def load_dataset(
         suffixes=suffixes,
         max_memory=max_memory,
         max_classes=max_classes,
+        sampling=sampling,
     )
     points, source, rows = _read(selection, progress), selection.source, selection.rows
     meshes = (
@@ -96,10 +101,33 @@ def load_dataset(
 
 def load_file(file: Path, options: ReadOptions) -> torch.Tensor:
     """The points `(N, 3+F)` of a file that holds one shape."""
-    if file.suffix.lower() not in SUFFIXES:
-        raise ValueError(f"{file} is not a shape's file, which ends in one of {', '.join(SUFFIXES)}")
-    source = Source([file], np.zeros(1, np.int64), [])
-    return _read(Selection(source, np.arange(1), options), progress=False)[0]
+    return load_scan(file, options)[0]
+
+
+def load_scan(scan: Path | np.ndarray, options: ReadOptions) -> tuple[torch.Tensor, int]:
+    """One shape's final points `(N, 3+F)`, and how many it had. An array holds the chosen columns."""
+    if isinstance(scan, np.ndarray):
+        return _from_array(scan, options)
+    if scan.suffix.lower() not in SUFFIXES:
+        raise ValueError(f"{scan} is not a shape's file, which ends in one of {', '.join(SUFFIXES)}")
+    selection = Selection(Source([scan], np.zeros(1, np.int64), []), np.arange(1), options)
+    return _read(selection, progress=False)[0], selection.stored
+
+
+def _from_array(points: np.ndarray, options: ReadOptions) -> tuple[torch.Tensor, int]:
+    if points.ndim != 2:
+        raise ValueError(f"one scan must be (points, 3+F), got {points.shape}")
+    check_layout(points.shape, points.dtype)
+    points = points[:, :3] if options.xyz_only else points
+    if options.columns and points.shape[1] != len(options.names):
+        raise ValueError(f"the scan must have the columns {options.chosen}, got shape {points.shape}")
+    if options.drop_nan:
+        points = points[~np.isnan(points).any(axis=1)]
+    check_values(points)
+    names = default_names(points.shape[1], options.names)
+    if options.scale_colors and (colors := unscaled_colors(points, names)):
+        points = scaled_colors(points, colors)[0]
+    return torch.from_numpy(options.prepare(points, even_order=False, names=names)), len(points)
 
 
 def _read(selection: Selection, progress: bool) -> torch.Tensor:

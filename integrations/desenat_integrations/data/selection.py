@@ -11,7 +11,7 @@ from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
 from desenat_integrations._support.progress import with_progress
 from desenat_integrations.data.clouds import ReadOptions, Shape, check_values
-from desenat_integrations.data.columns import unscaled_colors
+from desenat_integrations.data.columns import scaled_colors, unscaled_colors
 from desenat_integrations.data.folders import find_class_folders, find_resampled
 from desenat_integrations.data.hdf5 import find_modelnet, find_scanobjectnn
 from desenat_integrations.data.limits import MAX_BYTES, MAX_CLASSES, check_memory
@@ -31,6 +31,7 @@ class Selection:
     Attributes:
         all_meshes: Whether every shape read so far was a mesh.
         notes: The warnings that reading has given about all the shapes together.
+        stored: How many points the latest shape had before it was brought to size.
     """
 
     source: Source
@@ -39,6 +40,7 @@ class Selection:
     max_memory: int | None = None
     all_meshes: bool = field(default=True, init=False)
     notes: list[str] = field(default_factory=list, init=False)
+    stored: int = field(default=0, init=False)
 
     def check_memory(self, shapes: int) -> None:
         """Check what is known, before any points are read, of the memory that `shapes` of them take."""
@@ -63,15 +65,14 @@ class Selection:
                 check_values(points, of=place, advice=advice)
                 if (options.scale_colors or not colored) and (colors := unscaled_colors(points, names)):
                     if options.scale_colors:
-                        points = points.astype(np.float64)
-                        top = 255 if points[:, colors].max() <= 255 else 65535
-                        points[:, colors] /= top
+                        points, top = scaled_colors(points, colors)
                         scaled.setdefault((tuple(colors), top), file)
                     else:
                         colored = f"{file} seems to have colours above 1 in channels {colors}"
                 if shape.faces is not None:
                     points = sample_surface(shape._replace(points=points), options.num_points or _MESH_POINTS)
-                cloud = options.prepare(points, even_order=self.source.even_order, names=names)
+                self.stored, even_order = len(points), self.source.even_order or shape.faces is not None
+                cloud = options.prepare(points, even_order=even_order, names=names)
             first = first or (file, cloud.shape)
             _check_alike(file, cloud.shape, *first)
             yield cloud
@@ -124,6 +125,7 @@ def select(
     suffixes: Sequence[str] | None = None,
     max_memory: int | None = None,
     max_classes: int = MAX_CLASSES,
+    sampling: str | None = None,
 ) -> Selection:
     """Find the shapes that `load_dataset` reads with these arguments. Only labels are read."""
     check_name("split", split, ("train", "test", "fit", "val"))
@@ -146,7 +148,17 @@ def select(
         advice = ": it takes a class with two training shapes" if split == "val" else ""
         raise ValueError(f"the {split} split of {path} is empty{advice}")
     normalize = not source.normalized if normalize is None else normalize
-    options = ReadOptions(num_points, normalize, z_up, xyz_only, max_bytes, columns, drop_nan, scale_colors)
+    options = ReadOptions(
+        num_points,
+        normalize,
+        z_up,
+        xyz_only,
+        max_bytes,
+        columns,
+        drop_nan,
+        scale_colors,
+        sampling or "random",
+    )
     return Selection(source, rows[subset_rows(source.labels[rows], subset)], options, max_memory)
 
 

@@ -23,19 +23,27 @@ from desenat_integrations._support.files import (
 )
 from desenat_integrations._support.tensors import read_tensors, write_tensors
 from desenat_integrations.data import PointDataset
+from desenat_integrations.data.clouds import ReadOptions
 from desenat_integrations.data.shapes import FIRST_SUFFIXES
 from desenat_integrations.models import create_model
-from desenat_integrations.runs.settings import Settings, check_type, differences
+from desenat_integrations.runs import pretrained_models
+from desenat_integrations.runs.pretrained_models import PREFIX, pretrained_name, run_folder
+from desenat_integrations.runs.settings import RECORDED_READING, Settings, check_type, differences
 from desenat_integrations.runs.shapes import load_shapes
 from desenat_integrations.runs.state import StoredState, pack_state
 
 _VERSION = 1
-_RECORD = "run.json"
+RECORD = "run.json"
+# A record that lacks these is of the first release, and its inputs must not change.
+_FIRST_READING = {"suffixes": FIRST_SUFFIXES, "sampling": "random"}
 
 
 @dataclass(frozen=True)
 class Run:
-    """A run's folder and what its `run.json` says."""
+    """A run's folder and what its `run.json` says.
+
+    A pretrained model's `path` is the folder in the user's cache for its reports and scores.
+    """
 
     path: Path
     settings: Settings
@@ -46,9 +54,29 @@ class Run:
     versions: dict[str, str]
     track: str = ""
 
+    def __str__(self) -> str:
+        name = pretrained_name(self.path)
+        return str(self.path) if name is None else PREFIX + name
+
+    @property
+    def preparation(self) -> ReadOptions:
+        """How a raw scan becomes the model's input. A model of xyz alone ignores further columns."""
+        settings = self.settings
+        return ReadOptions(
+            num_points=settings.num_points,
+            normalize=settings.normalize is not False,
+            z_up=settings.z_up,
+            xyz_only=self.channels == 3,
+            max_bytes=settings.max_bytes,
+            columns=settings.columns,
+            drop_nan=settings.drop_nan,
+            scale_colors=settings.scale_colors,
+            sampling=settings.sampling or "random",
+        )
+
     @property
     def weights_path(self) -> Path:
-        return self.path / "weights.safetensors"
+        return _stored_in(self.path) / "weights.safetensors"
 
     @property
     def checkpoint_path(self) -> Path:
@@ -89,8 +117,16 @@ class Run:
 
     def load_data(self, split: str | None = None, data: PathLike | None = None) -> PointDataset:
         """A split of the run's data, or of `data`, read as in training; by default the shapes trained on."""
-        settings = self.settings if data is None else replace(self.settings, data=str(data))
-        return load_shapes(settings, split)
+        return load_shapes(replace(self.settings, data=str(data or self.data_path())), split)
+
+    def data_path(self) -> Path:
+        """Where the data lay in training. A pretrained model does not know."""
+        if pretrained_name(self.path):
+            raise ValueError(
+                f"{self} was trained on {self.settings.data}, which does not come with it: "
+                "name a dataset with data= (--data)"
+            )
+        return Path(self.settings.data)
 
     def create_model(self, **model_options: Any) -> nn.Module:
         """The run's network, untrained."""
@@ -100,18 +136,23 @@ class Run:
         return create_model(self.settings.model, len(self.classes), in_channels=self.channels, **options)
 
 
+def _stored_in(run: PathLike) -> Path:
+    """The folder of a run's record and weights."""
+    name = pretrained_name(run)
+    return Path(run) if name is None else pretrained_models.FOLDER / name
+
+
 def open_run(path: PathLike) -> Run:
-    """Read a run's record. The run need not be finished."""
-    path = Path(path)
+    """Read the record of a run's folder, or of `"pretrained:NAME"`. The run need not be finished."""
+    folder, path = run_folder(path), _stored_in(path)
     if not path.exists():
         raise FileNotFoundError(f"there is no run at {path}: no such folder")
-    if not (path / _RECORD).is_file():
-        raise FileNotFoundError(f"{path} is not a run: it has no {_RECORD}")
-    record = read_json(path / _RECORD, "run", _VERSION)
-    with undamaged(path / _RECORD):
-        # A record without `suffixes` predates the other formats, and its inputs must not change.
-        settings = Settings(**{"suffixes": FIRST_SUFFIXES, **record["settings"]})
-        run = Run(path=path, **{**record, "settings": settings})
+    if not (path / RECORD).is_file():
+        raise FileNotFoundError(f"{path} is not a run: it has no {RECORD}")
+    record = read_json(path / RECORD, "run", _VERSION)
+    with undamaged(path / RECORD):
+        settings = Settings(**{**_FIRST_READING, **record["settings"]})
+        run = Run(path=folder, **{**record, "settings": settings})
         for name, kind in {"classes": list, "fingerprint": str, "hardware": str, "versions": dict}.items():
             check_type(name, record[name], kind)
         check_type("track", run.track, str)
@@ -122,17 +163,24 @@ def open_run(path: PathLike) -> Run:
     return run
 
 
-def with_recorded_suffixes(settings: Settings, path: Path) -> Settings:
-    """Unless `settings` name suffixes, a run that has begun in `path` reads the files that it began with."""
-    if settings.suffixes is not None or not (path / _RECORD).is_file():
-        return settings
-    return replace(settings, suffixes=open_run(path).settings.suffixes)
+def recorded_settings(path: Path) -> Settings | None:
+    """The settings of the run that has begun in `path`, if one has."""
+    return open_run(path).settings if (path / RECORD).is_file() else None
+
+
+def with_recorded_reading(settings: Settings, path: Path | None, baseline: Run | None) -> Settings:
+    """Unless `settings` say otherwise, a run reads as it began to, and samples as its baseline did."""
+    if path and (recorded := recorded_settings(path)):
+        unset = [name for name in RECORDED_READING if getattr(settings, name) is None]
+        settings = replace(settings, **{name: getattr(recorded, name) for name in unset})
+    usual = "stratified" if baseline is None else baseline.settings.sampling
+    return replace(settings, sampling=settings.sampling or usual)
 
 
 @contextmanager
 def claim(run: Run) -> Iterator[None]:
     """Hold `run`'s folder for this process. It must be empty, or hold the same run."""
-    record = run.path / _RECORD
+    record = run.path / RECORD
     run.path.mkdir(parents=True, exist_ok=True)
     # Hidden names are the lock and whatever a kill left half written.
     if not record.exists() and any(not entry.name.startswith(".") for entry in run.path.iterdir()):
@@ -167,17 +215,23 @@ def save_weights(run: Run, model: nn.Module, seconds: Mapping[str, float]) -> No
     write_tensors(run.weights_path, "weights", tensors, note={"seconds": seconds}, state=description)
 
 
+def read_state(run: Run, device: str | torch.device) -> StoredState:
+    run.check_finished()
+    tensors, entries = read_tensors(run.weights_path, "weights")
+    with undamaged(run.weights_path):
+        return StoredState(tensors, entries.get("state"), device)
+
+
 def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **model_options: Any) -> nn.Module:
     """A finished run's network, in eval mode: `(B, N, 3+F)` points to `(B, C)` logits.
 
+    `run` is a folder or `"pretrained:NAME"`. The model's `.classes` are the classes' names, and its
+    `.preparation` says how a raw scan becomes its input, unless it has attributes of those names itself.
     `model_options` override the run's own, such as `order_independent=True`. A run whose model is
     `package.module:factory` imports that module.
     """
     run = run if isinstance(run, Run) else open_run(run)
-    run.check_finished()
-    tensors, entries = read_tensors(run.weights_path, "weights")
-    with undamaged(run.weights_path):
-        stored = StoredState(tensors, entries.get("state"), device)
+    stored = read_state(run, device)
     model = run.create_model(**model_options)
     try:
         if stored.lacking_in(model):
@@ -188,4 +242,7 @@ def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **mod
         stored.load_into(model)
     except RuntimeError as error:
         raise ValueError(f"{run.weights_path} does not fit {run.settings.model}: {error}") from error
+    for name, value in {"classes": list(run.classes), "preparation": run.preparation}.items():
+        if not hasattr(model, name):
+            setattr(model, name, value)
     return model.to(device).eval()

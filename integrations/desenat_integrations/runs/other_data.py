@@ -25,14 +25,12 @@ def shapes_for(run: Run, split: str | None, data: PathLike | None) -> PointDatas
 def check_suits(run: Run, source: PathLike, channels: int, classes: Sequence[str]) -> None:
     """`classes` is empty where `source` does not say. Of numbered classes only the count is compared."""
     if channels != run.channels:
-        raise ValueError(
-            f"the points in {source} have {channels} channels, but {run.path} takes {run.channels}"
-        )
+        raise ValueError(f"the points in {source} have {channels} channels, but {run} takes {run.channels}")
     if classes and (len(classes) != len(run.classes) or (are_named(classes) and are_named(run.classes))):
         for number, (theirs, ours) in enumerate(zip_longest(classes, run.classes)):
             if theirs != ours:
                 raise ValueError(
-                    f"{source} has other classes than {run.path}: {len(classes)} against "
+                    f"{source} has other classes than {run}: {len(classes)} against "
                     f"{len(run.classes)}, and class {number} is {theirs!r} against {ours!r}"
                 )
 

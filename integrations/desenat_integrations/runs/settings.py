@@ -2,22 +2,29 @@
 
 import json
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, get_type_hints
 
 from desenat_integrations._support.names import check_name
+from desenat_integrations.data.clouds import SAMPLINGS
 from desenat_integrations.data.columns import as_columns
 from desenat_integrations.data.limits import MAX_BYTES, MAX_CLASSES
 from desenat_kernels.checks import check_count
 
 # They say where the data lies and how a step is executed, not what is learnt, so a run may change them.
-# `suffixes` can change what is read, but the run's fingerprint of its shapes then tells.
+# `suffixes` and `sampling` can change what is read, but the run's fingerprint of its shapes then tells.
 _LIMITS = ("max_bytes", "max_memory", "max_classes")
-_INCIDENTAL = ("data", "compile", "cuda_graph", "stream", "cache", "workers", "suffixes", *_LIMITS)
+RECORDED_READING = ("suffixes", "sampling")
+_INCIDENTAL = ("data", "compile", "cuda_graph", "stream", "cache", "workers", *RECORDED_READING, *_LIMITS)
 _LATER_READING = ("columns", "drop_nan", "scale_colors", "test_share", "split_seed")
 # The settings that `load_dataset` takes under the same names, alike for every split.
-READING = ("normalize", "z_up", "xyz_only", *_LATER_READING, "suffixes", *_LIMITS)
+READING = ("normalize", "z_up", "xyz_only", *_LATER_READING, *RECORDED_READING, *_LIMITS)
+
+
+class Default(str):
+    """A setting's value that the user did not give, so that an initial run's may replace it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +32,8 @@ class Settings:
     """A run's settings; docs/training.md describes each. The defaults are the `quick` recipe."""
 
     data: str
-    model: str = "pointnet2_tiny"
+    model: str = Default("pointnet2_tiny")
+    init: str | None = None
     method: str = "desenat_sd"
     epochs: int = 10
     seed: int = 0
@@ -41,6 +49,7 @@ class Settings:
     test_share: float | None = None
     split_seed: int = 0
     suffixes: str | Sequence | None = None
+    sampling: str | None = None
     max_bytes: int = MAX_BYTES
     max_memory: int | None = None
     max_classes: int = MAX_CLASSES
@@ -63,6 +72,8 @@ class Settings:
     model_options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if isinstance(self.init, os.PathLike):
+            object.__setattr__(self, "init", os.fspath(self.init))
         for name, kind in get_type_hints(Settings).items():
             value = getattr(self, name)
             if kind is float and type(value) is int:
@@ -85,6 +96,8 @@ class Settings:
             raise ValueError(f"label_smoothing must be at most 1, got {self.label_smoothing}")
         if self.stream and self.cuda_graph:
             raise ValueError("cuda_graph needs the shapes on the device, so it cannot go with stream")
+        if self.sampling is not None:
+            check_name("sampling", self.sampling, SAMPLINGS)
         check_name("training split", self.split, ("train", "fit"))
         check_name("schedule", self.schedule, ("one_cycle", "cosine", "linear"))
         check_name("augmentation", self.augment, ("none", "scale_shift"))
@@ -100,7 +113,7 @@ class Settings:
 
 
 # Records of version 1 may lack these, which then have their defaults.
-_OPTIONAL = {name: getattr(Settings, name) for name in ("augment", "optimizer", *_LATER_READING)}
+_OPTIONAL = {name: getattr(Settings, name) for name in ("augment", "optimizer", "init", *_LATER_READING)}
 
 
 def check_type(name: str, value: object, kind: Any) -> None:

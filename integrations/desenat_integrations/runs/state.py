@@ -64,6 +64,11 @@ class StoredState:
         """Whether the model may have yet to make some of its layers."""
         return bool(self.state.keys() - self.buffers.keys() - model.state_dict().keys())
 
+    def replace(self, tensors: Mapping[str, Tensor]) -> None:
+        """Load these in place of the stored tensors of their names."""
+        self.state.update(tensors)
+        self.buffers = {name: self.state[name] for name in self.buffers}
+
     def load_into(self, model: nn.Module) -> None:
         """Raises RuntimeError where the state does not fit."""
         modules = dict(model.named_modules(remove_duplicate=False))

@@ -8,6 +8,7 @@ from typing import Any
 from desenat_integrations._support.files import parse_toml
 from desenat_integrations._support.names import check_name
 from desenat_integrations.runs.settings import Settings, check_type
+from desenat_integrations.training.initial import with_initial_model
 from desenat_integrations.training.methods import METHODS, find_method
 from desenat_integrations.training.methods.adversarial import SCORES
 from desenat_kernels.checks import check_count
@@ -38,8 +39,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not valid TOML in UTF-8: {error}") from error
 
 
-def resolve_settings(*layers: Mapping[str, Any]) -> Settings:
-    """Complete settings from layers of keys. A later layer overrides an earlier one, and all a `preset`."""
+def resolve_settings(*layers: Mapping[str, Any], out: Path | None = None) -> Settings:
+    """Complete settings from layers of keys. A later layer overrides an earlier one, and all a `preset`.
+
+    `out` is the run's folder, which may hold the only copy of its initial run.
+    """
     given: dict[str, Any] = {table: {} for table in _TABLES}
     for layer in layers:
         for key, value in layer.items():
@@ -52,14 +56,14 @@ def resolve_settings(*layers: Mapping[str, Any]) -> Settings:
         raise ValueError("no data: give --data, or `data` in the TOML file")
     preset = given.pop("preset", "quick")
     check_name("preset", preset, PRESETS)
-    settings = complete(Settings(**PRESETS[preset] | given))
+    settings = complete(Settings(**PRESETS[preset] | given), out)
     if preset == "paper" and "epochs" not in given and settings.method.startswith("desenat"):
         # Completed first, so that the baseline keeps the shorter length.
         return replace(settings, epochs=_PAPER_DESENAT_EPOCHS)
     return settings
 
 
-def complete(settings: Settings) -> Settings:
+def complete(settings: Settings, out: Path | None = None) -> Settings:
     """Fill in the method's options, so that a run records them all, and refuse those that it would ignore."""
     defaults = find_method(settings.method).defaults
     for name, value in settings.options.items():
@@ -84,7 +88,7 @@ def complete(settings: Settings) -> Settings:
         if options["baseline_epochs"] is None:
             options["baseline_epochs"] = settings.epochs
         check_count("baseline_epochs", options["baseline_epochs"])
-    return replace(settings, options=options)
+    return with_initial_model(replace(settings, options=options), out)
 
 
 def _like(value: Any, default: Any) -> Any:

@@ -13,6 +13,7 @@ from desenat_integrations.runs import Run, Settings
 from desenat_integrations.runs.shapes import Shapes
 from desenat_integrations.runs.state import pack_state
 from desenat_integrations.tasks import Task
+from desenat_integrations.training.initial import load_initial
 from desenat_integrations.training.methods import Job, Method, find_method
 
 # What `learning_rates` takes while it makes its table.
@@ -24,8 +25,10 @@ def derive_seed(*parts: int) -> int:
     return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1)[0])
 
 
-def create_method(run: Run, task: Task, shapes: Shapes, accelerator: Accelerator) -> Method:
-    """The run's method around a new model on the device. Whatever cannot train is refused here."""
+def create_method(
+    run: Run, task: Task, shapes: Shapes, accelerator: Accelerator, initial: Run | None = None
+) -> Method:
+    """The run's method around its first model, on the device. Whatever cannot train is refused here."""
     settings, device, ranks = run.settings, accelerator.device, accelerator.num_processes
     if settings.batch_size % ranks:
         raise ValueError(f"batch_size {settings.batch_size} cannot be shared equally by {ranks} processes")
@@ -61,6 +64,8 @@ def create_method(run: Run, task: Task, shapes: Shapes, accelerator: Accelerator
         # Lazy modules that only training reaches, such as an auxiliary head.
         with torch.no_grad():
             model(sample)
+    if initial is not None:
+        load_initial(model, initial, run, task, (sample, labels))
     # So that a state that cannot be stored does not first cost an epoch.
     pack_state(model)
     try:

@@ -16,13 +16,15 @@ from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.text import printable
 from desenat_integrations.data import PointDataset
 from desenat_integrations.runs import Run, Settings, load_model, open_run
-from desenat_integrations.runs.folder import claim, with_recorded_suffixes
+from desenat_integrations.runs.folder import claim, with_recorded_reading
 from desenat_integrations.runs.machine import hardware, versions
+from desenat_integrations.runs.pretrained_models import pretrained_name
 from desenat_integrations.runs.ranks import accelerator_for
 from desenat_integrations.runs.shapes import Shapes, load_shapes, open_shapes, shapes_fingerprint
 from desenat_integrations.scores import attribute, scores_path, scoring_seconds
 from desenat_integrations.tasks import CLASSIFICATION
 from desenat_integrations.training.fit import fit
+from desenat_integrations.training.initial import inherited_track, keep_copy, open_initial
 from desenat_integrations.training.methods import track_of
 from desenat_integrations.training.methods.adversarial import ESTIMATOR
 from desenat_integrations.training.methods.base import pick
@@ -50,16 +52,19 @@ def train(
         tensorboard: also write each epoch's metrics to `out/tensorboard`.
         progress: show bars and a line for each epoch on standard error.
     """
-    settings = with_recorded_suffixes(complete(settings), Path(out))
+    if pretrained_name(out):
+        raise ValueError(f"{out} cannot be changed: give it as init (--init), and a folder as out (--out)")
+    out, given = Path(out), None if baseline is None else open_run(baseline)
+    settings = with_recorded_reading(complete(settings, out), out, given)
     if tensorboard and not find_spec("tensorboard"):
         raise ImportError("logging to TensorBoard needs it: pip install tensorboard")
     accelerator = accelerator_for(settings.precision, cpu=cpu)
     shapes = open_shapes(settings, progress=progress and accelerator.is_main_process)
     if progress and accelerator.is_main_process:
         print(_describe(shapes), file=sys.stderr)
-    given = None if baseline is None else open_run(baseline)
+    initial = open_initial(settings, out)
     with tf32_allowed(settings.tf32, accelerator.device):
-        return _train(settings, Path(out), shapes, given, accelerator, tensorboard, progress)
+        return _train(settings, out, shapes, given, initial, accelerator, tensorboard, progress)
 
 
 def _describe(shapes: Shapes) -> str:
@@ -74,6 +79,7 @@ def _train(
     out: Path,
     shapes: Shapes,
     baseline: Run | None,
+    initial: Run | None,
     accelerator: Accelerator,
     tensorboard: bool,
     progress: bool,
@@ -86,10 +92,10 @@ def _train(
         fingerprint=shapes_fingerprint(shapes),
         hardware=hardware(accelerator.device),
         versions=versions(),
-        track=track_of(settings.method),
+        track=inherited_track(track_of(settings.method), initial),
     )
     # Before the folder is made, so that a mistake neither costs a baseline nor claims the folder.
-    method = create_method(run, CLASSIFICATION, shapes, accelerator)
+    method = create_method(run, CLASSIFICATION, shapes, accelerator, initial)
     _check_scoring(run, shapes, baseline)
     with claim(run) if accelerator.is_main_process else nullcontext():
         accelerator.wait_for_everyone()
@@ -99,13 +105,17 @@ def _train(
             if progress and accelerator.is_main_process:
                 print(f"{printable(out)} had already finished, so nothing is trained again", file=sys.stderr)
             return open_run(out)
+        if initial is not None and accelerator.is_main_process:
+            keep_copy(initial, run)
         scores, cost = None, {}
         if standard := baseline_settings(settings):
             assert isinstance(shapes, PointDataset)
             if baseline is None:
                 # A shared accelerator would carry the baseline's loss scale and optimiser into this run.
                 its_own = accelerator_for(standard.precision, cpu=accelerator.device.type == "cpu")
-                baseline = _train(standard, out / "baseline", shapes, None, its_own, tensorboard, progress)
+                baseline = _train(
+                    standard, out / "baseline", shapes, None, initial, its_own, tensorboard, progress
+                )
             scores, seconds = _shapley_scores(baseline, settings, shapes, accelerator, progress)
             cost = {"baseline": baseline.seconds()["training"], "scoring": seconds}
         elif "scores" in settings.options:
@@ -138,9 +148,10 @@ def _validation(settings: Settings) -> Shapes | None:
 
 def score(settings: Settings, baseline: PathLike, *, cpu: bool = False, progress: bool = False) -> Tensor:
     """The scoring stage alone: the `(S, N)` Shapley values that `train(settings, baseline=...)` will use."""
-    accelerator = accelerator_for(cpu=cpu)
+    accelerator, given = accelerator_for(cpu=cpu), open_run(baseline)
+    settings = with_recorded_reading(settings, None, given)
     with tf32_allowed(settings.tf32, accelerator.device):
-        return _shapley_scores(open_run(baseline), settings, load_shapes(settings), accelerator, progress)[0]
+        return _shapley_scores(given, settings, load_shapes(settings), accelerator, progress)[0]
 
 
 def _shapley_scores(
@@ -176,7 +187,7 @@ def _check_scoring(run: Run, shapes: Shapes, baseline: Run | None) -> None:
         raise ValueError(f"a baseline has no effect: this {run.settings.method} run takes no stored scores")
     if baseline is not None and baseline.fingerprint != run.fingerprint:
         raise ValueError(
-            f"the baseline {baseline.path} saw other shapes: check data, split, subset and num_points"
+            f"the baseline {baseline} saw other shapes: check data, split, subset, num_points and sampling"
         )
     if baseline is not None:
         baseline.check_finished()

@@ -1,13 +1,13 @@
 """Classifying files with a run."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from desenat_integrations.data.clouds import ReadOptions
 from desenat_integrations.data.loading import load_file
 from desenat_integrations.evaluation import predict
 from desenat_integrations.runs import Run, load_model
@@ -25,16 +25,7 @@ def classify_files(
 
 def clouds_for(run: Run, files: Sequence[Path], *, z_up: bool | None = None) -> Tensor:
     """Files of one shape each, read as in training. A model of xyz alone ignores further columns."""
-    options = ReadOptions(
-        num_points=run.settings.num_points,
-        normalize=run.settings.normalize is not False,
-        z_up=run.settings.z_up if z_up is None else z_up,
-        xyz_only=run.channels == 3,
-        max_bytes=run.settings.max_bytes,
-        columns=run.settings.columns,
-        drop_nan=run.settings.drop_nan,
-        scale_colors=run.settings.scale_colors,
-    )
+    options = run.preparation if z_up is None else replace(run.preparation, z_up=z_up)
     clouds = [load_file(file, options) for file in files]
     for file, cloud in zip(files, clouds, strict=True):
         check_suits(run, file, cloud.shape[1], ())

@@ -1,0 +1,90 @@
+"""Starting a run from another run's weights."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from desenat_aug.inference import eval_mode
+from desenat_integrations._support.files import replacing
+from desenat_integrations.runs import Run, Settings, open_run
+from desenat_integrations.runs.folder import RECORD, read_state, recorded_settings
+from desenat_integrations.runs.pretrained_models import PREFIX
+from desenat_integrations.runs.settings import Default
+from desenat_integrations.tasks import Task
+from desenat_integrations.training.methods import track_of
+
+_COPY = "init"
+
+
+def open_initial(settings: Settings, out: Path | None) -> Run | None:
+    """The run that `settings.init` names, or the copy of it that a run in `out` has kept."""
+    if settings.init is None:
+        return None
+    recorded = recorded_settings(out) if out and (out / _COPY / RECORD).exists() else None
+    if out and recorded and recorded.init == _absolute(settings.init):
+        return open_run(out / _COPY)
+    initial = open_run(settings.init)
+    initial.check_finished()
+    return initial
+
+
+def with_initial_model(settings: Settings, out: Path | None) -> Settings:
+    """Unless `settings` give others, the model and its options are the initial run's."""
+    if settings.init is None or (initial := open_initial(settings, out)) is None:
+        return settings
+    model = initial.settings.model if isinstance(settings.model, Default) else settings.model
+    inherited = initial.settings.model_options if model == initial.settings.model else {}
+    options = inherited | settings.model_options
+    return replace(settings, init=_absolute(settings.init), model=model, model_options=options)
+
+
+def _absolute(init: str) -> str:
+    return init if init.startswith(PREFIX) else str(Path(init).resolve())
+
+
+def keep_copy(initial: Run, run: Run) -> None:
+    """Copy the initial run into `run`, which can then be continued without it. The record goes last."""
+    if not (run.path / _COPY / RECORD).exists():
+        for source in (initial.weights_path, initial.weights_path.with_name(RECORD)):
+            with replacing(run.path / _COPY / source.name) as partial:
+                partial.write_bytes(source.read_bytes())
+
+
+def inherited_track(track: str, initial: Run | None) -> str:
+    """Weights that have seen a benchmark's corruptions stay open, whichever method goes on with them."""
+    tracks = (track,) if initial is None else (track, initial.track or track_of(initial.settings.method))
+    return "open" if "open" in tracks else track if len({*tracks}) == 1 else "undeclared"
+
+
+def load_initial(model: nn.Module, initial: Run, run: Run, task: Task, batch: tuple[Tensor, Tensor]) -> None:
+    """Give the run's new `model` the initial weights, but for its head if the classes differ."""
+    if initial.channels != run.channels:
+        raise ValueError(
+            f"{run.settings.init} takes {initial.channels} channels, but the points in {run.settings.data} "
+            f"have {run.channels}: choose them with xyz_only=True (--xyz-only) or columns= (--columns)"
+        )
+    stored = read_state(initial, batch[0].device)
+    if initial.classes != run.classes:
+        stored.replace(_head(model, run, task, batch))
+    try:
+        stored.load_into(model)
+    except RuntimeError as error:
+        raise ValueError(
+            f"the weights of {run.settings.init}, a {initial.settings.model}, do not fit this run's "
+            f"{run.settings.model}: {error}"
+        ) from error
+
+
+def _head(model: nn.Module, run: Run, task: Task, batch: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
+    """The tensors whose shapes depend on the number of classes."""
+    points, labels = batch
+    wider = replace(run, classes=[*run.classes, ""]).create_model().to(points.device)
+    # This pass gives lazy modules their parameters.
+    with eval_mode(wider), torch.no_grad():
+        task.logits(wider, points.clone(), labels)
+    own, other = model.state_dict(), wider.state_dict()
+    sized = (name for name, value in other.items() if isinstance(value, Tensor) and not is_lazy(value))
+    return {name: own[name] for name in sized if name in own and own[name].shape != other[name].shape}

@@ -1,0 +1,117 @@
+"""Pretrained models, fine-tuning, and the sampling that a run records."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from desenat_integrations import PointDataset, load_dataset, load_model
+from desenat_integrations.data import save_npz
+from desenat_integrations.runs import Settings, open_run, pretrained_models
+from desenat_integrations.runs.folder import save_weights
+from desenat_integrations.training import train
+
+STILL = {"method": "standard", "epochs": 1, "num_points": 64, "lr": 0.0}
+
+
+def edit_settings(run, edit):
+    record = json.loads(Path(run, "run.json").read_bytes())
+    edit(record["settings"])
+    Path(run, "run.json").write_text(json.dumps(record))
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.fixture
+def package(tiny, tmp_path, monkeypatch):
+    run = train(tiny(epochs=1, method="damage"), tmp_path / "package/small-open", cpu=True)
+    save_weights(run, load_model(run).half(), run.seconds())
+    edit_settings(run.path, lambda settings: settings.update(data="shapes"))
+    for name in (".lock", "metrics.jsonl"):
+        (run.path / name).unlink(missing_ok=True)
+    monkeypatch.setattr(pretrained_models, "FOLDER", run.path.parent)
+    monkeypatch.setenv("DESENAT_CACHE", str(tmp_path / "cache"))
+    return run.path.parent
+
+
+def test_every_command_reads_a_pretrained_model_and_none_writes_into_the_package(
+    package, shapes_file, desenat
+):
+    name, before = "pretrained:small-open", contents(package)
+    model = load_model(name)
+    assert {weight.dtype for weight in model.parameters()} == {torch.float32}
+    assert (model.classes, model.preparation.num_points) == (load_dataset(shapes_file).classes, 64)
+    # A folder that happens to have the dataset's name is not taken for it.
+    Path("shapes").mkdir()
+    for command in ("evaluate", "attribute"):
+        assert f"{name} was trained on shapes" in desenat(command, name)[0]
+    assert "Choose from: small-open" in desenat("evaluate", "pretrained:../small")[0]
+    assert "--init" in desenat("train", "--data", shapes_file, "--out", name)[0]
+    for command in [
+        f"evaluate {name} --data {shapes_file}",
+        f"attribute {package / 'small-open'} --data {shapes_file} --regions 2",
+        f"compare {name} --baseline {name}",
+        f"train --data {shapes_file} --init {name} --method standard --epochs 1 --num-points 64 --out run",
+    ]:
+        assert desenat(*command.split())[0] == 0
+    assert {path.name for path in Path("cache/pretrained/small-open").iterdir()} == {"reports", "scores"}
+    assert contents(package) == before
+    assert (open_run("run").settings.init, open_run("run").track) == (name, "open")
+
+
+@pytest.mark.parametrize("classes", ["same", "renamed", "fewer"])
+def test_only_the_head_is_new_and_only_for_other_classes(classes, shapes_file):
+    shapes = load_dataset(shapes_file, subset=10)
+    save_npz("first.npz", train=shapes)
+    options = {"order_independent": True}
+    first = train(
+        Settings(data="first.npz", model="pointnet", model_options=options, seed=1, **STILL), "first"
+    )
+    names = {"same": shapes.classes, "renamed": shapes.classes[::-1], "fewer": ["a", "b"]}[classes]
+    save_npz("second.npz", train=PointDataset(shapes.points, shapes.labels % len(names), names))
+    second = train(Settings(data="second.npz", init=first.path, **STILL), "second")
+    assert (second.settings.model, second.settings.model_options) == ("pointnet", options)
+    old, new = (dict(load_model(run).named_parameters()) for run in (first, second))
+    changed = {name for name in old if not torch.equal(old[name], new[name])}
+    assert changed == (set() if classes == "same" else {"head.4.weight", "head.4.bias"})
+
+
+def test_a_run_continues_and_loads_after_its_initial_run_is_deleted(tiny, interrupted, at_pass, desenat):
+    train(tiny(model="outside_nets:Counting", seed=1), "first", cpu=True)
+    settings = tiny(model="outside_nets:Counting", init="first")
+    unbroken = train(settings, "unbroken", cpu=True)
+    interrupted(settings, "late")
+    shutil.copytree("late", "early", ignore=shutil.ignore_patterns("checkpoint*", "metrics*"))
+    shutil.rmtree("first")
+    flags = f"--data {settings.data} --init first --method standard --epochs 3 --batch-size 8 --num-points 64"
+    for out in ("late", "early", "unbroken"):
+        assert desenat("train", *flags.split(), "--cpu", "--out", out)[0] == 0
+        assert all(map(torch.equal, load_model(out).parameters(), load_model(unbroken).parameters()))
+    assert "no run at first" in desenat("train", *flags.split(), "--out", "new")[0]
+
+
+def test_what_does_not_fit_is_refused_before_a_folder_is_made(tiny, shapes_file):
+    train(tiny(epochs=1), "first", cpu=True)
+    with pytest.raises(ValueError, match="a outside_nets:Small, do not fit this run's pointnet2_tiny"):
+        train(tiny(model="pointnet2_tiny", init="first"), "second", cpu=True)
+    shapes = load_dataset(shapes_file)
+    save_npz("wide.npz", train=PointDataset(shapes.points.repeat(1, 1, 2), shapes.labels, shapes.classes))
+    with pytest.raises(ValueError, match=r"takes 3 channels.*--xyz-only"):
+        train(tiny(data="wide.npz", init="first"), "second", cpu=True)
+    assert not Path("second").exists()
+
+
+def test_a_new_run_is_stratified_and_a_released_one_keeps_its_points(tiny, shapes_file):
+    settings = tiny(num_points=40, epochs=1)
+    assert train(settings, "new", cpu=True).preparation.sampling == "stratified"
+    train(tiny(num_points=40, epochs=1, sampling="random"), "old", cpu=True)
+    edit_settings("old", lambda settings: [settings.pop(name) for name in ("sampling", "init")])
+    released = load_dataset(shapes_file, num_points=40).points
+    assert torch.equal(train(settings, "old", cpu=True).load_data().points, released)
+    assert not torch.equal(open_run("new").load_data().points, released)
+    scored = tiny(num_points=40, epochs=1, method="desenat", options={"regions": 2})
+    assert train(scored, "scored", baseline="old", cpu=True).settings.sampling == "random"
