@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
+from pathlib import Path
 from pkgutil import iter_modules
 from typing import Any
 
@@ -23,7 +24,10 @@ def _reading_pretrained(command: Callable[..., None]) -> Callable[..., None]:
     def folder(run: Any) -> Any:
         from desenat_integrations.runs.pretrained_models import run_folder
 
-        return [folder(each) for each in run] if isinstance(run, list) else run_folder(run)
+        if isinstance(run, list):
+            return [folder(each) for each in run]
+        # A study's baseline is the name of a row.
+        return run_folder(run) if isinstance(run, Path) else run
 
     @wraps(command)
     def run(**given: Any) -> None:

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -80,11 +81,15 @@ def test_only_the_head_is_new_and_only_for_other_classes(classes, shapes_file):
     assert changed == (set() if classes == "same" else {"head.4.weight", "head.4.bias"})
 
 
-def test_a_run_continues_and_loads_after_its_initial_run_is_deleted(tiny, interrupted, at_pass, desenat):
+def test_a_run_continues_and_loads_after_its_initial_run_is_deleted(tiny, at_pass, desenat):
     train(tiny(model="outside_nets:Counting", seed=1), "first", cpu=True)
     settings = tiny(model="outside_nets:Counting", init="first")
     unbroken = train(settings, "unbroken", cpu=True)
-    interrupted(settings, "late")
+    # The count of passes is among the weights, and goes on from 15.
+    at_pass(26, Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        train(settings, "late", cpu=True)
+    at_pass(0, None)
     shutil.copytree("late", "early", ignore=shutil.ignore_patterns("checkpoint*", "metrics*"))
     shutil.rmtree("first")
     flags = f"--data {settings.data} --init first --method standard --epochs 3 --batch-size 8 --num-points 64"
