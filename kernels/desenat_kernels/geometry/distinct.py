@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from desenat_kernels.backend import choose_engine
 from desenat_kernels.clouds import gather_points
 
 
@@ -15,6 +16,8 @@ def distinct_points(points: Tensor) -> tuple[Tensor, Tensor]:
     """
     # Adding zero turns -0.0 into 0.0.
     points = points + 0.0
+    if points.dtype == torch.float32 and choose_engine("auto", points) == "numba_kernels":
+        return _in_numba(points.contiguous())
     order = _argsort(points[..., -1])
     for channel in reversed(points.unbind(2)[:-1]):
         order = order.gather(1, _argsort(channel.gather(1, order)))
@@ -32,6 +35,17 @@ def distinct_points(points: Tensor) -> tuple[Tensor, Tensor]:
 def _(points: Tensor) -> tuple[Tensor, Tensor]:
     batch, size, _ = points.shape
     return points.new_empty((batch, size), dtype=torch.int64), points.new_empty((batch, 1), dtype=torch.int64)
+
+
+def _in_numba(points: Tensor) -> tuple[Tensor, Tensor]:
+    from desenat_kernels.geometry.numba_distinct import list_once
+
+    order = _argsort(points[..., 0]).contiguous()
+    counts, values = order.new_empty(len(order), 1), points.numpy()
+    list_once(
+        values, values.view(np.int32), order.numpy(), counts.numpy(), np.empty(order.shape[1], np.int64)
+    )
+    return order, counts
 
 
 def _argsort(values: Tensor) -> Tensor:

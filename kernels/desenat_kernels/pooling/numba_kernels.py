@@ -2,18 +2,21 @@
 
 import numpy as np
 import torch
-from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
 from desenat_kernels.clouds import exact_dtype
+from desenat_kernels.simd import full, kernel, load_padded, store, where
+
+_LANES = 32
 
 
 def forward(values: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
     exact = values.detach().to(exact_dtype(values))
     maxima = exact.new_empty(*neighbours.shape[:2], values.shape[2])
     winners = torch.empty_like(maxima, dtype=torch.int32)
-    _forward(exact.numpy(), neighbours.numpy(), maxima.numpy(), winners.numpy())
+    if not _forward(exact.numpy(), neighbours.numpy(), maxima.numpy(), winners.numpy()):
+        raise IndexError("neighbours must be from 0 to N - 1")
     return maxima.to(values.dtype), winners
 
 
@@ -24,37 +27,30 @@ def backward(upstream: Tensor, winners: Tensor, size: int) -> Tensor:
     return gradient.to(upstream.dtype)
 
 
-@njit(nogil=True, cache=True)
-def _forward(values: NDArray, neighbours: NDArray, maxima: NDArray, winners: NDArray) -> None:
+@kernel
+def _forward(values: NDArray, neighbours: NDArray, maxima: NDArray, winners: NDArray) -> bool:
+    """Return whether every neighbour is a row of `values`."""
     batch, size, channels = values.shape
     _, count, k = neighbours.shape
     for cloud in range(batch):
         for centre in range(count):
+            rows = neighbours[cloud, centre]
             for slot in range(k):
-                if not 0 <= neighbours[cloud, centre, slot] < size:
-                    raise IndexError("neighbours must be from 0 to N - 1")
-            row = np.uint32(neighbours[cloud, centre, 0])
-            for channel in range(channels):
-                maxima[cloud, centre, channel] = values[cloud, row, channel]
-                winners[cloud, centre, channel] = row
-            # Two rows a sweep: with one, LLVM makes masked stores, which are ten times as slow on AMD.
-            for slot in range(1, k, 2):
-                row = np.uint32(neighbours[cloud, centre, slot])
-                other = np.uint32(neighbours[cloud, centre, min(slot + 1, k - 1)])
-                for channel in range(channels):
-                    best = maxima[cloud, centre, channel], winners[cloud, centre, channel]
-                    best = _better(best, values[cloud, row, channel], row)
-                    best = _better(best, values[cloud, other, channel], other)
-                    maxima[cloud, centre, channel], winners[cloud, centre, channel] = best
+                if np.uint64(rows[slot]) >= np.uint64(size):
+                    return False
+            for start in range(0, channels, _LANES):
+                best = load_padded(values, (cloud, rows[0], start), _LANES, 0)
+                winner = full(np.int32(rows[0]), _LANES)
+                for slot in range(np.uint64(1), np.uint64(k)):
+                    value = load_padded(values, (cloud, rows[slot], start), _LANES, 0)
+                    wins = ((value <= best) ^ True) & (best == best)
+                    best, winner = where(wins, value, best), where(wins, rows[slot], winner)
+                store(maxima, (cloud, centre, start), best)
+                store(winners, (cloud, centre, start), winner)
+    return True
 
 
-@njit(nogil=True, cache=True)
-def _better(best: tuple[float, np.int32], value: float, row: np.uint32) -> tuple[float, np.int32]:
-    wins = (not value <= best[0]) & (best[0] == best[0])
-    return value if wins else best[0], np.int32(row) if wins else best[1]
-
-
-@njit(nogil=True, cache=True)
+@kernel
 def _backward(upstream: NDArray, winners: NDArray, gradient: NDArray) -> None:
     batch, count, channels = upstream.shape
     for cloud in range(batch):
