@@ -6,7 +6,10 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-Model = Callable[[Tensor], Tensor]
+from desenat_aug.calling import Inputs, call_model
+from desenat_kernels.clouds import gather_points
+
+Model = Callable[..., Tensor]
 
 
 @contextmanager
@@ -54,12 +57,12 @@ def check_modes(step: nn.Module, model: nn.Module) -> None:
         check_modes(step, inner)
 
 
-def check_repeatable(model: Model, points: Tensor) -> None:
+def check_repeatable(model: Model, points: Tensor, inputs: Inputs = None) -> None:
     """Refuse a plain function whose answer changes between equal calls: it hides a module in train mode."""
     if isinstance(model, nn.Module):
         return
     with torch.no_grad():
-        first, second = model(points.clone()), model(points.clone())
+        first, second = (call_model(model, points.clone(), inputs) for _ in range(2))
     # Not exact equality: atomic sums on a GPU change the last bits.
     if isinstance(first, Tensor) and not torch.allclose(first, second, rtol=1e-4, atol=1e-5, equal_nan=True):
         raise ValueError(
@@ -87,3 +90,12 @@ def check_per_point(name: str, value: Tensor, batch: int, total: int) -> None:
             f"for a model that returns per-point logits, {name} must have B = {batch} first "
             f"and N = {total} last, got {tuple(value.shape)}"
         )
+
+
+def at_sources(name: str, per_point: Tensor, sources: Tensor, total: int) -> Tensor:
+    """`(B, C, N)` logits or `(B, N)` labels at the `(B, M)` points that a view came from."""
+    check_per_point(name, per_point, sources.shape[0], total)
+    if per_point.dim() == 2:
+        return per_point.gather(1, sources)
+    # As rows, which is how the loss reads them, and how most models hold them.
+    return gather_points(per_point.mT, sources).mT

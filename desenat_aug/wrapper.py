@@ -8,23 +8,30 @@ import torch
 from torch import Tensor, nn
 
 from desenat_aug.attribution.online import can_share_features, online_scores
+from desenat_aug.calling import Inputs, call_model, check_inputs, check_select, select_logits
 from desenat_aug.filter import ShapleyFilter
-from desenat_aug.inference import check_modes, check_module, check_per_point
+from desenat_aug.inference import at_sources, check_modes, check_module, check_per_point
 from desenat_aug.loss import GraphSelfDistillLoss
 from desenat_aug.perturb import SpatialPerturb
 from desenat_kernels.checks import check_points, check_tensor
 
-Scorer = Callable[[nn.Module, Tensor, Tensor], Tensor]
+Scorer = Callable[..., Tensor]
 
 
 @dataclass
 class DesenATOutput:
-    """`logits` are the clean view's; with `distill=False`, the one view's. Eval mode has no `adv_` fields."""
+    """`logits` are the clean view's; with `distill=False`, the one view's. Eval mode has no `adv_` fields.
+
+    With `select`, `outputs` and `adv_outputs` are all that the model returned beside `logits` and
+    `adv_logits`. `DesenATPlus` makes one pass, so its `outputs` cover every view, the clean one first.
+    """
 
     loss: Tensor
     logits: Tensor
     adv_logits: Tensor | None = None
     adv_points: Tensor | None = None
+    outputs: Any = None
+    adv_outputs: Any = None
 
 
 class DesenAT(nn.Module):
@@ -33,14 +40,18 @@ class DesenAT(nn.Module):
     Both passes run inside one `forward`, so this is the module to hand to DDP or `torch.compile`. In eval
     mode it makes the clean pass alone, and the loss is that view's cross-entropy.
 
+    A call's `inputs` go to the model after the points: a tensor, a tuple, or a mapping of keyword arguments.
+    They describe whole clouds, as a category does. What belongs to a point goes in its channels.
+
     Args:
         model: maps points to `(B, C)` logits, or to `(B, C, N)` for segmentation. Per-point logits and labels
             are gathered at the surviving points.
         filter, perturb, loss: the three parts; None gives a part's default.
         distill: False trains on the adversarial view alone, with one cross-entropy.
         scorer: gives the scores when the call has none: `"online"`, which takes them from the model as it
-            trains, or a function of `(model, points, labels)`.
+            trains, or a function of `(model, points, labels)`, and of `inputs=` if the call has any.
         channels_first: take `(B, 3+F, N)`. None follows the filter and the perturbation.
+        select: the position, key or attribute name of the logits, for a model that returns more.
 
     >>> class Net(nn.Linear):
     ...     def forward(self, points):
@@ -62,9 +73,11 @@ class DesenAT(nn.Module):
         distill: bool = True,
         scorer: Scorer | Literal["online"] | None = None,
         channels_first: bool | None = None,
+        select: int | str | None = None,
     ) -> None:
         super().__init__()
         check_module(model)
+        check_select(select)
         if scorer not in (None, "online") and not callable(scorer):
             raise ValueError(
                 f'scorer must be "online" or a function of (model, points, labels), got {scorer!r}'
@@ -83,6 +96,7 @@ class DesenAT(nn.Module):
         self.loss = GraphSelfDistillLoss() if loss is None else loss
         self.distill = distill
         self.scorer = scorer
+        self.select = select
         self._shares_features = can_share_features(model)
 
     def forward(
@@ -91,40 +105,42 @@ class DesenAT(nn.Module):
         labels: Tensor,
         scores: Tensor | None = None,
         *,
+        inputs: Inputs = None,
         generator: torch.Generator | None = None,
     ) -> DesenATOutput:
-        check_points(points, channels_first=self.channels_first)
+        batch, total, _ = check_points(points, channels_first=self.channels_first).shape
         check_tensor("labels", labels)
+        check_inputs(inputs, batch)
         check_modes(self, self.model)
         if not self.training:
-            logits = self.model(points)
-            return DesenATOutput(self._one_view_loss(logits, labels), logits)
+            logits, outputs = self._run(points, inputs)
+            return DesenATOutput(self._one_view_loss(logits, labels), logits, outputs=outputs)
 
-        logits = None
+        clean = outputs = None
         if scores is None and getattr(self.filter, "drop", "random") != "random":
-            scores, logits = self._score(points, labels, generator)
+            scores, clean = self._score(points, labels, inputs, generator)
         adv_points, indices = self._adversarial_view(points, scores, generator)
-        if self.distill and logits is None:
-            logits = self.model(points)
-        adv_logits = self.model(adv_points)
-        if not isinstance(adv_logits, Tensor):
-            raise TypeError(
-                f"the model must return a tensor of logits, got {type(adv_logits).__name__}; "
-                "desenat_integrations.adapters wraps models that return something else"
-            )
-        per_point = adv_logits.dim() == 3
+        if self.distill and clean is None:
+            clean, outputs = self._run(points, inputs)
+        adv, adv_outputs = self._run(adv_points, inputs)
+        per_point = adv.dim() == 3
         if per_point:
-            total = points.shape[2 if self.channels_first else 1]
-            labels = _at_survivors("labels", labels, indices, total)
-            if logits is None and isinstance(self.loss, GraphSelfDistillLoss):
-                check_per_point("logits", adv_logits, *indices.shape)
-        if logits is None:
-            return DesenATOutput(self._one_view_loss(adv_logits, labels), adv_logits, adv_logits, adv_points)
-        clean_logits = _at_survivors("logits", logits, indices, total) if per_point else logits
-        return DesenATOutput(self.loss(clean_logits, adv_logits, labels), logits, adv_logits, adv_points)
+            labels = at_sources("labels", labels, indices, total)
+            if clean is None and isinstance(self.loss, GraphSelfDistillLoss):
+                check_per_point("logits", adv, *indices.shape)
+        if clean is None:
+            loss = self._one_view_loss(adv, labels)
+            return DesenATOutput(loss, adv, adv, adv_points, adv_outputs, adv_outputs)
+        loss = self.loss(at_sources("logits", clean, indices, total) if per_point else clean, adv, labels)
+        return DesenATOutput(loss, clean, adv, adv_points, outputs, adv_outputs)
+
+    def _run(self, points: Tensor, inputs: Inputs) -> tuple[Tensor, Any]:
+        """The logits, and the model's outputs if they hold more."""
+        outputs = call_model(self.model, points, inputs)
+        return select_logits(outputs, self.select), None if self.select is None else outputs
 
     def _score(
-        self, points: Tensor, labels: Tensor, generator: torch.Generator | None
+        self, points: Tensor, labels: Tensor, inputs: Inputs, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor | None]:
         """The scores, and the clean logits if they came on the way."""
         if self.scorer is None:
@@ -132,12 +148,15 @@ class DesenAT(nn.Module):
                 'DesenAT needs scores: pass them in the call, or give it a scorer such as "online"'
             )
         if callable(self.scorer):
-            return self.scorer(self.model, points, labels).detach(), None
+            further = {} if inputs is None else {"inputs": inputs}
+            return self.scorer(self.model, points, labels, **further).detach(), None
         if labels.shape[:1] != points.shape[:1]:
             raise ValueError(f"labels must start with B = {len(points)}, got {tuple(labels.shape)}")
         model: Any = self.model
         local = logits = None
-        if self.distill and self._shares_features and not (model._forward_hooks or model._forward_pre_hooks):
+        plain = inputs is None and self.select is None
+        hooked = model._forward_hooks or model._forward_pre_hooks
+        if plain and self.distill and self._shares_features and not hooked:
             local = model.local_features(points)
             logits = model.classify_pooled(local[0].amax(1))
         repeat = getattr(self.filter, "mode", None) == "repeat"
@@ -146,6 +165,7 @@ class DesenAT(nn.Module):
             points,
             labels,
             local=local,
+            call=None if plain else lambda some: self._run(some, inputs)[0],
             repeat=repeat,
             channels_first=self.channels_first,
             generator=generator,
@@ -168,10 +188,3 @@ class DesenAT(nn.Module):
         if isinstance(self.loss, GraphSelfDistillLoss):
             return self.loss._one_view(logits, labels)
         return GraphSelfDistillLoss()._one_view(logits, labels) if self.distill else self.loss(logits, labels)
-
-
-def _at_survivors(name: str, per_point: Tensor, indices: Tensor, total: int) -> Tensor:
-    check_per_point(name, per_point, indices.shape[0], total)
-    if per_point.dim() == 3:
-        indices = indices.unsqueeze(1).expand(-1, per_point.shape[1], -1)
-    return per_point.gather(-1, indices)

@@ -6,6 +6,7 @@ regions, what are the points below rank 0, 1, ..., R worth, and (with two `sides
 
 from collections.abc import Callable, Iterable
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any, Protocol
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from desenat_aug.attribution.payoffs import Payoff
 from desenat_aug.attribution.regions import region_sums
+from desenat_aug.calling import Inputs, map_inputs
 from desenat_aug.inference import Model
 
 
@@ -26,19 +28,20 @@ class ModelGame:
 
     def __init__(
         self,
-        model: Model,
+        model: Callable[[Tensor, Inputs], Any],
         clouds: Tensor,
         labels: Tensor,
+        inputs: Inputs,
         payoff: Payoff,
         repeat: bool,
         point_labels: bool,
         batch_size: int,
     ) -> None:
-        outputs = model(clouds.clone())
+        outputs = model(clouds.clone(), inputs)
         payoff.check_labels(outputs, labels)
         self.whole, self.empty = payoff(outputs, labels), payoff.of_nothing(outputs)
         self.model, self.clouds, self.labels, self.payoff = model, clouds.contiguous(), labels, payoff
-        self.repeat, self.point_labels, self.batch_size = repeat, point_labels, batch_size
+        self.inputs, self.repeat, self.point_labels, self.batch_size = inputs, repeat, point_labels, batch_size
 
     def cuts(self, ranks: Tensor, count: int, sides: int) -> Tensor:
         size = ranks.shape[2]
@@ -71,7 +74,7 @@ class ModelGame:
         rows = (kept + size * cloud[:, None]).flatten()
         points = self.clouds.flatten(0, 1).index_select(0, rows).unflatten(0, kept.shape)
         labels = self.labels[cloud[:, None], kept] if self.point_labels else self.labels[cloud]
-        return self.payoff(self.model(points), labels)
+        return self.payoff(self.model(points, map_inputs(self.inputs, itemgetter(cloud))), labels)
 
 
 class PooledGame:

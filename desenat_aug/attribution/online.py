@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from desenat_aug.attribution.estimators import marginal_gains
 from desenat_aug.attribution.games import PooledGame, can_pool, is_pointwise
-from desenat_aug.attribution.payoffs import Payoff, of_class
+from desenat_aug.attribution.payoffs import Payoff, mean_over_points, of_class
 from desenat_aug.attribution.regions import nearest
 from desenat_aug.functional import shapley_filter
-from desenat_aug.inference import check_logits, check_per_point, eval_mode
+from desenat_aug.inference import Model, at_sources, check_logits, check_per_point, eval_mode
 from desenat_aug.sampling import Sampler
 from desenat_kernels import farthest_point_sample
 
@@ -45,6 +45,7 @@ def online_scores(
     labels: Tensor,
     *,
     local: tuple[Tensor, Tensor] | None = None,
+    call: Model | None = None,
     repeat: bool = False,
     channels_first: bool = False,
     generator: torch.Generator | None = None,
@@ -52,6 +53,7 @@ def online_scores(
     """`(B, N)` scores, of which only the order within a cloud has a meaning.
 
     `local` is `model.local_features(points)`, where the caller has it. `repeat`: the model needs N points.
+    `call` gives the logits of a model that takes or returns more.
     """
     xyz = (points.mT if channels_first else points)[..., :3]
     count = _REGIONS if xyz.shape[1] >= _REGIONS else xyz.shape[1]
@@ -61,9 +63,9 @@ def online_scores(
     regions = nearest(xyz, centres)
     orders = Sampler(xyz, generator).uniform(len(xyz), pairs, count).argsort(dim=2)
     with eval_mode(model):
-        if not can_pool(model) or count == 1:
+        if call is not None or not can_pool(model) or count == 1:
             keys = orders[:, 0].gather(1, regions).float()
-            return _weigh_halves(model, points, labels, keys, repeat, channels_first)
+            return _weigh_halves(model if call is None else call, points, labels, keys, repeat, channels_first)
         if local is None:
             step = _POINTWISE_STEP if is_pointwise(model) else 1
             local = model.local_features(
@@ -77,7 +79,7 @@ def online_scores(
 
 
 def _weigh_halves(
-    model: nn.Module, points: Tensor, labels: Tensor, keys: Tensor, repeat: bool, channels_first: bool
+    model: Model, points: Tensor, labels: Tensor, keys: Tensor, repeat: bool, channels_first: bool
 ) -> Tensor:
     """Halve each cloud by random `keys`, and give the higher ones to the half that the model leans on.
 
@@ -89,9 +91,10 @@ def _weigh_halves(
         half, kept = shapley_filter(points, some_keys, 0.5, mode=mode, channels_first=channels_first)
         logits = model(half)
         if isinstance(logits, Tensor) and logits.dim() == 3:
-            check_per_point("labels", labels, *keys.shape)
+            present = at_sources("labels", labels, kept, keys.shape[1])
             check_per_point("logits", logits, *kept.shape)
-        return _probability(logits, labels, kept), logits
+            return mean_over_points(logits.float().softmax(1), present, 0.0), logits
+        return _probability(logits, labels), logits
 
     worth, logits = weigh(keys)
     # The low half is enough if the true class stays near the top, or if it beats the other at segmenting.
@@ -99,15 +102,10 @@ def _weigh_halves(
     return keys.where((worth <= enough)[:, None], -keys)
 
 
-def _probability(logits: Any, labels: Tensor, kept: Tensor | None = None) -> Tensor:
-    """Of the true class. For per-point logits, its mean over the `kept` points."""
-    if kept is not None and isinstance(logits, Tensor) and logits.dim() == 3:
-        labels = labels if labels.is_floating_point() else labels.long()
-        labels = labels.gather(-1, kept if labels.dim() == 2 else kept[:, None].expand_as(logits))
-    else:
-        check_logits(logits, len(labels))
+def _probability(logits: Any, labels: Tensor) -> Tensor:
+    """Of the true class."""
+    check_logits(logits, len(labels))
     if not labels.is_floating_point():
         # An ignored label may be any number. A wrong one is for the loss to report.
-        labels = labels.long().clamp(0, logits.shape[1] - 1).reshape(logits[:, 0].shape)
-    worth = of_class(logits.float().softmax(1), labels)
-    return worth.mean(1) if worth.dim() == 2 else worth
+        labels = labels.long().clamp(0, logits.shape[1] - 1).reshape(len(logits))
+    return of_class(logits.float().softmax(1), labels)

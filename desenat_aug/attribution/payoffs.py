@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from desenat_aug.inference import check_logits
+from desenat_aug.inference import check_logits, check_per_point
 
 PayoffRule = Literal["probability", "logit"] | Callable[[Any, Tensor], Tensor]
 
@@ -18,6 +18,7 @@ class Payoff:
     rule: PayoffRule
     empty: float | None
     dtype: torch.dtype
+    per_point: bool = False
 
     def __call__(self, outputs: Any, labels: Tensor) -> Tensor:
         if callable(self.rule):
@@ -26,8 +27,20 @@ class Payoff:
                 got = tuple(worth.shape) if isinstance(worth, Tensor) else type(worth).__name__
                 raise ValueError(f"payoff must return one number a cloud, ({len(labels)},), got {got}")
             return worth.to(self.dtype)
-        logits = check_logits(outputs, len(labels)).to(self.dtype)
-        return of_class(logits.softmax(1) if self.rule == "probability" else logits, labels)
+        logits = self._checked(outputs, labels).to(self.dtype)
+        values = logits.softmax(1) if self.rule == "probability" else logits
+        if self.per_point:
+            return mean_over_points(values, labels, self.of_nothing(outputs))
+        return of_class(values, labels)
+
+    def _checked(self, outputs: Any, labels: Tensor) -> Tensor:
+        if not self.per_point:
+            return check_logits(outputs, len(labels))
+        if not isinstance(outputs, Tensor) or outputs.dim() != 3:
+            got = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
+            raise ValueError(f"with point_labels=True the model must return (B, C, N) logits, got {got}")
+        check_per_point("logits", outputs, *labels.shape)
+        return outputs
 
     def of_nothing(self, outputs: Any) -> float:
         if self.empty is not None:
@@ -37,7 +50,9 @@ class Payoff:
     def check_labels(self, outputs: Any, labels: Tensor) -> None:
         if callable(self.rule):
             return
-        classes = check_logits(outputs, len(labels)).shape[1]
+        classes = self._checked(outputs, labels).shape[1]
+        if self.per_point:
+            return
         if labels.is_floating_point():
             if labels.shape != outputs.shape:
                 raise ValueError(
@@ -53,3 +68,16 @@ def of_class(values: Tensor, labels: Tensor) -> Tensor:
     if labels.is_floating_point():
         return (values * labels).where(labels != 0, 0).sum(1).to(values.dtype)
     return values.gather(1, labels[:, None])[:, 0]
+
+
+def mean_over_points(values: Tensor, labels: Tensor, empty: float) -> Tensor:
+    """The `(B,)` mean of `(B, C, N)` values at each point's class, or `empty` if no point has one.
+
+    Points whose label is outside 0 to C - 1 are ignored.
+    """
+    if labels.is_floating_point():
+        return of_class(values, labels).mean(1)
+    labels = labels.long()
+    labelled = (labels >= 0) & (labels < values.shape[1])
+    total, count = of_class(values, labels * labelled).where(labelled, 0).sum(1), labelled.sum(1)
+    return (total / count).where(count > 0, empty)

@@ -1,7 +1,8 @@
 """Shapley values of points: the arguments, and the loop over a few clouds at a time."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from operator import itemgetter
 from typing import Any, Literal
 
 import torch
@@ -11,7 +12,8 @@ from desenat_aug.attribution.estimators import MOST_EXACT_PLAYERS, exact_values,
 from desenat_aug.attribution.games import Game, ModelGame, PooledGame, can_pool, is_pointwise, pools_exactly
 from desenat_aug.attribution.payoffs import Payoff, PayoffRule
 from desenat_aug.attribution.regions import nearest, renumber_regions, split_regions
-from desenat_aug.inference import Model, check_repeatable, eval_mode
+from desenat_aug.calling import Inputs, call_model, check_inputs, map_inputs
+from desenat_aug.inference import check_repeatable, eval_mode
 from desenat_kernels.checks import (
     check_choice,
     check_count,
@@ -28,7 +30,7 @@ _POINTS_IN_CACHE = 1024
 
 @torch.no_grad()
 def shapley_values(
-    model: Model,
+    model: Callable[..., Any],
     points: Tensor,
     labels: Tensor,
     *,
@@ -40,6 +42,7 @@ def shapley_values(
     shortcut: Literal["auto", "always", "never"] = "auto",
     empty_payoff: float | None = None,
     point_labels: bool = False,
+    inputs: Inputs = None,
     batch_size: int = 64,
     channels_first: bool = False,
     generator: torch.Generator | None = None,
@@ -69,7 +72,11 @@ def shapley_values(
         shortcut: run only the head on each coalition, for a model with `local_features` and
             `classify_pooled`. `"auto"` does so where that is exact, `"always"` also where it approximates.
         empty_payoff: what no points are worth. By default 1/C as a probability, and otherwise 0.
-        point_labels: the labels are `(B, N, ...)`, and a payoff function gets those of the points present.
+        point_labels: the labels are `(B, N)` and the logits `(B, C, N)`. The payoff is then its mean over the
+            points present, without those whose label is outside 0 to C - 1. A payoff function gets the
+            labels of the points present, which may be `(B, N, ...)`.
+        inputs: what the model takes after the points, such as `(B,)` categories: a tensor, a tuple, or a
+            mapping of keyword arguments. Each tensor has a row for each cloud.
         batch_size: clouds in one call of the model. It bounds the memory used.
         channels_first: `points` and the model's input are `(B, 3+F, N)`.
         generator: the source of the permutations.
@@ -86,14 +93,17 @@ def shapley_values(
     """
     clouds = check_points(points, channels_first=channels_first)
     labels = _check_labels(labels, clouds, payoff, point_labels)
+    check_inputs(inputs, len(clouds))
     check_choice("removal", removal, ("drop", "repeat"))
     check_choice("shortcut", shortcut, ("auto", "always", "never"))
     check_count("batch_size", batch_size)
     if permutations != "exact":
         check_count('permutations, unless "exact",', permutations)
-    if shortcut == "always" and (point_labels or not can_pool(model)):
+    plain = not point_labels and inputs is None
+    if shortcut == "always" and not (plain and can_pool(model)):
         raise ValueError(
-            'shortcut="always" needs one label a cloud, and a model with local_features and classify_pooled'
+            'shortcut="always" needs one label a cloud, and a model with local_features and classify_pooled '
+            "that takes points alone"
         )
     count = _count_players(regions, clouds, batch_size)
     if permutations == "exact" and count > MOST_EXACT_PLAYERS:
@@ -102,13 +112,13 @@ def shapley_values(
     if len(clouds) == 0:
         return values
     pooling: Any = model
-    rule = Payoff(payoff, empty_payoff, values.dtype)
+    rule = Payoff(payoff, empty_payoff, values.dtype, point_labels)
 
     def laid_out(some: Tensor) -> Tensor:
         return some.transpose(1, 2).contiguous() if channels_first else some
 
-    def run(some: Tensor) -> Any:
-        return model(laid_out(some))
+    def run(some: Tensor, some_inputs: Inputs) -> Any:
+        return call_model(model, laid_out(some), some_inputs)
 
     def pooled_game(some: Tensor, some_labels: Tensor) -> PooledGame:
         blocks = some.split(in_cache)
@@ -123,9 +133,10 @@ def shapley_values(
         return PooledGame(pooling.classify_pooled, lambda: [features], homes, some_labels, rule)
 
     with eval_mode(model):
-        check_repeatable(model, laid_out(clouds[:batch_size]).clone())
+        first = slice(batch_size)
+        check_repeatable(model, laid_out(clouds[first]).clone(), map_inputs(inputs, itemgetter(first)))
         pooled = shortcut == "always" or (
-            shortcut == "auto" and not point_labels and pools_exactly(model, laid_out(clouds[:1, :16]))
+            shortcut == "auto" and plain and pools_exactly(model, laid_out(clouds[:1, :16]))
         )
         at_once = in_cache = batch_size
         if pooled and clouds.is_cpu and is_pointwise(model):
@@ -142,7 +153,8 @@ def shapley_values(
             if pooled:
                 game = pooled_game(some, labels[rows])
             else:
-                game = ModelGame(run, some, labels[rows], rule, removal == "repeat", point_labels, batch_size)
+                further = map_inputs(inputs, itemgetter(rows))
+                game = ModelGame(run, some, labels[rows], further, rule, removal == "repeat", point_labels, batch_size)
             fixed: Tensor | None
             if isinstance(regions, Tensor):
                 fixed = renumber_regions(regions[rows])
@@ -174,13 +186,18 @@ def _check_labels(labels: Tensor, clouds: Tensor, payoff: PayoffRule, point_labe
     if callable(payoff):
         return labels
     check_choice("payoff, unless a function,", payoff, ("probability", "logit"))
-    if point_labels:
-        raise ValueError("point_labels=True needs a function as the payoff")
-    if labels.is_floating_point() and labels.dim() == 2:
+    if labels.is_floating_point() and labels.dim() == 2 and not point_labels:
         return labels
     check_integer("labels", labels)
+    if point_labels:
+        if labels.dim() != 2:
+            raise ValueError(f"labels must be (B, N) class indices, got {tuple(labels.shape)}")
+        return labels.long()
     if labels.shape[1:] not in ((), (1,)):
-        raise ValueError(f"labels must be (B,) or (B, 1) class indices, got {tuple(labels.shape)}")
+        raise ValueError(
+            f"labels must be (B,) or (B, 1) class indices, got {tuple(labels.shape)}; "
+            "for a label at each point, pass point_labels=True"
+        )
     return labels.flatten().long()
 
 

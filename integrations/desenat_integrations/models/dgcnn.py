@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from desenat_integrations.models.backbone import Backbone
 from desenat_integrations.models.grouping import EdgeConv
 from desenat_integrations.models.layers import SharedMLP, classifier, max_pool
+from desenat_integrations.models.parts import PartModel, side_by_side
 
 
 class EdgeEmbedding(nn.ModuleList):
@@ -38,3 +39,19 @@ class DGCNN(Backbone):
         rows = self.whole.each(self.embedding(points))
         maxima = max_pool(rows)
         return torch.cat([maxima, rows.mean(dim=1).to(maxima.dtype)], dim=1)
+
+
+class DGCNNParts(PartModel):
+    """The authors' part network, without its spatial transform."""
+
+    def __init__(
+        self, num_classes: int, in_channels: int, num_categories: int, *, order_independent: bool = False
+    ) -> None:
+        super().__init__(in_channels, num_categories, 64, order_independent)
+        self.embedding = EdgeEmbedding(in_channels, (64, 64), (64, 64), (64,), k=40)
+        self.whole = SharedMLP((192, 1024), slope=0.2)
+        self.head = classifier((192 + 1024 + 64, 256, 256, 128), num_classes, dropout=0.5, slope=0.2)
+
+    def segment(self, points: Tensor, category: Tensor) -> Tensor:
+        rows = self.embedding(points)
+        return self.head(side_by_side(rows, self.whole.pooled(rows)[:, None], category))

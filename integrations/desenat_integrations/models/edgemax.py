@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from desenat_integrations.models.backbone import MaxPoolBackbone
 from desenat_integrations.models.coordinates import read_coordinates, read_linear
-from desenat_integrations.models.layers import Layer, SharedMLP, classifier, normalise
+from desenat_integrations.models.layers import Layer, SharedMLP, classifier, max_pool, normalise
+from desenat_integrations.models.parts import PartModel, interpolate, nearest_centres
 from desenat_kernels import farthest_point_sample, knn, neighbour_max
 from desenat_kernels.checks import check_choice
 from desenat_kernels.clouds import gather_points
@@ -18,19 +19,24 @@ from desenat_kernels.geometry.distinct import distinct_points
 _CANDIDATES, _FINE, _COARSE = 384, 96, 32
 _PATCH_POINTS, _NEIGHBOURS = 24, 8
 _RESIDUAL_SCALE = 0.3
+_PART_POINTS, _PART_CANDIDATES, _PART_FINE, _PART_COARSE = 1024, 576, 192, 48
+_PART_PATCH_POINTS, _PART_CENTRES_A_POINT = 16, 2
+# Offsets from a centre are about a tenth of the unit ball's radius.
+_OFFSET_SCALE = 10.0
 
 
-def sample_centres(xyz: Tensor, counts: Tensor) -> Tensor:
+def sample_centres(xyz: Tensor, counts: Tensor, among: int = _CANDIDATES, count: int = _FINE) -> Tensor:
     """Farthest points among a few evenly spaced ones. Sampling from all would pick every outlier first."""
-    candidates = gather_points(xyz, torch.arange(_CANDIDATES, device=xyz.device) * counts // _CANDIDATES)
-    return gather_points(candidates, farthest_point_sample(candidates, _FINE))
+    candidates = gather_points(xyz, torch.arange(among, device=xyz.device) * counts // among)
+    return gather_points(candidates, farthest_point_sample(candidates, count))
 
 
 class Stem(nn.Module):
     """Describe each centre by its position, and by how far its patch extends in learnt directions."""
 
-    def __init__(self, in_channels: int, width: int) -> None:
+    def __init__(self, in_channels: int, width: int, patch_points: int = _PATCH_POINTS) -> None:
         super().__init__()
+        self.patch_points = patch_points
         self.directions = nn.Linear(in_channels, width // 2, bias=False)
         self.norm = nn.BatchNorm1d(width // 2)
         self.position = Layer(3, width // 2)
@@ -39,7 +45,7 @@ class Stem(nn.Module):
     def forward(self, points: Tensor, counts: Tensor, centres: Tensor) -> Tensor:
         """Only the first `counts` points of each cloud are real."""
         real = torch.arange(points.shape[1], device=points.device) < counts
-        patches = knn(points[..., :3].where(real[..., None], torch.inf), centres, _PATCH_POINTS)
+        patches = knn(points[..., :3].where(real[..., None], torch.inf), centres, self.patch_points)
         patches = patches.where(patches < counts[..., None], patches[..., :1])
         origins = read_linear(self.directions, F.pad(centres, (0, points.shape[2] - 3)))
         extents = neighbour_max(read_linear(self.directions, points), patches) - origins
@@ -101,3 +107,68 @@ class EdgeMax(MaxPoolBackbone):
         # The CPU's shortcut for a pooled layer needs float32, and saves more than half precision would.
         with torch.autocast("cpu", enabled=False):
             return self.whole.pooled(rows.to(self.dtype))
+
+
+class PointReader(nn.Module):
+    """Give each point logits from its nearest centres and its offsets from them."""
+
+    def __init__(self, in_channels: int, features: int, width: int, num_classes: int) -> None:
+        super().__init__()
+        self.centre = Layer(features, width, slope=1)
+        self.offset = nn.Linear(in_channels, width, bias=False)
+        self.logits = nn.Linear(width, num_classes)
+
+    def forward(self, points: Tensor, centres: Tensor, features: Tensor) -> Tensor:
+        nearest, weights = nearest_centres(points[..., :3], centres, _PART_CENTRES_A_POINT)
+        # The layer is linear in the offset, so it is applied to points and centres apart.
+        origins = F.pad(_OFFSET_SCALE * centres, (0, points.shape[2] - 3))
+        of_centres = self.centre(features) - read_linear(self.offset, origins)
+        of_points = read_linear(self.offset, torch.cat([_OFFSET_SCALE * points[..., :3], points[..., 3:]], 2))
+        hidden = gather_points(of_centres, nearest) + of_points[:, :, None]
+        hidden = (hidden.relu_() * weights[..., None]).sum(2)
+        return self.logits(hidden.to(features.dtype))
+
+
+class EdgeMaxParts(PartModel):
+    """Neither order nor repeats matter. Up to 1,024 evenly spaced points describe the shape, so a model that
+    trained on so many also segments denser clouds.
+    """
+
+    def __init__(
+        self, num_classes: int, in_channels: int, num_categories: int, *, order_independent: bool = False
+    ) -> None:
+        check_choice("order_independent", order_independent, (False, True))
+        super().__init__(in_channels, num_categories, 64, order_independent=False)
+        nn.init.normal_(self.category.weight, std=0.5)
+        self.stem = Stem(in_channels, 64, _PART_PATCH_POINTS)
+        self.fine = Block(64)
+        self.widen = nn.Linear(64, 128, bias=False)
+        self.norm = nn.BatchNorm1d(128)
+        self.coarse = nn.ModuleList(Block(128) for _ in range(3))
+        self.whole = nn.Linear(128, 128, bias=False)
+        self.narrow = Layer(128, 64, slope=1)
+        self.up = Block(64)
+        self.reader = PointReader(in_channels, 64, 32, num_classes)
+
+    def segment(self, points: Tensor, category: Tensor) -> Tensor:
+        order, counts = distinct_points(points.detach())
+        places = torch.arange(_PART_POINTS, device=points.device) * counts.clamp(min=_PART_POINTS) // _PART_POINTS
+        read = gather_points(points, order.gather(1, places.minimum(counts - 1)))
+        counts = counts.clamp(max=_PART_POINTS)
+        centres = sample_centres(read[..., :3], counts, _PART_CANDIDATES, _PART_FINE)
+        neighbours = knn(centres, centres, _NEIGHBOURS)
+        features = self.stem(read, counts, centres)
+        features = self.fine(features + category.to(features.dtype), neighbours)
+
+        few = centres[:, :_PART_COARSE]
+        coarse = normalise(self.norm, neighbour_max(self.widen(features), neighbours[:, :_PART_COARSE]))
+        near = knn(few, few, _NEIGHBOURS)
+        first, *others = self.coarse
+        coarse = first(coarse, near)
+        # The blocks that follow see each centre against the whole shape.
+        coarse = coarse + self.whole(max_pool(coarse))[:, None]
+        for block in others:
+            coarse = block(coarse, near)
+
+        features = self.up(features + interpolate(self.narrow(coarse), few, centres), neighbours)
+        return self.reader(points, centres, features)

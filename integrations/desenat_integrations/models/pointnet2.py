@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from desenat_integrations.models.backbone import MaxPoolBackbone
 from desenat_integrations.models.grouping import BallMLP, sample_centres
 from desenat_integrations.models.layers import SharedMLP, classifier
+from desenat_integrations.models.parts import PartModel, interpolate, side_by_side
 from desenat_kernels.clouds import gather_points
 
 
@@ -55,11 +56,15 @@ def pointnet2_tiny(num_classes: int, in_channels: int, *, order_independent: boo
     return PointNet2(stages, (3 + 128, 256), head, in_channels, order_independent)
 
 
-def pointnet2_ssg(num_classes: int, in_channels: int, *, order_independent: bool = False) -> PointNet2:
-    stages = [
+def _single_scale_stages(in_channels: int) -> list[SetAbstraction]:
+    return [
         SetAbstraction(512, BallMLP(in_channels - 3, (64, 64, 128), radius=0.2, k=32)),
         SetAbstraction(128, BallMLP(128, (128, 128, 256), radius=0.4, k=64)),
     ]
+
+
+def pointnet2_ssg(num_classes: int, in_channels: int, *, order_independent: bool = False) -> PointNet2:
+    stages = _single_scale_stages(in_channels)
     head = classifier((1024, 512, 256), num_classes, dropout=0.5)
     return PointNet2(stages, (3 + 256, 256, 512, 1024), head, in_channels, order_independent)
 
@@ -81,3 +86,27 @@ def pointnet2_msg(num_classes: int, in_channels: int, *, order_independent: bool
     ]
     head = classifier((1024, 512, 256), num_classes, dropout=0.5)
     return PointNet2(stages, (3 + 640, 256, 512, 1024), head, in_channels, order_independent)
+
+
+class PointNet2Parts(PartModel):
+    """The single-scale encoder, and feature propagation back to every point."""
+
+    def __init__(
+        self, num_classes: int, in_channels: int, num_categories: int, *, order_independent: bool = False
+    ) -> None:
+        super().__init__(in_channels, num_categories, 16, order_independent)
+        self.stages = nn.ModuleList(_single_scale_stages(in_channels))
+        self.whole = SharedMLP((3 + 256, 256, 512, 1024))
+        self.to_coarse = SharedMLP((1024 + 256, 256, 256))
+        self.to_fine = SharedMLP((256 + 128, 256, 128))
+        self.to_points = SharedMLP((128 + 16 + in_channels, 128, 128, 128))
+        self.head = classifier((128, 128), num_classes, dropout=0.5)
+
+    def segment(self, points: Tensor, category: Tensor) -> Tensor:
+        fine_xyz, fine = self.stages[0](points[..., :3], points[..., 3:])
+        coarse_xyz, coarse = self.stages[1](fine_xyz, fine)
+        whole = self.whole.pooled(side_by_side(coarse, coarse_xyz))
+        coarse = self.to_coarse.each(side_by_side(coarse, whole[:, None]))
+        fine = self.to_fine.each(side_by_side(fine, interpolate(coarse, coarse_xyz, fine_xyz)))
+        rows = side_by_side(interpolate(fine, fine_xyz, points[..., :3]), category, points)
+        return self.head(self.to_points.each(rows))

@@ -9,11 +9,11 @@ from torch import nn
 from desenat_integrations._support.imports import import_object
 from desenat_integrations._support.names import check_name
 from desenat_integrations.models.apes import apes_global, apes_local
-from desenat_integrations.models.dgcnn import DGCNN
-from desenat_integrations.models.edgemax import EdgeMax
+from desenat_integrations.models.dgcnn import DGCNN, DGCNNParts
+from desenat_integrations.models.edgemax import EdgeMax, EdgeMaxParts
 from desenat_integrations.models.pointmeta import PointMetaS
 from desenat_integrations.models.pointnet import PointNet
-from desenat_integrations.models.pointnet2 import pointnet2_msg, pointnet2_ssg, pointnet2_tiny
+from desenat_integrations.models.pointnet2 import PointNet2Parts, pointnet2_msg, pointnet2_ssg, pointnet2_tiny
 from desenat_kernels.checks import check_count
 
 MODELS: dict[str, Callable[..., nn.Module]] = {
@@ -27,15 +27,23 @@ MODELS: dict[str, Callable[..., nn.Module]] = {
     "apes_global": apes_global,
     "apes_local": apes_local,
 }
+PART_MODELS: dict[str, Callable[..., nn.Module]] = {
+    "edgemax_s": EdgeMaxParts,
+    "pointnet2_ssg": PointNet2Parts,
+    "dgcnn": DGCNNParts,
+}
 
 
-def create_model(name: str, num_classes: int = 40, *, in_channels: int = 3, **options: Any) -> nn.Module:
+def create_model(name: str, num_classes: int = 40, *, in_channels: int = 3, num_categories: int | None = None, **options: Any) -> nn.Module:
     """Build an untrained classifier that maps `(B, N, in_channels)` points to `(B, num_classes)` logits.
 
     Args:
         name: a key of `MODELS`, or `"package.module:factory"`, which is also looked for in the current
             directory. The factory gets `num_classes`, `options` and, if it takes it, `in_channels`.
         in_channels: 3 for xyz, plus any further channels.
+        num_categories: build a part model instead, which maps points and `(B,)` categories to
+            `(B, num_classes, N)` logits. `name` is then a key of `PART_MODELS`, or a factory, which gets
+            this argument if it takes it.
         options: every built-in backbone takes `order_independent=True`, which makes its logits the same for
             any order of the points, and adds no weight; `edgemax_s` is so already. `pointnet` also takes
             `input_transform=True` and `feature_transform=True`, and APES `linear_pools=True`.
@@ -48,15 +56,23 @@ def create_model(name: str, num_classes: int = 40, *, in_channels: int = 3, **op
     check_count("in_channels", in_channels)
     if in_channels < 3:
         raise ValueError(f"in_channels counts xyz, so it must be at least 3, got {in_channels}")
+    if num_categories is not None:
+        check_count("num_categories", num_categories)
     if isinstance(name, str) and ":" in name:
         factory = _import_factory(name)
-    else:
+    elif num_categories is None:
         check_name("model", name, MODELS)
         factory = MODELS[name]
+    else:
+        check_name("part model", name, PART_MODELS)
+        factory = PART_MODELS[name]
     arguments = {"num_classes": num_classes, **options}
     accepted = signature(factory)
     if "in_channels" in accepted.parameters:
         arguments["in_channels"] = in_channels
+    takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in accepted.parameters.values())
+    if num_categories is not None and (takes_any or "num_categories" in accepted.parameters):
+        arguments["num_categories"] = num_categories
     try:
         accepted.bind(**arguments)
     except TypeError as error:
