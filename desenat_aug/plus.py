@@ -84,7 +84,12 @@ class DesenATPlus(nn.Module):
         self.damage.chance = value
 
     def forward(
-        self, points: Tensor, labels: Tensor, *, inputs: Inputs = None, generator: torch.Generator | None = None
+        self,
+        points: Tensor,
+        labels: Tensor,
+        *,
+        inputs: Inputs = None,
+        generator: torch.Generator | None = None,
     ) -> DesenATOutput:
         clouds = check_points(points, channels_first=self.channels_first)
         check_tensor("labels", labels)
@@ -121,5 +126,7 @@ class DesenATPlus(nn.Module):
         # Probabilities have no value that says to ignore a point.
         check_integer("per-point labels", labels)
         added, sources, total = sources < 0, sources.clamp(min=0), sources.shape[1]
-        labels = at_sources("labels", labels.long(), sources, total).masked_fill(added, self.loss.ignore_index)
+        labels = at_sources("labels", labels.long(), sources, total).masked_fill(
+            added, self.loss.ignore_index
+        )
         return self.loss(at_sources("logits", clean, sources, total), adv, labels)

@@ -41,7 +41,12 @@ class ModelGame:
         payoff.check_labels(outputs, labels)
         self.whole, self.empty = payoff(outputs, labels), payoff.of_nothing(outputs)
         self.model, self.clouds, self.labels, self.payoff = model, clouds.contiguous(), labels, payoff
-        self.inputs, self.repeat, self.point_labels, self.batch_size = inputs, repeat, point_labels, batch_size
+        self.inputs, self.repeat, self.point_labels, self.batch_size = (
+            inputs,
+            repeat,
+            point_labels,
+            batch_size,
+        )
 
     def cuts(self, ranks: Tensor, count: int, sides: int) -> Tensor:
         size = ranks.shape[2]

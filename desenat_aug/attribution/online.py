@@ -65,7 +65,9 @@ def online_scores(
     with eval_mode(model):
         if call is not None or not can_pool(model) or count == 1:
             keys = orders[:, 0].gather(1, regions).float()
-            return _weigh_halves(model if call is None else call, points, labels, keys, repeat, channels_first)
+            return _weigh_halves(
+                model if call is None else call, points, labels, keys, repeat, channels_first
+            )
         if local is None:
             step = _POINTWISE_STEP if is_pointwise(model) else 1
             local = model.local_features(

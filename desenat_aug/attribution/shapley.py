@@ -154,7 +154,9 @@ def shapley_values(
                 game = pooled_game(some, labels[rows])
             else:
                 further = map_inputs(inputs, itemgetter(rows))
-                game = ModelGame(run, some, labels[rows], further, rule, removal == "repeat", point_labels, batch_size)
+                game = ModelGame(
+                    run, some, labels[rows], further, rule, removal == "repeat", point_labels, batch_size
+                )
             fixed: Tensor | None
             if isinstance(regions, Tensor):
                 fixed = renumber_regions(regions[rows])

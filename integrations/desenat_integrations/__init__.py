@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from desenat_integrations._support.extras import train_extra
 
 if TYPE_CHECKING:
-    from desenat_integrations.benchmarks import ModelNet40C, PointCloudC, corrupt
+    from desenat_integrations.benchmarks import ModelNet40C, PointCloudC, ShapeNetC, corrupt
     from desenat_integrations.data import PointDataset, load_dataset
     from desenat_integrations.evaluation import Report, evaluate
     from desenat_integrations.models import create_model
@@ -19,6 +19,7 @@ __all__ = [
     "PointDataset",
     "Report",
     "ScoredDataset",
+    "ShapeNetC",
     "corrupt",
     "create_model",
     "evaluate",
@@ -33,6 +34,7 @@ _HOMES = {
     "PointDataset": "data",
     "Report": "evaluation",
     "ScoredDataset": "scores",
+    "ShapeNetC": "benchmarks",
     "corrupt": "benchmarks",
     "create_model": "models",
     "evaluate": "evaluation",

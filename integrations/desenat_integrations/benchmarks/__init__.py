@@ -5,6 +5,7 @@ from desenat_integrations.benchmarks.layout import CLEAN, Layout, SetName
 from desenat_integrations.benchmarks.modelnet40_c import ModelNet40C
 from desenat_integrations.benchmarks.pointcloud_c import PointCloudC
 from desenat_integrations.benchmarks.registry import BENCHMARKS, corrupt, find_benchmark
+from desenat_integrations.benchmarks.shapenet_c import ShapeNetC
 from desenat_integrations.benchmarks.writing import write_benchmark
 from desenat_integrations.corruptions import Corruption
 
@@ -17,6 +18,7 @@ __all__ = [
     "ModelNet40C",
     "PointCloudC",
     "SetName",
+    "ShapeNetC",
     "corrupt",
     "find_benchmark",
     "write_benchmark",

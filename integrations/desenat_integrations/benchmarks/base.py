@@ -17,6 +17,7 @@ from desenat_integrations.corruptions import SEVERITIES, Corruption, scans
 from desenat_integrations.corruptions.generate import generate_set, generator_version
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.data import PointDataset
+from desenat_integrations.data.parts import CategoryParts
 from desenat_integrations.tasks import CLASSIFICATION, Task
 
 # Any benchmark can add it to generated sets. It enters no mean.
@@ -43,6 +44,7 @@ class Benchmark:
         classes: names by class number; empty where the files do not say.
         origin: `"official"`, `"generated"` or `"unofficial"`, as in `Conditions`.
         seed, generator: the seed and the generator's version of generated sets, and None for others.
+        category_parts: the parts that each class has, in a benchmark of parts.
     """
 
     name: ClassVar[str]
@@ -51,6 +53,8 @@ class Benchmark:
     task: ClassVar[Task] = CLASSIFICATION
     groups: ClassVar[Mapping[str, Sequence[str]]] = {}
     """Corruptions whose error rates are also reported together."""
+    usual_points: ClassVar[int] = OFFICIAL_POINTS
+    """How many points of a shape the corruptions start from."""
     random_subset: ClassVar[bool] = False
     """Each set starts from a random subset of a shape's points, in place of the first."""
     baseline_name: ClassVar[str] = "the baseline"
@@ -71,6 +75,7 @@ class Benchmark:
     origin: str
     seed: int | None = None
     generator: int | None = None
+    category_parts: CategoryParts | None = None
     _read: Callable[[str, int], Tensor]
 
     def __init_subclass__(cls) -> None:
@@ -100,6 +105,7 @@ class Benchmark:
         if manifest is not None:
             self.origin, self.classes = "generated", tuple(manifest.classes)
             self.seed, self.generator = manifest.seed, manifest.generator
+            self.category_parts = manifest.category_parts
         elif len(self.labels) == self.official_shapes:
             self.origin, self.classes = "official", self.official_classes
         else:
@@ -113,17 +119,17 @@ class Benchmark:
         """The benchmark's corruptions of any dataset, without those that need meshes if it has none.
 
         Args:
-            num_points: points that the corruptions start from. Default: 1,024, or all of a smaller cloud.
+            num_points: points that the corruptions start from. Default: `usual_points`, or all of fewer.
             viewpoint: add the `viewpoint` scan, which is reported beside the benchmark and enters no mean.
         """
         if not isinstance(dataset, PointDataset):
             raise TypeError(f"dataset must be a PointDataset, got {type(dataset).__name__}")
         if num_points is None:
-            num_points = min(OFFICIAL_POINTS, dataset.points.shape[1])
+            num_points = min(cls.usual_points, dataset.points.shape[1])
         self = cls.__new__(cls)
         self.sets = cls.set_names(meshes=dataset.meshes is not None)
         self.sets += [("viewpoint", severity) for severity in SEVERITIES if viewpoint]
-        self.labels, self.classes = cls.task.targets(dataset).cpu(), tuple(dataset.classes)
+        self.labels, self.classes = dataset.labels.cpu(), tuple(dataset.classes)
         self._read = bind(cls._generate_set, dataset, seed, num_points)
         # Refuses unusable clouds and arguments now.
         self.load(*CLEAN)
@@ -136,6 +142,10 @@ class Benchmark:
         if (corruption, severity) not in self.sets:
             raise ValueError(f"{self!r} has no set {corruption!r} at severity {severity!r}")
         return self._read(corruption, severity)
+
+    def load_with_parts(self, corruption: str, severity: int) -> tuple[Tensor, Tensor | None]:
+        """A set's points and, in a benchmark of parts, their `(S, N)` parts, with -1 where none is scored."""
+        return self.load(corruption, severity), None
 
     @classmethod
     def set_names(cls, *, meshes: bool = True) -> list[SetName]:

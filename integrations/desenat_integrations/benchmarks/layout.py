@@ -6,7 +6,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from desenat_integrations.data.stored import read_hdf5
+from desenat_integrations.data.limits import MAX_CLASSES
+from desenat_integrations.data.parts import as_parts
+from desenat_integrations.data.stored import has_parts, open_hdf5, read_hdf5
 
 # A set is named by its corruption and its severity.
 SetName = tuple[str, int]
@@ -27,12 +29,33 @@ class Layout:
 
     def encode(self, points: np.ndarray, labels: np.ndarray) -> bytes:
         """The content of one set's file."""
-        # In memory, because HDF5 crashes the process when a disk fills up.
-        content = io.BytesIO()
-        with h5py.File(content, "w") as file:
-            file["data"], file["label"] = points, labels[:, None]
-        return content.getvalue()
+        return _hdf5(data=points, label=labels[:, None])
 
     def shared_files(self, labels: np.ndarray) -> dict[str, bytes]:
         """The names and contents of files that all the sets share."""
         return {}
+
+
+class PartLayout(Layout):
+    """The same files, with each point's part in `pid`."""
+
+    def read_parts(self, path: Path, max_bytes: int = MAX_BYTES) -> np.ndarray:
+        """`(S, N)` int64."""
+        with open_hdf5(path, max_bytes) as file:
+            if not has_parts(file):
+                raise ValueError(
+                    f"it has no 'pid' array {file['data'].shape[:2]}, with a part for each point"
+                )
+            return as_parts(np.asarray(file["pid"]), MAX_CLASSES)
+
+    def encode_with_parts(self, points: np.ndarray, labels: np.ndarray, parts: np.ndarray) -> bytes:
+        narrow = np.min_scalar_type(-1 - max(int(parts.max()), 0))
+        return _hdf5(data=points, label=labels[:, None], pid=parts.astype(narrow))
+
+
+def _hdf5(**arrays: np.ndarray) -> bytes:
+    # In memory, because HDF5 crashes the process when a disk fills up.
+    content = io.BytesIO()
+    with h5py.File(content, "w") as file:
+        file.update(arrays)
+    return content.getvalue()

@@ -18,9 +18,15 @@ class Manifest:
     classes: list[str]
     source: str
     generator: int = 1
+    category_parts: list[list[int]] | None = None
 
     def save(self, folder: Path) -> None:
-        write_json(folder / _NAME, _KIND, _VERSION, asdict(self))
+        write_json(
+            folder / _NAME,
+            _KIND,
+            _VERSION,
+            {key: value for key, value in asdict(self).items() if value is not None},
+        )
 
 
 def read_manifest(folder: PathLike) -> Manifest | None:

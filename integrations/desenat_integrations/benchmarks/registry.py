@@ -10,11 +10,18 @@ from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks.base import VIEWPOINT, Benchmark
 from desenat_integrations.benchmarks.modelnet40_c import ModelNet40C
 from desenat_integrations.benchmarks.pointcloud_c import PointCloudC
+from desenat_integrations.benchmarks.shapenet_c import ShapeNetC
 from desenat_integrations.corruptions.generate import SEVERITIES, generate_set
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.data import Mesh
 
 BENCHMARKS: dict[str, type[Benchmark]] = {kind.name: kind for kind in (PointCloudC, ModelNet40C)}
+# Each task's benchmarks, its default first. `BENCHMARKS` are those that any classifier can take.
+TASK_BENCHMARKS: dict[str, dict[str, type[Benchmark]]] = {
+    "classes": BENCHMARKS,
+    "parts": {ShapeNetC.name: ShapeNetC},
+}
+ALL_BENCHMARKS = {name: kind for kinds in TASK_BENCHMARKS.values() for name, kind in kinds.items()}
 # Each corruption, and whether it starts from a random subset.
 CORRUPTIONS = {
     f"{kind.name}/{name}": (corruption, kind.random_subset)
@@ -23,15 +30,19 @@ CORRUPTIONS = {
 } | {"viewpoint": (VIEWPOINT, True)}
 
 
+def default_benchmark(task: str) -> str:
+    return next(iter(TASK_BENCHMARKS[task]))
+
+
 def find_benchmark(name: str) -> type[Benchmark]:
-    """A key of `BENCHMARKS`, or `"package.module:Name"` of a subclass of `Benchmark`."""
+    """One of ours by name, or `"package.module:Name"` of a subclass of `Benchmark`."""
     if not (isinstance(name, str) and ":" in name):
-        check_name("benchmark", name, BENCHMARKS)
-        return BENCHMARKS[name]
+        check_name("benchmark", name, ALL_BENCHMARKS)
+        return ALL_BENCHMARKS[name]
     kind = import_object("benchmark", name)
     if not (isinstance(kind, type) and issubclass(kind, Benchmark) and hasattr(kind, "corruptions")):
         raise ValueError(f"{name} must be a subclass of Benchmark that has corruptions, got {kind!r}")
-    if BENCHMARKS.get(kind.name, kind) is not kind:
+    if ALL_BENCHMARKS.get(kind.name, kind) is not kind:
         raise ValueError(f"{name} is named {kind.name!r}, as one of our own benchmarks is: rename it")
     return kind
 

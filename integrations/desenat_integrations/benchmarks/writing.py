@@ -8,8 +8,8 @@ from filelock import FileLock, Timeout
 from desenat_integrations._support.files import PathLike, replacing
 from desenat_integrations._support.progress import with_progress
 from desenat_integrations.benchmarks.base import Benchmark
+from desenat_integrations.benchmarks.layout import PartLayout
 from desenat_integrations.benchmarks.manifest import Manifest, read_manifest
-from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.data.stored import visible
 
@@ -20,7 +20,7 @@ def write_benchmark(
     out: PathLike,
     *,
     seed: int = 0,
-    num_points: int = OFFICIAL_POINTS,
+    num_points: int | None = None,
     wait: bool = False,
     progress: bool = False,
 ) -> tuple[str, ...]:
@@ -33,10 +33,19 @@ def write_benchmark(
         The corruptions that were left out because `dataset` has no meshes.
     """
     out = Path(out)
+    num_points = benchmark.usual_points if num_points is None else num_points
     # First, so that unusable clouds or arguments leave nothing behind.
     sets = benchmark.generate(dataset, seed=seed, num_points=num_points)
-    source, version = fingerprint(dataset.points, dataset.labels), sets.generator or 1
-    manifest = Manifest(benchmark.name, int(seed), int(num_points), dataset.classes, source, version)
+    source = fingerprint(dataset.points, dataset.labels, dataset.parts if sets.category_parts else None)
+    manifest = Manifest(
+        benchmark.name,
+        int(seed),
+        int(num_points),
+        dataset.classes,
+        source,
+        sets.generator or 1,
+        sets.category_parts,
+    )
     try:
         out.mkdir(parents=True, exist_ok=True)
         with FileLock(out / ".lock", timeout=-1 if wait else 0):
@@ -77,7 +86,14 @@ def _write_missing(sets: Benchmark, out: Path, progress: bool) -> None:
             _write(out / file, content)
     missing = [name for name in sets.sets if not (out / layout.file_name(*name)).exists()]
     for name in with_progress(missing, "Corrupting", show=progress):
-        _write(out / layout.file_name(*name), layout.encode(sets.load(*name).numpy(force=True), labels))
+        points, parts = sets.load_with_parts(*name)
+        if isinstance(layout, PartLayout) and parts is not None:
+            content = layout.encode_with_parts(points.numpy(force=True), labels, parts.numpy(force=True))
+        else:
+            content = layout.encode(points.numpy(force=True), labels)
+        _write(out / layout.file_name(*name), content)
+        # Or the next set would be made beside this one.
+        del points, parts, content
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -10,6 +10,7 @@ from typer import Option
 _FLAGS: dict[str, tuple[type, str]] = {
     "xyz_only": (bool, "Drop the channels after xyz."),
     "columns": (str, "The columns to read, xyz first, by name or by number from 0: xyz,normals or 1,2,3."),
+    "part_column": (str, "The column or property that holds each point's part, by name or by number."),
     "drop_nan": (bool, "Drop points with NaN, and count them."),
     "scale_colors": (bool, "Bring 8-bit and 16-bit colours to the range from 0 to 1."),
     "test_share": (float, "Split a folder of <class>/<file>: test on this share of each class."),

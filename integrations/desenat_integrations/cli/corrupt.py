@@ -12,14 +12,17 @@ from desenat_integrations.cli._reading import reading_flags
 @reading_flags()
 def corrupt(
     data: Annotated[Path, typer.Option(help="The dataset to corrupt: a folder or a .npz file.")],
-    benchmark: Annotated[str, typer.Option(help="pointcloud_c, modelnet40_c, or package.module:Name.")],
+    benchmark: Annotated[
+        str, typer.Option(help="pointcloud_c, modelnet40_c, shapenet_c, or package.module:Name.")
+    ],
     out: Annotated[Path, typer.Option(help="A new folder, or one that this command left unfinished.")],
     split: Annotated[str, typer.Option(help="test, train, fit or val.")] = "test",
     seed: Annotated[int, typer.Option(min=0, help="Fixes every draw.")] = 0,
     num_points: Annotated[
         int | None,
         typer.Option(
-            min=1, help="Points to read of each shape; the corruptions start from up to 1,024 of them."
+            min=1,
+            help="Points to read of each shape. Corruptions start from up to 1,024, or 2,048 for parts.",
         ),
     ] = None,
     normalize: Annotated[
@@ -32,14 +35,13 @@ def corrupt(
 ) -> None:
     """Write a dataset's corrupted sets in a benchmark's official layout."""
     from desenat_integrations.benchmarks import find_benchmark, write_benchmark
-    from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
     from desenat_integrations.runs import Settings
     from desenat_integrations.runs.shapes import read_split
 
     kind = find_benchmark(benchmark)
-    reading |= {"normalize": normalize, "z_up": z_up, "xyz_only": xyz_only}
+    reading |= {"normalize": normalize, "z_up": z_up, "xyz_only": xyz_only, "task": kind.task.name}
     dataset = read_split(Settings(data=str(data), **reading), split, num_points, subset=subset, progress=True)
-    start = min(OFFICIAL_POINTS, dataset.points.shape[1])
+    start = min(kind.usual_points, dataset.points.shape[1])
     left_out = write_benchmark(dataset, kind, out, seed=seed, num_points=start, progress=True)
     typer.echo(
         f"{printable(out)} holds {len(kind.corruptions) - len(left_out)} corruptions of {len(dataset):,} "

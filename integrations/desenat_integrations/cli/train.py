@@ -15,8 +15,14 @@ from desenat_integrations.cli._reading import reading_flags
 def train(
     out: Annotated[Path, Option(help="The run's folder. The same command continues it.")],
     data: Annotated[str | None, Option(help="The dataset.", metavar="PATH")] = None,
+    task: Annotated[
+        str | None, Option(help="classes (the default), or parts, which has defaults of its own.")
+    ] = None,
     model: Annotated[
-        str | None, Option(help="A backbone, or package.module:factory. [default: pointnet2_tiny]")
+        str | None,
+        Option(
+            help="A backbone, or package.module:factory. [default: pointnet2_tiny, or edgemax_s for parts]"
+        ),
     ] = None,
     init: Annotated[
         str | None,
@@ -42,10 +48,13 @@ def train(
         Path | None, Option(help="A finished run on the same shapes, to take Shapley scores from.")
     ] = None,
     split: Annotated[
-        str | None, Option(help="train, or fit to hold out a tenth and score it after each epoch.")
+        str | None, Option(help="train, trainval, or fit to hold out val and score it after each epoch.")
     ] = None,
     subset: Annotated[int | None, Option(help="Train on this many shapes, taken evenly by class.")] = None,
-    num_points: Annotated[int | None, Option(help="Points a cloud. [default: 1024]")] = None,
+    num_points: Annotated[int | None, Option(help="Points a cloud. [default: 1024; 2048 for parts]")] = None,
+    train_points: Annotated[
+        int | None, Option(help="Give each step only so many random points of a cloud.")
+    ] = None,
     normalize: Annotated[bool | None, Option(help="Centre and scale clouds to the unit ball.")] = None,
     z_up: Annotated[bool | None, Option(help="The files are z up: rotate them to y up.")] = None,
     xyz_only: Annotated[bool | None, Option(help="Drop the channels after xyz.")] = None,
@@ -74,13 +83,14 @@ def train(
     ] = None,
     **reading: Any,
 ) -> None:
-    """Train a classifier: every stage that the method needs, skipping those that are finished."""
+    """Train a model: every stage that the method needs, skipping those that are finished."""
     from desenat_integrations import training
     from desenat_integrations.runs.ranks import launch
     from desenat_integrations.training.recipes import read_toml, resolve_settings
 
     flags = {
         "data": data,
+        "task": task,
         "model": model,
         "init": init,
         "method": method,
@@ -92,6 +102,7 @@ def train(
         "split": split,
         "subset": subset,
         "num_points": num_points,
+        "train_points": train_points,
         "normalize": normalize,
         "z_up": z_up,
         "xyz_only": xyz_only,

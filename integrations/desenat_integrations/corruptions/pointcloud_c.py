@@ -3,11 +3,15 @@
 Each takes clouds `(B, N, 3+F)` that it may overwrite, a severity from 1 to 5 and a source of random numbers.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from desenat_integrations.corruptions.draws import Draws
 from desenat_integrations.corruptions.loops import to_ball, transform
 from desenat_integrations.corruptions.steps import append, remove_patches, rotations, scaled, take
+
+Append = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _MOST_CLUSTERS = 7
 
@@ -43,14 +47,14 @@ def dropout_local(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray
     return take(clouds, keys & 0xFFFFFFFF)
 
 
-def add_global(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
+def add_global(clouds: np.ndarray, severity: int, draws: Draws, append: Append = append) -> np.ndarray:
     count = scaled(10 * severity, clouds.shape[1])
     directions = draws.normal(1, count, 3)
     radii = np.cbrt(draws.uniform(0, 1, count))
     return append(clouds, directions * (radii / np.sqrt(_squared_norms(directions)))[..., None])
 
 
-def add_local(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
+def add_local(clouds: np.ndarray, severity: int, draws: Draws, append: Append = append) -> np.ndarray:
     shapes, total, _ = clouds.shape
     count = scaled(100 * severity, total)
     clouds = take(clouds, draws.subset(total, total))

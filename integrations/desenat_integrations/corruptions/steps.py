@@ -7,6 +7,7 @@ from scipy.spatial import KDTree
 from desenat_aug.functional import rotation_matrix
 from desenat_integrations.corruptions import loops
 from desenat_integrations.corruptions.draws import Draws
+from desenat_integrations.data.parts import UNLABELLED
 
 OFFICIAL_POINTS = 1024
 # The ten holes of `cutout` must leave something.
@@ -35,6 +36,13 @@ def with_channels(xyz: np.ndarray, clouds: np.ndarray) -> np.ndarray:
 
 def append(clouds: np.ndarray, xyz: np.ndarray) -> np.ndarray:
     return np.concatenate([clouds, with_channels(xyz, clouds)], axis=1)
+
+
+def append_unlabelled(clouds: np.ndarray, xyz: np.ndarray) -> np.ndarray:
+    """`append` for clouds whose last channel is the part, which is not worth a search for neighbours."""
+    added = np.pad(with_channels(xyz, np.ascontiguousarray(clouds[..., :-1])), ((0, 0), (0, 0), (0, 1)))
+    added[..., -1] = UNLABELLED
+    return np.concatenate([clouds, added], axis=1)
 
 
 def remove_patches(

@@ -30,11 +30,13 @@ class Shape(NamedTuple):
         points: `(N, 3+F)` points, or a mesh's vertices.
         names: What each channel means, as `columns.meanings` gives it.
         faces: A mesh's `(T, 3)` triangles.
+        parts: The `(N,)` labels of the points, as stored.
     """
 
     points: np.ndarray
     names: Sequence[str]
     faces: np.ndarray | None = None
+    parts: np.ndarray | None = None
 
 
 def z_up_to_y_up(points: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from desenat_integrations.data.meshes import Mesh
+from desenat_integrations.data.parts import CategoryParts, check_category_parts, find_category_parts
 from desenat_kernels.checks import check_integer, check_points
 
 
@@ -20,6 +21,9 @@ class PointDataset(Dataset[tuple[Tensor, Tensor]]):
         labels: `(S,)` int64, indices into `classes`.
         classes: The name of each class.
         meshes: One mesh a shape where the source has them. `occlusion` and `lidar` need them.
+        parts: `(S, N)` int64, each point's part or -1, where the source has them. `labels` are then the
+            categories.
+        category_parts: The parts that each category has: ShapeNetPart's, or else those that `parts` shows.
 
     Example:
         >>> import torch
@@ -31,6 +35,8 @@ class PointDataset(Dataset[tuple[Tensor, Tensor]]):
     labels: Tensor
     classes: list[str]
     meshes: Sequence[Mesh] | None = None
+    parts: Tensor | None = None
+    category_parts: CategoryParts | None = None
 
     def __post_init__(self) -> None:
         check_points(self.points)
@@ -46,6 +52,16 @@ class PointDataset(Dataset[tuple[Tensor, Tensor]]):
         unnamed = self.labels[(self.labels < 0) | (self.labels >= len(self.classes))]
         if len(unnamed):
             raise ValueError(f"label {int(unnamed[0])} is outside the {len(self.classes)} classes")
+        if self.parts is not None:
+            check_integer("parts", self.parts)
+            if self.parts.shape != self.points.shape[:2]:
+                expected = tuple(self.points.shape[:2])
+                raise ValueError(f"parts must be (S, N) = {expected}, got {tuple(self.parts.shape)}")
+            self.parts = self.parts.long()
+            if self.category_parts is None:
+                arrays = self.labels.cpu().numpy(), self.parts.cpu().numpy()
+                self.category_parts = find_category_parts(*arrays, len(self.classes))
+            check_category_parts(self.category_parts, len(self.classes))
 
     def __len__(self) -> int:
         return len(self.points)
@@ -60,10 +76,10 @@ class PointDataset(Dataset[tuple[Tensor, Tensor]]):
         )
 
 
-def fingerprint(points: Tensor, labels: Tensor) -> str:
-    """A SHA-256 of clouds `(S, N, 3+F)` and labels `(S,)`, which any change of a value or of order alters."""
+def fingerprint(points: Tensor, labels: Tensor, parts: Tensor | None = None) -> str:
+    """A SHA-256 of clouds `(S, N, 3+F)`, labels `(S,)` and any parts. Each value and its place count."""
     digest = start_fingerprint(points.shape)
-    for values in (points.float(), labels.long()):
+    for values in (points.float(), labels.long(), *([] if parts is None else [parts.long()])):
         digest.update(values.detach().cpu().contiguous().numpy().reshape(-1).data)
     return digest.hexdigest()
 

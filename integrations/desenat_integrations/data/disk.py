@@ -116,6 +116,8 @@ def open_dataset(
         options.get("split_seed", 0)
     ]
     settings = {**asdict(selection.options), "max_bytes": None}
+    # The parts are not cached, but their column is no channel.
+    settings |= {} if selection.part_column is None else {"part_column": selection.part_column}
     key = hashlib.sha256(json.dumps([str(home), split, choice, settings], default=str).encode()).hexdigest()[
         :24
     ]

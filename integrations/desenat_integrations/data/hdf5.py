@@ -1,4 +1,4 @@
-"""The HDF5 releases of ModelNet and ScanObjectNN."""
+"""The HDF5 releases of ModelNet, ShapeNetPart and ScanObjectNN."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,9 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from desenat_integrations.data.limits import check_unpacked
+from desenat_integrations.data.shapenetpart import read_categories
 from desenat_integrations.data.source import (
+    OWN_SPLITS,
     Archive,
     Request,
     Source,
@@ -16,10 +18,11 @@ from desenat_integrations.data.source import (
     check_named,
     files_of,
     numbered_classes,
+    stored_split,
 )
-from desenat_integrations.data.stored import as_labels, open_hdf5, read_lines, reading, visible
+from desenat_integrations.data.stored import as_labels, has_parts, open_hdf5, read_lines, reading, visible
 
-_SHARD = re.compile(r"(?:.*[_-])?(train|test)[_-]?(\d*)\.(?:h5|hdf5)", re.IGNORECASE)
+_SHARD = re.compile(r"(?:.*[_-])?(train|val|test)[_-]?(\d*)\.(?:h5|hdf5)", re.IGNORECASE)
 _SCAN = re.compile(r"(?:training|test)_objectdataset(.*)\.h5", re.IGNORECASE)
 _SCAN_CLASSES = "bag bin box cabinet chair desk display door shelf table bed pillow sink sofa toilet"
 
@@ -31,20 +34,31 @@ def find_modelnet(folder: Path, split: str, request: Request) -> Source | None:
     shards = {name: _shards(folder, name) for name in ("train", "test")}
     if not any(shards.values()):
         return None
-    if not shards[split]:
-        raise FileNotFoundError(f"{folder} has no {split} split: no ply_data_{split}0.h5")
-    archives, labels = _open(shards[split], request.max_bytes)
+    has_val = bool(val := _shards(folder, "val")) and _has_parts(shards["train"], request.max_bytes)
+    shards |= {"val": val} if has_val else {}
+    wanted = OWN_SPLITS[split] if has_val else [stored_split(split)]
+    if not shards[wanted[0]]:
+        raise FileNotFoundError(f"{folder} has no {wanted[0]} split: no ply_data_{wanted[0]}0.h5")
+    archives, labels = _open([path for name in wanted for path in shards[name]], request.max_bytes)
     if (folder / "shape_names.txt").exists():
         classes = read_lines(folder / "shape_names.txt")
+    elif (folder / "all_object_categories.txt").exists():
+        classes = list(read_categories(folder / "all_object_categories.txt").values())
     else:
-        others = [path for name in shards if name != split for path in shards[name] if path.exists()]
+        others = [path for name in shards if name not in wanted for path in shards[name] if path.exists()]
         every = labels + (_open(others, request.max_bytes)[1] if others else [])
         classes = numbered_classes(every, request.max_classes, folder)
     for archive, part in zip(archives, labels, strict=True):
         check_named(part, classes, archive.path)
-    return Source(
-        files_of(archives), np.concatenate(labels), classes, archives, even_order=True, normalized=True
-    )
+    files, joined = files_of(archives), np.concatenate(labels)
+    return Source(files, joined, classes, archives, even_order=True, normalized=True, has_val=has_val)
+
+
+def _has_parts(paths: list[Path], max_bytes: int) -> bool:
+    if not (paths and paths[0].exists()):
+        return False
+    with open_hdf5(paths[0], max_bytes) as file:
+        return has_parts(file)
 
 
 def _open(paths: list[Path], max_bytes: int) -> tuple[list[Archive], list[np.ndarray]]:
@@ -52,7 +66,8 @@ def _open(paths: list[Path], max_bytes: int) -> tuple[list[Archive], list[np.nda
     archives, labels, sizes = [], [], []
     for path in paths:
         with open_hdf5(path, max_bytes) as file:
-            archives.append(Archive(path, file["data"].shape, partial(_read, path, max_bytes)))
+            parts = partial(_read, path, max_bytes, "pid") if has_parts(file) else None
+            archives.append(Archive(path, file["data"].shape, partial(_read, path, max_bytes, "data"), parts))
             sizes.append(file["data"].nbytes + file["label"].nbytes)
     with reading(paths[0], f"{paths[0]} and {len(paths) - 1} more" if paths[1:] else None):
         check_unpacked(paths, sizes, max_bytes)
@@ -62,9 +77,9 @@ def _open(paths: list[Path], max_bytes: int) -> tuple[list[Archive], list[np.nda
     return archives, labels
 
 
-def _read(path: Path, max_bytes: int, rows: np.ndarray) -> Iterator[np.ndarray]:
+def _read(path: Path, max_bytes: int, key: str, rows: np.ndarray) -> Iterator[np.ndarray]:
     with open_hdf5(path, max_bytes) as file:
-        data = file["data"]
+        data = file[key]
         for block in blocks(rows, data.nbytes // len(data)):
             first, last = block[0], block[-1]
             # h5py's choice of rows is slow, and worth it only for a few.
@@ -73,8 +88,8 @@ def _read(path: Path, max_bytes: int, rows: np.ndarray) -> Iterator[np.ndarray]:
 
 def _shards(folder: Path, split: str) -> list[Path]:
     """The shards that a split should have, whether or not they exist."""
-    listing = folder / f"{split}_files.txt"
-    if listing.exists():
+    listings = (folder / f"{split}_{name}.txt" for name in ("files", "hdf5_file_list"))
+    if listing := next(filter(Path.exists, listings), None):
         # The lists keep the path at which their author held the folder.
         listed = [folder / PureWindowsPath(line).name for line in read_lines(listing)]
         return listed if any(path.suffix.lower() in (".h5", ".hdf5") for path in listed) else []

@@ -36,15 +36,16 @@ def load_dataset(
     max_memory: int | None = None,
     max_classes: int = MAX_CLASSES,
     sampling: str | None = None,
+    part_column: str | int | None = None,
 ) -> PointDataset:
     """Read one split of a dataset into memory. Nothing is written.
 
     Args:
-        path: A folder of ModelNet HDF5, `modelnet40_normal_resampled` or ScanObjectNN (or one of its files);
-            a `.npz` file; or a folder of `<class>/{train,test}/<file>` or `<class>/<file>`, with meshes,
-            scans, text or NPY.
+        path: A folder of ModelNet HDF5, `modelnet40_normal_resampled`, ShapeNetPart or ScanObjectNN (or one
+            of its files); a `.npz` file; or a folder of `<class>/{train,test}/<file>` or `<class>/<file>`,
+            with meshes, scans, text or NPY.
         split: `"train"` or `"test"`; `"val"`, a fixed tenth of each class of the training set; or `"fit"`,
-            the rest.
+            the rest. ShapeNetPart has its own `"val"`, which `"trainval"` adds to `"train"`.
         num_points: Points a shape. By default clouds keep all theirs, and meshes give 2,048. The published
             datasets give their first points. Your own clouds give a fixed random subset, or repeat points if
             they have too few.
@@ -67,6 +68,8 @@ def load_dataset(
         max_classes: Refuse labels that would make more classes, in data that does not name them.
         sampling: How your own clouds are brought to `num_points`: `"random"`, the default, or
             `"stratified"`, as a new run and an exported model do.
+        part_column: The column or property of your own files that holds each point's part, by name or by
+            number. A negative part means none. Beside it, only xyz is read unless `columns` says more.
 
     Raises:
         FileNotFoundError: The dataset, the split or a file that it lists is missing.
@@ -91,12 +94,13 @@ def load_dataset(
         max_memory=max_memory,
         max_classes=max_classes,
         sampling=sampling,
+        part_column=part_column,
     )
-    points, source, rows = _read(selection, progress), selection.source, selection.rows
+    (points, parts), source, rows = _read(selection, progress), selection.source, selection.rows
     meshes = (
         MeshFiles([source.files[row] for row in rows], selection.options) if selection.all_meshes else None
     )
-    return PointDataset(points, torch.from_numpy(source.labels[rows]), source.classes, meshes)
+    return PointDataset(points, torch.from_numpy(source.labels[rows]), source.classes, meshes, parts)
 
 
 def load_file(file: Path, options: ReadOptions) -> torch.Tensor:
@@ -111,7 +115,7 @@ def load_scan(scan: Path | np.ndarray, options: ReadOptions) -> tuple[torch.Tens
     if scan.suffix.lower() not in SUFFIXES:
         raise ValueError(f"{scan} is not a shape's file, which ends in one of {', '.join(SUFFIXES)}")
     selection = Selection(Source([scan], np.zeros(1, np.int64), []), np.arange(1), options)
-    return _read(selection, progress=False)[0], selection.stored
+    return _read(selection, progress=False)[0][0], selection.stored
 
 
 def _from_array(points: np.ndarray, options: ReadOptions) -> tuple[torch.Tensor, int]:
@@ -130,13 +134,15 @@ def _from_array(points: np.ndarray, options: ReadOptions) -> tuple[torch.Tensor,
     return torch.from_numpy(options.prepare(points, even_order=False, names=names)), len(points)
 
 
-def _read(selection: Selection, progress: bool) -> torch.Tensor:
+def _read(selection: Selection, progress: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
     selection.check_memory(len(selection.rows))
-    points = np.empty(0, np.float32)
+    points, parts = np.empty(0, np.float32), []
     for index, cloud in enumerate(selection.clouds(progress=progress)):
         if index == 0:
             shape = (len(selection.rows), len(cloud), cloud.shape[1])
             check_memory(shape, selection.max_memory)
             points = np.empty(shape, np.float32)
         points[index] = cloud
-    return torch.from_numpy(points)
+        if selection.parts is not None:
+            parts.append(selection.parts)
+    return torch.from_numpy(points), torch.from_numpy(np.stack(parts)) if len(parts) == len(points) else None

@@ -44,6 +44,8 @@ def save_npz(path: PathLike, *, train: PointDataset | None = None, test: PointDa
         arrays["classes"] = np.array(split.classes, dtype=str)
         arrays[f"{name}_points"] = split.points.contiguous().numpy(force=True)
         arrays[f"{name}_labels"] = split.labels.numpy(force=True)
+        if split.parts is not None:
+            arrays[f"{name}_parts"] = split.parts.contiguous().numpy(force=True)
     with replacing(path) as temporary:
         np.savez(temporary, **arrays)
 
@@ -72,6 +74,12 @@ def find_npz(path: Path, split: str, request: Request) -> Source | None:
             # In Fortran order no shape lies in one place, so the array is read whole.
             check_size(size, request.max_bytes)
         labels = as_labels(archive[f"{split}_labels"], shape[0])
+        parts = None
+        if f"{split}_parts" in archive:
+            member = archive.zip.getinfo(f"{split}_parts.npy")
+            with archive.zip.open(member) as stream:
+                if read_npy_header(stream, member.file_size)[0] == shape[:2]:
+                    parts = partial(_read, path, member.filename)
         classes = None
         if "classes" in archive:
             classes = archive["classes"].astype(str).reshape(-1).tolist()
@@ -81,7 +89,7 @@ def find_npz(path: Path, split: str, request: Request) -> Source | None:
     if classes is None:
         classes = numbered_classes(every, request.max_classes, path)
     check_named(labels, classes, path)
-    archives = [Archive(path, shape, partial(_read, path, name))]
+    archives = [Archive(path, shape, partial(_read, path, name), parts)]
     return Source(files_of(archives), labels, classes, archives)
 
 

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,15 @@ from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
 from desenat_integrations._support.progress import with_progress
 from desenat_integrations.data.clouds import ReadOptions, Shape, check_values
-from desenat_integrations.data.columns import scaled_colors, unscaled_colors
+from desenat_integrations.data.columns import XYZ, scaled_colors, unscaled_colors
 from desenat_integrations.data.folders import find_class_folders, find_resampled
 from desenat_integrations.data.hdf5 import find_modelnet, find_scanobjectnn
 from desenat_integrations.data.limits import MAX_BYTES, MAX_CLASSES, check_memory
 from desenat_integrations.data.npz import find_npz
+from desenat_integrations.data.parts import as_parts
+from desenat_integrations.data.shapenetpart import find_shapenetpart
 from desenat_integrations.data.shapes import SUFFIXES, read_columns, sample_surface
-from desenat_integrations.data.source import Request, Source
+from desenat_integrations.data.source import OWN_SPLITS, Request, Source, stored_split
 from desenat_integrations.data.stored import reading
 from desenat_kernels.checks import check_count
 
@@ -32,15 +35,19 @@ class Selection:
         all_meshes: Whether every shape read so far was a mesh.
         notes: The warnings that reading has given about all the shapes together.
         stored: How many points the latest shape had before it was brought to size.
+        parts: The `(N,)` parts of the latest shape's final points, if it has any.
     """
 
     source: Source
     rows: np.ndarray
     options: ReadOptions
     max_memory: int | None = None
+    part_column: str | int | None = None
+    max_classes: int = MAX_CLASSES
     all_meshes: bool = field(default=True, init=False)
     notes: list[str] = field(default_factory=list, init=False)
     stored: int = field(default=0, init=False)
+    parts: np.ndarray | None = field(default=None, init=False)
 
     def check_memory(self, shapes: int) -> None:
         """Check what is known, before any points are read, of the memory that `shapes` of them take."""
@@ -55,12 +62,13 @@ class Selection:
         shapes = with_progress(self._shapes(), "Reading", show=progress, total=len(self.rows))
         for file, place, shape in shapes:
             with reading(file):
-                points, names = shape.points, shape.names
+                points, names, parts = shape.points, shape.names, shape.parts
                 self.all_meshes &= shape.faces is not None
                 if options.drop_nan and (holes := np.isnan(points).any(axis=1)).any():
                     if holes.all():
                         raise ValueError(f"every point{place} has a NaN")
                     points, dropped, thinned = points[~holes], dropped + int(holes.sum()), thinned + 1
+                    parts = None if parts is None else parts[~holes]
                 advice = "" if options.drop_nan else ": drop_nan=True (--drop-nan) drops points with NaN"
                 check_values(points, of=place, advice=advice)
                 if (options.scale_colors or not colored) and (colors := unscaled_colors(points, names)):
@@ -73,6 +81,9 @@ class Selection:
                     points = sample_surface(shape._replace(points=points), options.num_points or _MESH_POINTS)
                 self.stored, even_order = len(points), self.source.even_order or shape.faces is not None
                 cloud = options.prepare(points, even_order=even_order, names=names)
+                if parts is not None:
+                    parts = as_parts(parts, self.max_classes)[options.rows(len(parts), even_order=even_order)]
+                self.parts = parts
             first = first or (file, cloud.shape)
             _check_alike(file, cloud.shape, *first)
             yield cloud
@@ -97,14 +108,29 @@ class Selection:
         for archive in self.source.archives:
             rows = self.rows[(self.rows >= start) & (self.rows < start + archive.shape[0])] - start
             start += archive.shape[0]
-            for points, row in zip(archive.read(rows) if len(rows) else (), rows, strict=True):
+            if not len(rows):
+                continue
+            every = archive.read_parts(rows) if archive.read_parts else repeat(None, len(rows))
+            for points, parts, row in zip(archive.read(rows), every, rows, strict=True):
                 with reading(archive.path):
-                    shape = self.options.select(points)
+                    shape = self._with_parts(points, parts)
                 yield archive.path, f" of shape {row}", shape
         for row in () if self.source.archives else self.rows:
             with reading(file := Path(self.source.files[row])):
-                shape = read_columns(file, self.options)
+                shape = self._with_parts(file, None)
             yield file, "", shape
+
+    def _with_parts(self, stored: Path | np.ndarray, parts: np.ndarray | None) -> Shape:
+        """The chosen columns of a file or an array, and the parts in `part_column`, or else `parts`."""
+        options = self.options
+        if self.part_column is not None:
+            chosen = options.chosen or self.source.columns or XYZ
+            options = replace(options, columns=(*chosen, self.part_column), xyz_only=False)
+        shape = read_columns(stored, options) if isinstance(stored, Path) else options.select(stored)
+        if self.part_column is None:
+            return shape._replace(parts=parts)
+        # The labels belong to a mesh's vertices, so its faces are not sampled.
+        return Shape(shape.points[:, :-1], shape.names[:-1], parts=shape.points[:, -1])
 
 
 def select(
@@ -126,9 +152,10 @@ def select(
     max_memory: int | None = None,
     max_classes: int = MAX_CLASSES,
     sampling: str | None = None,
+    part_column: str | int | None = None,
 ) -> Selection:
     """Find the shapes that `load_dataset` reads with these arguments. Only labels are read."""
-    check_name("split", split, ("train", "test", "fit", "val"))
+    check_name("split", split, OWN_SPLITS)
     for name, count in {"num_points": num_points, "subset": subset, "max_classes": max_classes}.items():
         if count is not None:
             check_count(name, count)
@@ -138,11 +165,11 @@ def select(
         check_name("suffix", suffix, SUFFIXES)
     path = Path(path).expanduser().absolute()
     request = Request(max_bytes, max_classes, tuple(suffixes or SUFFIXES), test_share, split_seed)
-    source = _find(path, "test" if split == "test" else "train", request)
+    source = _find(path, split, request)
     if test_share is not None and not source.drawn:
         warnings.warn(f"{path} has splits of its own, so test_share is not used", stacklevel=3)
     rows = np.arange(len(source.labels))
-    if split in ("fit", "val"):
+    if split in ("fit", "val") and not source.has_val:
         rows = rows[_held_out(source.labels) == (split == "val")]
     if not len(rows):
         advice = ": it takes a class with two training shapes" if split == "val" else ""
@@ -159,7 +186,9 @@ def select(
         scale_colors,
         sampling or "random",
     )
-    return Selection(source, rows[subset_rows(source.labels[rows], subset)], options, max_memory)
+    rows = rows[subset_rows(source.labels[rows], subset)]
+    part_column = source.part_column if part_column is None else part_column
+    return Selection(source, rows, options, max_memory, part_column, max_classes)
 
 
 def subset_rows(labels: np.ndarray, count: int | None) -> np.ndarray:
@@ -172,12 +201,21 @@ def subset_rows(labels: np.ndarray, count: int | None) -> np.ndarray:
 def _find(path: Path, split: str, request: Request) -> Source:
     if not path.exists():
         raise FileNotFoundError(f"there is no dataset at {path}: no such file or folder")
-    for find in (find_npz, find_scanobjectnn, find_modelnet, find_resampled, find_class_folders):
-        if source := find(path, split, request):
+    for find in (
+        find_npz,
+        find_scanobjectnn,
+        find_modelnet,
+        find_resampled,
+        find_shapenetpart,
+        find_class_folders,
+    ):
+        knows_val = find in (find_modelnet, find_shapenetpart)
+        if source := find(path, split if knows_val else stored_split(split), request):
             return source
     raise ValueError(
         f"{path} is not a dataset. Give a folder of <class>/{{train,test}}/<file> or <class>/<file>; "
-        "the folder of ModelNet's ply_data_*.h5, of modelnet40_normal_resampled or of ScanObjectNN; or a .npz"
+        "the folder of ModelNet's ply_data_*.h5, of modelnet40_normal_resampled, of ScanObjectNN "
+        "or of ShapeNetPart; or a .npz"
     )
 
 

@@ -9,6 +9,19 @@ import numpy as np
 from desenat_integrations._support.files import PathLike
 
 _BLOCK_BYTES = 2**25
+# The stored splits that make up each of ours, in a dataset that has a validation split of its own.
+OWN_SPLITS = {
+    "train": ["train"],
+    "fit": ["train"],
+    "val": ["val"],
+    "trainval": ["train", "val"],
+    "test": ["test"],
+}
+
+
+def stored_split(split: str) -> str:
+    """The split to read in a dataset that has only two."""
+    return "test" if split == "test" else "train"
 
 
 class Request(NamedTuple):
@@ -28,11 +41,13 @@ class Archive(NamedTuple):
         path: The file.
         shape: `(S, N, 3+F)`.
         read: Yields the `(N, 3+F)` clouds of increasing rows, holding only a block of them at a time.
+        read_parts: Yields their `(N,)` parts likewise, if the file has any.
     """
 
     path: Path
     shape: tuple[int, ...]
     read: Callable[[np.ndarray], Iterator[np.ndarray]]
+    read_parts: Callable[[np.ndarray], Iterator[np.ndarray]] | None = None
 
 
 class Source(NamedTuple):
@@ -46,6 +61,9 @@ class Source(NamedTuple):
         even_order: Whether the first points of a cloud cover the whole shape, as in the published datasets.
         normalized: Whether the clouds are by convention used as stored.
         drawn: Whether the split was drawn by `test_share`.
+        has_val: Whether the dataset has a validation split of its own, so that none is held out.
+        columns: The columns to read beside the parts, unless the user chooses.
+        part_column: The column of each file that holds its parts.
     """
 
     files: Sequence[PathLike]
@@ -55,6 +73,9 @@ class Source(NamedTuple):
     even_order: bool = False
     normalized: bool = False
     drawn: bool = False
+    has_val: bool = False
+    columns: tuple[int, ...] = ()
+    part_column: int | None = None
 
 
 def files_of(archives: Sequence[Archive]) -> list[Path]:

@@ -74,7 +74,7 @@ def open_hdf5(path: Path, max_bytes: int) -> Iterator[Any]:
 
     # Locks fail on read-only and network file systems.
     with reading(path), h5py.File(path, "r", locking=False) as file:
-        for key in ("data", "label"):
+        for key in ("data", "label", *["pid"] * isinstance(file.get("pid"), h5py.Dataset)):
             if not isinstance(array := file.get(key), h5py.Dataset):
                 raise ValueError(f"it has no {key!r} array (its keys: {list(file)})")
             # A chunk is unpacked whole, and may be larger than its array.
@@ -82,6 +82,12 @@ def open_hdf5(path: Path, max_bytes: int) -> Iterator[Any]:
             check_unpacked([path], [array.nbytes], max_bytes)
         check_clouds_layout(file["data"].shape, file["data"].dtype)
         yield file
+
+
+def has_parts(file: Any) -> bool:
+    """Whether an open HDF5 file has a number for each point in `pid`."""
+    parts = file.get("pid")
+    return getattr(parts, "shape", None) == file["data"].shape[:2] and parts.dtype.kind in "fiu"
 
 
 def read_hdf5(path: Path, max_bytes: int = MAX_BYTES) -> tuple[np.ndarray, np.ndarray]:

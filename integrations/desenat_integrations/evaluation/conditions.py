@@ -4,10 +4,11 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from desenat_integrations._support.names import check_name
-from desenat_integrations.benchmarks import BENCHMARKS
 from desenat_integrations.benchmarks.definition import Definition
+from desenat_integrations.benchmarks.registry import ALL_BENCHMARKS
+from desenat_integrations.tasks import TASKS, Task
 
-PROTOCOLS = ("official", "paper")
+PROTOCOLS = tuple(dict.fromkeys(name for task in TASKS.values() for name in task.protocols))
 ORIGINS = {"official": "official files", "generated": "generated sets", "unofficial": "unofficial files"}
 
 
@@ -20,7 +21,7 @@ class Conditions:
         origin: `"official"`; `"generated"` by this package; or `"unofficial"`, for other files in an
             official layout.
         seed: of generated sets, and None for others.
-        protocol: `"official"` or `"paper"`.
+        protocol: `"official"`, `"paper"` or, for parts, `"paconv"`.
         shapes: in each set.
         num_points: in each cloud of the clean set; None if there is no clean set.
         fingerprint: a digest of the first set and the labels.
@@ -44,8 +45,12 @@ class Conditions:
         if self.generated and self.generator is None:
             object.__setattr__(self, "generator", 1)
         if self.definition is None:
-            check_name("benchmark", self.benchmark, BENCHMARKS)
-            object.__setattr__(self, "definition", BENCHMARKS[self.benchmark].definition())
+            check_name("benchmark", self.benchmark, ALL_BENCHMARKS)
+            object.__setattr__(self, "definition", ALL_BENCHMARKS[self.benchmark].definition())
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.definition.task]
 
     @property
     def generated(self) -> bool:

@@ -1,5 +1,6 @@
 """Running a model over a benchmark."""
 
+import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -15,11 +16,12 @@ from desenat_integrations._support.progress import with_progress
 from desenat_integrations.benchmarks import CLEAN, Benchmark, SetName
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS, scaled
 from desenat_integrations.data import fingerprint
-from desenat_integrations.evaluation.conditions import PROTOCOLS, Conditions
+from desenat_integrations.data.parts import count_parts
+from desenat_integrations.evaluation.conditions import Conditions
 from desenat_integrations.evaluation.inference import Device, Predictor, as_stored, predictor
 from desenat_integrations.evaluation.report import Report
 from desenat_integrations.evaluation.saliency import DROPPED, drop_salient
-from desenat_integrations.tasks import NO_ANSWER
+from desenat_integrations.tasks import NO_ANSWER, PARTS, Task
 from desenat_kernels.clouds import to_unit_ball
 
 # Enough for a picture, and for every point of an official cloud.
@@ -46,10 +48,12 @@ def evaluate(
 
     Args:
         model: maps `(B, N, 3+F)` points to `(B, C)` logits, for any N. A module runs in eval mode and is
-            left as it was.
-        benchmark: the sets of a `PointCloudC`, a `ModelNet40C` or your own `Benchmark`.
+            left as it was. For a benchmark of parts it maps points and `(B,)` categories to `(B, P, N)`.
+        benchmark: the sets of a `PointCloudC`, a `ModelNet40C`, a `ShapeNetC` or your own `Benchmark`.
         protocol: `"official"` feeds every point as stored. `"paper"` does as the DesenAT release does: it
             fits each cloud to the unit ball and keeps the first 1,024 points, which drops all added points.
+            For parts, `"paconv"` scores as ShapeNet-C's PAConv code does: it takes the best of all logits,
+            not of the category's, and averages only over the parts that a shape has.
         batch_size: clouds a model call, halved while the GPU runs out of memory. Default: 32 on a CPU,
             256 elsewhere.
         device: where to run. Default: where the model is.
@@ -72,35 +76,41 @@ def evaluate(
         >>> len(report.accuracy["jitter"]), report.mce
         (5, None)
     """
-    check_name("protocol", protocol, PROTOCOLS)
     if not isinstance(benchmark, Benchmark):
         raise TypeError(
             "benchmark must be a Benchmark's sets, such as PointCloudC(folder) or "
             f"PointCloudC.generate(dataset), got {type(benchmark).__name__}"
         )
+    check_test(benchmark.task, protocol, saliency)
     if saliency and CLEAN not in benchmark.sets:
         raise ValueError("saliency drops points from the clean set, which these files lack")
     prepare = _as_in_paper if protocol == "paper" else as_stored
     pictured = {corruption: (corruption, severity) for corruption, severity in benchmark.sets}.values()
     predictions: dict[SetName, np.ndarray] = {}
-    point_counts, examples = {}, {}
-    with predictor(model, benchmark.task, batch_size, device, distributed) as run:
+    point_counts, examples, example_parts = {}, {}, {}
+    task = benchmark.task.given(benchmark.category_parts, protocol)
+    with predictor(model, task, batch_size, device, distributed) as run:
         for key in with_progress(benchmark.sets, benchmark.name, show=progress):
-            points = benchmark.load(*key)
-            predicted = run(points, benchmark.labels, prepare)
+            points, parts = benchmark.load_with_parts(*key)
+            if parts is not None:
+                _check_parts(parts, benchmark, key)
+            predicted = run(points, benchmark.labels, prepare, parts)
             if not predictions:
-                _check_answers(predicted, run.classes, benchmark.labels, key)
-                digest = fingerprint(points, benchmark.labels)
+                _check_answers(predicted, run.classes if parts is None else math.inf, benchmark.labels, key)
+                digest = _fingerprint(points, parts, benchmark)
             predictions[key], point_counts[key] = predicted.numpy(), points.shape[1]
             if key in pictured:
                 examples[key] = _example(prepare(points[:1])[0])
+                if parts is not None:
+                    answered = run(points[:1], benchmark.labels[:1])[0]
+                    example_parts[key] = _example(torch.stack([parts[0].cpu(), answered], 1))
             if saliency and key == CLEAN:
                 answer, total = partial(_worst_case, run, prepare), points.shape[1]
                 answers = run.map(answer, points, benchmark.labels, (*predicted.shape, len(DROPPED)))
                 for (test, count), column in zip(DROPPED.items(), answers.unbind(-1), strict=True):
                     predictions[test, 0], point_counts[test, 0] = column.numpy(), total - scaled(count, total)
             # Or the next set would be loaded beside this one.
-            del points
+            del points, parts
     conditions = Conditions(
         benchmark=benchmark.name,
         origin=benchmark.origin,
@@ -121,8 +131,28 @@ def evaluate(
         test_time=(test_time,) if isinstance(test_time, str) else tuple(test_time),
         classes=benchmark.classes,
         examples=examples,
+        example_parts=example_parts,
         about={str(key): str(value) for key, value in (about or {}).items()},
     )
+
+
+def check_test(task: Task, protocol: str, saliency: bool) -> None:
+    check_name("protocol", protocol, task.protocols)
+    if saliency and task.name == PARTS.name:
+        raise ValueError("saliency is a test of classifiers, and cannot score parts")
+
+
+def _check_parts(parts: Tensor, benchmark: Benchmark, name: SetName) -> None:
+    if parts.max() >= (count := count_parts(benchmark.category_parts or [])):
+        raise ValueError(f"the set {name} has part {int(parts.max())}, but the categories have {count} parts")
+
+
+def _fingerprint(points: Tensor, parts: Tensor | None, benchmark: Benchmark) -> str:
+    digest = fingerprint(points, benchmark.labels, parts)
+    if parts is None:
+        return digest
+    # The parts that a category may have decide its score.
+    return hashlib.sha256(f"{digest} {benchmark.category_parts}".encode()).hexdigest()
 
 
 def _worst_case(
@@ -143,7 +173,7 @@ def _example(cloud: Tensor) -> np.ndarray:
     return cloud[::stride, :3].cpu().numpy().copy()
 
 
-def _check_answers(predicted: Tensor, classes: int, labels: Tensor, name: SetName) -> None:
+def _check_answers(predicted: Tensor, classes: float, labels: Tensor, name: SetName) -> None:
     if labels.max() >= classes:
         raise ValueError(
             f"the model tells {classes} classes apart, but the labels go up to {int(labels.max())}"

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from desenat_aug.inference import Model, check_repeatable, eval_mode
 from desenat_integrations._support.sharing import default_batch_size, rank_among, without_ddp
-from desenat_integrations.tasks import CLASSIFICATION, NO_ANSWER, Task
+from desenat_integrations.tasks import CLASSIFICATION, NO_ANSWER, PARTS, Task
 from desenat_kernels.checks import check_count, check_points
 
 Device = torch.device | str | None
@@ -52,17 +52,30 @@ class Predictor:
         self.classes = 0
 
     def __call__(
-        self, points: Tensor, labels: Tensor | None = None, prepare: Callable[[Tensor], Tensor] = as_stored
+        self,
+        points: Tensor,
+        labels: Tensor | None = None,
+        prepare: Callable[[Tensor], Tensor] = as_stored,
+        parts: Tensor | None = None,
     ) -> Tensor:
-        """The task's predictions, on the CPU. `prepare` changes each batch, on the model's device."""
+        """The task's predictions, on the CPU, or with the true `parts` each shape's outcome.
+
+        `prepare` changes each batch, on the model's device.
+        """
         check_points(points)
         if not self.classes and len(points):
-            check_repeatable(self.model, prepare(points[:2].to(self._device(points), copy=True)))
+            sample = prepare(points[:2].to(self._device(points), copy=True))
+            told = self.task.name == PARTS.name and labels is not None
+            check_repeatable(self.model, sample, labels[:2].to(sample.device) if told else None)  # type: ignore[index]
 
-        def answer(batch: Tensor, labels: Tensor | None) -> Tensor:
-            return self.task.predictions(self.logits(prepare(batch), labels))
+        def answer(batch: Tensor, labels: Tensor | None, parts: Tensor | None = None) -> Tensor:
+            logits = self.logits(prepare(batch), labels)
+            if parts is None:
+                return self.task.predictions(logits, labels)
+            return self.task.outcomes(logits, labels, parts)
 
-        return self.map(answer, points, labels, self.task.target_shape(points))
+        shape = self.task.target_shape(points) if parts is None else (len(points),)
+        return self.map(answer, points, labels, shape, parts)
 
     def logits(self, points: Tensor, labels: Tensor | None) -> Tensor:
         # A copy, because some models edit their input.
@@ -73,18 +86,29 @@ class Predictor:
 
     @torch.no_grad()
     def map(
-        self, answer: Callable[..., Tensor], points: Tensor, labels: Tensor | None, shape: tuple[int, ...]
+        self,
+        answer: Callable[..., Tensor],
+        points: Tensor,
+        labels: Tensor | None,
+        shape: tuple[int, ...],
+        parts: Tensor | None = None,
     ) -> Tensor:
-        """Join `answer(points, labels)` over all batches and ranks, into integers of `shape` on the CPU."""
+        """Join `answer(points, labels)` over all batches and ranks, into integers of `shape` on the CPU.
+
+        With `parts`, it is `answer(points, labels, parts)`, and gives real numbers.
+        """
         device = self._device(points)
         size = self.batch_size or default_batch_size(device)
         mine = slice(len(points) * self.rank // self.ranks, len(points) * (self.rank + 1) // self.ranks)
         points, labels = points[mine].to(device), None if labels is None else labels[mine].to(device)
-        answers, first = torch.full(shape, NO_ANSWER, device=device), 0
+        further = [] if parts is None else [parts[mine].to(device)]
+        dtype = torch.int64 if parts is None else torch.float32
+        answers, first = torch.full(shape, NO_ANSWER, dtype=dtype, device=device), 0
         while first < len(points):
             rows = slice(first, first + size)
             try:
-                answers[mine][rows] = answer(points[rows], None if labels is None else labels[rows])
+                batch = (None if each is None else each[rows] for each in (points, labels, *further))
+                answers[mine][rows] = answer(*batch)
                 first += size
             except torch.OutOfMemoryError:
                 if size == 1:

@@ -10,7 +10,7 @@ from desenat_integrations.corruptions import SEVERITIES
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.evaluation.conditions import Conditions
 from desenat_integrations.evaluation.saliency import DROPPED
-from desenat_integrations.tasks import NO_ANSWER
+from desenat_integrations.tasks import NO_ANSWER, PARTS
 
 
 def on_sets(
@@ -30,6 +30,10 @@ def on_sets(
         )
     if conditions.protocol == "paper":
         yield _paper_protocol(conditions, point_counts)
+    if conditions.protocol == "paconv":
+        yield "The paconv protocol takes the best of all parts, and averages over those that a shape has."
+    if conditions.generated and benchmark.task == PARTS.name and benchmark.appending:
+        yield f"The points added by {' and '.join(benchmark.appending)} reach the model, and are not scored."
     if missing:
         yield f"Partial: {_list_sets(missing)} not scored, so the means are not the benchmark's."
     if CLEAN not in point_counts:
@@ -50,13 +54,14 @@ def on_classes(classes: Sequence[str], labels: np.ndarray) -> Iterator[str]:
         yield f"There is no test shape of the class {untested[0]}{more}."
 
 
-def on_model(
-    title: str, changed: bool, predictions: Mapping[SetName, np.ndarray], labels: np.ndarray
-) -> Iterator[str]:
+def on_model(title: str, changed: bool, predictions: Mapping[SetName, np.ndarray]) -> Iterator[str]:
     if changed:
         yield f"The figures of {title} are not those of training alone: it is changed at test time."
     if unanswered := sum(int((row == NO_ANSWER).sum()) for row in predictions.values()):
         yield f"The logits of {title} held NaN for {unanswered:,} clouds, which count as errors."
+
+
+def on_answers(title: str, predictions: Mapping[SetName, np.ndarray], labels: np.ndarray) -> Iterator[str]:
     if len(set(predictions.get(CLEAN, ())) - {NO_ANSWER}) == 1 < len(set(labels)):
         yield (
             f"{title} gives every clean shape one class. It may need more training, or these shapes "

@@ -17,7 +17,7 @@ from desenat_integrations.evaluation import metrics, notes
 from desenat_integrations.evaluation.conditions import Conditions
 from desenat_integrations.evaluation.metrics import Interval, OfficialScore
 from desenat_integrations.evaluation.saliency import DROPPED
-from desenat_integrations.tasks import NO_ANSWER, TASKS
+from desenat_integrations.tasks import NO_ANSWER, PARTS
 
 _VERSION = 1
 
@@ -34,6 +34,8 @@ class Confusion(NamedTuple):
 class Report:
     """What `evaluate` returns. Accuracies and error rates are fractions.
 
+    For parts, every accuracy is an instance mIoU: the mean over shapes of each one's mean IoU.
+
     Attributes:
         name: of the model or run.
         conditions: the benchmark, the origin and seed of its sets, and the protocol.
@@ -41,9 +43,11 @@ class Report:
         classes: names by class number; empty where they are unknown.
         labels: `(S,)`.
         predictions: `(S,)` class numbers for each `(corruption, severity)`; the clean set is `("clean", 0)`.
+            For parts it holds each shape's mIoU, and the labels are the categories.
         point_counts: each set's points a cloud, before the protocol.
         examples: the first shape's `(N, 3)` cloud as the model saw it, at each corruption's last severity.
         about: facts about the model, such as its `dataset`, `method`, `backbone` and `track`.
+        example_parts: for parts, the `(N, 2)` true and answered part of each point of `examples`.
     """
 
     name: str
@@ -55,6 +59,7 @@ class Report:
     classes: tuple[str, ...] = ()
     examples: dict[SetName, np.ndarray] = field(default_factory=dict)
     about: dict[str, str] = field(default_factory=dict)
+    example_parts: dict[SetName, np.ndarray] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
@@ -116,6 +121,25 @@ class Report:
         return 1 - metrics.class_accuracy(self._mean_correct(self.corruptions), self.labels)
 
     @property
+    def by_class(self) -> dict[str, dict[str, float]]:
+        """`"clean"` and `"moa"` among the shapes of each class that has any."""
+        rows = self._clean_and_corrupted().items()
+        return {
+            self.class_name(number): {name: float(row[self.labels == number].mean()) for name, row in rows}
+            for number in np.unique(self.labels).tolist()
+        }
+
+    @property
+    def class_means(self) -> dict[str, float]:
+        """`"clean"` and `"moa"` with every class weighing the same. For parts, this is the class mIoU."""
+        rows = self._clean_and_corrupted()
+        return {name: metrics.class_accuracy(row, self.labels) for name, row in rows.items()}
+
+    @property
+    def of_parts(self) -> bool:
+        return self.conditions.task is PARTS
+
+    @property
     def groups(self) -> dict[str, dict[str, float]]:
         """`"er"` and `"mer"` for each of the benchmark's groups of corruptions."""
         groups = {}
@@ -163,7 +187,8 @@ class Report:
         return [
             *notes.on_sets(self.conditions, counts, self.missing, bool(self.official)),
             *notes.on_classes(self.classes, self.labels),
-            *notes.on_model(self.title, bool(self.test_time), self.predictions, self.labels),
+            *notes.on_model(self.title, bool(self.test_time), self.predictions),
+            *(() if self.of_parts else notes.on_answers(self.title, self.predictions, self.labels)),
             *notes.on_track(self.title, self.about.get("track"), self.conditions),
         ]
 
@@ -188,6 +213,8 @@ class Report:
 
     def confusions(self, count: int = 10) -> list[Confusion]:
         """The mistakes that take the largest share of a class, over the benchmark's corrupted sets."""
+        if self.of_parts:
+            return []
         corruptions = self.corruptions
         predicted = np.stack([row for (name, _), row in self.predictions.items() if name in corruptions])
         actual = np.broadcast_to(self.labels, predicted.shape)
@@ -216,6 +243,7 @@ class Report:
                 for name, values in self.accuracy.items()
             },
             "saliency": self.saliency,
+            **({"class_means": self.class_means, "by_class": self.by_class} if self.of_parts else {}),
             "official": {name: score._asdict() for name, score in self.official.items()},
             "intervals": {name: list(ends) for name, ends in self.intervals().items()},
         }
@@ -227,9 +255,14 @@ class Report:
                 "corruption": name[0],
                 "severity": name[1],
                 "points": self.point_counts[name],
-                "predictions": _to_text(predicted, "d"),
+                "predictions": _to_text(predicted, ".9g" if self.of_parts else "d"),
                 "example": _to_text(self.examples[name], ".4g") if name in self.examples else None,
             }
+            | (
+                {"example_parts": _to_text(self.example_parts[name], "d")}
+                if name in self.example_parts
+                else {}
+            )
             for name, predicted in self.predictions.items()
         ]
         stored: dict[str, Any] = {"definition": asdict(self.conditions.definition), "classes": self.classes}
@@ -246,13 +279,13 @@ class Report:
             conditions = {key: stored[key] for key in Conditions.__dataclass_fields__ if key in stored}
             if "definition" in conditions:
                 conditions["definition"] = Definition(**conditions["definition"])
+            test = Conditions(**conditions)
+            dtype = np.float32 if test.task is PARTS else np.int64
             return cls(
                 name=stored["name"],
-                conditions=Conditions(**conditions),
+                conditions=test,
                 labels=_from_text(stored["labels"], np.int64),
-                predictions={
-                    name: _from_text(entry["predictions"], np.int64) for name, entry in sets.items()
-                },
+                predictions={name: _from_text(entry["predictions"], dtype) for name, entry in sets.items()},
                 point_counts={name: entry["points"] for name, entry in sets.items()},
                 test_time=tuple(stored["test_time"]),
                 classes=tuple(stored["classes"]),
@@ -261,6 +294,11 @@ class Report:
                     name: _from_text(entry["example"], np.float32).reshape(-1, 3)
                     for name, entry in sets.items()
                     if entry["example"]
+                },
+                example_parts={
+                    name: _from_text(entry["example_parts"], np.int64).reshape(-1, 2)
+                    for name, entry in sets.items()
+                    if "example_parts" in entry
                 },
             )
         except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -275,15 +313,19 @@ class Report:
             raise ValueError("a report needs at least one of its benchmark's corrupted sets")
 
     def __repr__(self) -> str:
-        figures = {"clean": self.clean, "mOA": self.moa, "mCE": self.mce}
+        figures = {"clean": self.clean, self.conditions.task.mean_name: self.moa, "mCE": self.mce}
         shown = ", ".join(f"{name} {value:.3f}" for name, value in figures.items() if value is not None)
         return f"<Report of {self.title}: {self.conditions}{', partial' if self.partial else ''}: {shown}>"
 
     def _scores(self, name: SetName) -> np.ndarray:
-        return TASKS[self.conditions.definition.task].metric(self.predictions[name], self.labels)
+        return self.conditions.task.metric(self.predictions[name], self.labels)
 
     def _accuracy(self, name: SetName) -> float:
         return float(self._scores(name).mean()) if name in self.predictions else math.nan
+
+    def _clean_and_corrupted(self) -> dict[str, np.ndarray]:
+        clean = {"clean": self.correct["clean"]} if CLEAN in self.predictions else {}
+        return clean | {"moa": self._mean_correct(self.corruptions)}
 
     def _mean_correct(self, corruptions: list[str]) -> np.ndarray:
         return np.mean([self.correct[name] for name in corruptions], 0)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from desenat_integrations.models.backbone import MaxPoolBackbone
 from desenat_integrations.models.coordinates import read_coordinates, read_linear
+from desenat_integrations.models.grouping import in_blocks
 from desenat_integrations.models.layers import Layer, SharedMLP, classifier, max_pool, normalise
 from desenat_integrations.models.parts import PartModel, interpolate, nearest_centres
 from desenat_kernels import farthest_point_sample, knn, neighbour_max
@@ -20,7 +21,7 @@ _CANDIDATES, _FINE, _COARSE = 384, 96, 32
 _PATCH_POINTS, _NEIGHBOURS = 24, 8
 _RESIDUAL_SCALE = 0.3
 _PART_POINTS, _PART_CANDIDATES, _PART_FINE, _PART_COARSE = 1024, 576, 192, 48
-_PART_PATCH_POINTS, _PART_CENTRES_A_POINT = 16, 2
+_PART_PATCH_POINTS = 16
 # Offsets from a centre are about a tenth of the unit ball's radius.
 _OFFSET_SCALE = 10.0
 
@@ -110,7 +111,7 @@ class EdgeMax(MaxPoolBackbone):
 
 
 class PointReader(nn.Module):
-    """Give each point logits from its nearest centres and its offsets from them."""
+    """Give each point logits from its two nearest centres and its offsets from them."""
 
     def __init__(self, in_channels: int, features: int, width: int, num_classes: int) -> None:
         super().__init__()
@@ -119,14 +120,24 @@ class PointReader(nn.Module):
         self.logits = nn.Linear(width, num_classes)
 
     def forward(self, points: Tensor, centres: Tensor, features: Tensor) -> Tensor:
-        nearest, weights = nearest_centres(points[..., :3], centres, _PART_CENTRES_A_POINT)
+        nearest, weights = nearest_centres(points[..., :3], centres, 2)
         # The layer is linear in the offset, so it is applied to points and centres apart.
         origins = F.pad(_OFFSET_SCALE * centres, (0, points.shape[2] - 3))
         of_centres = self.centre(features) - read_linear(self.offset, origins)
-        of_points = read_linear(self.offset, torch.cat([_OFFSET_SCALE * points[..., :3], points[..., 3:]], 2))
-        hidden = gather_points(of_centres, nearest) + of_points[:, :, None]
-        hidden = (hidden.relu_() * weights[..., None]).sum(2)
-        return self.logits(hidden.to(features.dtype))
+        points = torch.cat([_OFFSET_SCALE * points[..., :3], points[..., 3:]], 2)
+        width = 2 * of_centres.shape[2]
+        return in_blocks(self, self._read, nearest, width, of_centres, points, weights)
+
+    def _read(self, nearest: Tensor, of_centres: Tensor, points: Tensor, weights: Tensor) -> Tensor:
+        # As flat rows that change in place: these are the model's largest tensors.
+        of_points, rows = read_linear(self.offset, points.flatten(0, 1)), of_centres.flatten(0, 1)
+        starts = torch.arange(points.shape[0], device=points.device)[:, None] * of_centres.shape[1]
+        first, second = (
+            rows.index_select(0, (index + starts).flatten()).add_(of_points).relu_()
+            for index in nearest.unbind(2)
+        )
+        hidden = first.lerp(second, weights[..., 1].reshape(-1, 1))
+        return self.logits(hidden.to(self.centre.norm.weight.dtype)).unflatten(0, points.shape[:2])
 
 
 class EdgeMaxParts(PartModel):
@@ -152,7 +163,9 @@ class EdgeMaxParts(PartModel):
 
     def segment(self, points: Tensor, category: Tensor) -> Tensor:
         order, counts = distinct_points(points.detach())
-        places = torch.arange(_PART_POINTS, device=points.device) * counts.clamp(min=_PART_POINTS) // _PART_POINTS
+        places = (
+            torch.arange(_PART_POINTS, device=points.device) * counts.clamp(min=_PART_POINTS) // _PART_POINTS
+        )
         read = gather_points(points, order.gather(1, places.minimum(counts - 1)))
         counts = counts.clamp(max=_PART_POINTS)
         centres = sample_centres(read[..., :3], counts, _PART_CANDIDATES, _PART_FINE)

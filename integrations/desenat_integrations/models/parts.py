@@ -60,7 +60,9 @@ def nearest_centres(xyz: Tensor, centres: Tensor, k: int) -> tuple[Tensor, Tenso
 def interpolate(features: Tensor, centres: Tensor, xyz: Tensor) -> Tensor:
     """`(B, M, C)` features of centres at `(B, N, 3)` points, from the three nearest."""
     nearest, weights = nearest_centres(xyz, centres, 3)
-    return (gather_points(features, nearest) * weights[..., None].to(features.dtype)).sum(2)
+    first, second, third = (gather_points(features, index).squeeze(2) for index in nearest.split(1, 2))
+    a, b, c = weights.to(features.dtype).split(1, 2)
+    return (first * a).addcmul(second, b).addcmul(third, c)
 
 
 def side_by_side(rows: Tensor, *others: Tensor) -> Tensor:

@@ -34,7 +34,14 @@ PART_MODELS: dict[str, Callable[..., nn.Module]] = {
 }
 
 
-def create_model(name: str, num_classes: int = 40, *, in_channels: int = 3, num_categories: int | None = None, **options: Any) -> nn.Module:
+def create_model(
+    name: str,
+    num_classes: int = 40,
+    *,
+    in_channels: int = 3,
+    num_categories: int | None = None,
+    **options: Any,
+) -> nn.Module:
     """Build an untrained classifier that maps `(B, N, in_channels)` points to `(B, num_classes)` logits.
 
     Args:

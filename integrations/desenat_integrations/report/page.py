@@ -6,16 +6,19 @@ from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
 from jinja2 import Environment, StrictUndefined
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from desenat_integrations._support.text import printable
 from desenat_integrations.benchmarks import CLEAN
 from desenat_integrations.benchmarks.base import VIEWPOINT
 from desenat_integrations.corruptions import SEVERITIES
+from desenat_integrations.evaluation import Report
 from desenat_integrations.report import tables
 from desenat_integrations.report.clouds import draw_cloud, view_radius
 from desenat_integrations.report.lineup import Lineup
@@ -23,6 +26,7 @@ from desenat_integrations.report.table import Table
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart; dashes take over when they run out.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")
+_UNLABELLED = "#b8bec7"
 _DASHES = ("none", "6 3", "2 3")
 
 
@@ -58,6 +62,7 @@ def render_page(lineups: Sequence[Lineup], sections: Sequence[Section] = ()) -> 
         tables=tables,
         cards=_cards,
         floor=_floor,
+        parts_figure=_parts_figure,
         colours=COLOURS,
         dashes=_DASHES,
     )
@@ -82,6 +87,28 @@ def _cards(lineup: Lineup) -> list[_Card]:
         )
         cards.append(_Card(corruption, descriptions.get(corruption, ""), *drawn, curves))
     return cards
+
+
+def _parts_figure(report: Report) -> Figure:
+    """The first shape under each corruption, coloured by its true parts and by the report's answer."""
+    examples = report.example_parts
+    present = np.unique(np.concatenate(list(examples.values())))
+    present = present[present >= 0]
+    # Grey, the map's first colour, is for points without a part.
+    palette = ListedColormap([_UNLABELLED, *islice(cycle(COLOURS), len(present))])
+    radius = max(view_radius(report.examples[name]) for name in examples)
+    figure = Figure(figsize=(1.6 * len(examples) + 0.4, 3.4), layout="constrained")
+    axes = figure.subplots(2, len(examples), squeeze=False)
+    for column, (name, parts) in zip(axes.T, examples.items(), strict=True):
+        column[0].set_title(printable(name[0]), fontsize=9, parse_math=False)
+        for axis, values in zip(column, np.searchsorted(present, parts.T, side="right"), strict=True):
+            shades = (-0.5, len(present) + 0.5)
+            draw_cloud(
+                axis, report.examples[name], values, value_range=shades, radius=radius, size=1.5
+            ).set_cmap(palette)
+    for axis, label in zip(axes[:, 0], ("truth", "answer"), strict=True):
+        axis.text(0, 0.5, label, transform=axis.transAxes, rotation=90, ha="right", va="center", fontsize=9)
+    return figure
 
 
 def _floor(cards: Sequence[_Card]) -> float:

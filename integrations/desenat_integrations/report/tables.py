@@ -5,14 +5,21 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from desenat_integrations.corruptions import SEVERITIES
 from desenat_integrations.evaluation import Comparison, Report
 from desenat_integrations.evaluation.metrics import Interval
 from desenat_integrations.report.lineup import Lineup
 from desenat_integrations.report.table import ABSENT, Table, number, percent
+from desenat_integrations.tasks import PARTS, TASKS, Task
 
+CLASS_MEANS = {"clean": "Clean class mIoU", "moa": "Corrupted class mIoU"}
 # The columns whose figures come from a benchmark's corrupted sets.
-CORRUPTED = ("mOA", "ER", "mER", "mOA gain", "Paper mCE")
+CORRUPTED = (
+    *(task.mean_name + ending for task in TASKS.values() for ending in ("", " gain")),
+    *("ER", "mER", "Paper mCE", CLASS_MEANS["moa"]),
+)
 # Several tables show a report's intervals.
 _intervals = lru_cache(maxsize=64)(Report.intervals)
 
@@ -24,19 +31,29 @@ class Headline(NamedTuple):
     unit: str = "%"
 
 
+def heading(task: Task) -> str:
+    return "Instance mIoU" if task is PARTS else "Accuracy"
+
+
 def lineup_tables(lineup: Lineup) -> list[Table]:
+    by_category = [categories_table(lineup)] if lineup.reports[0].of_parts else []
     if len(lineup.reports) == 1:
-        return [report_table(lineup)]
-    return [runs_table(lineup), corruptions_table(lineup)]
+        return [report_table(lineup), *by_category]
+    return [runs_table(lineup), corruptions_table(lineup), *by_category]
 
 
 def headlines(report: Report) -> list[Headline]:
     """The figures that a paper would quote."""
-    intervals, official = _intervals(report), report.official
+    intervals, official, task = _intervals(report), report.official, report.conditions.task
+    mean = official["mean"].oa if official else report.moa
     figures = [
-        Headline("Clean", percent(report.clean), _span(intervals.get("clean"))),
-        Headline("mOA", percent(official["mean"].oa if official else report.moa), _span(intervals["moa"])),
+        Headline(task.clean_name, percent(report.clean), _span(intervals.get("clean"))),
+        Headline(task.mean_name, percent(mean), _span(intervals["moa"])),
     ]
+    if report.of_parts:
+        figures += [
+            Headline(CLASS_MEANS[name], percent(value), "") for name, value in report.class_means.items()
+        ]
     if official:
         figures.append(Headline("mCE", number(report.mce), _span(intervals["mce"], ratio=True), ""))
         figures.append(Headline("RmCE", number(report.rmce), _span(intervals["rmce"], ratio=True), ""))
@@ -52,7 +69,8 @@ def report_table(lineup: Lineup, report: Report | None = None) -> Table:
     """One report's accuracy by corruption and severity."""
     report = report or lineup.reports[0]
     intervals, official = _intervals(report), report.official
-    corner, rows = "Accuracy by severity, %" + " (ER: error)" * bool(report.groups), []
+    corner = f"{heading(report.conditions.task)} by severity, %" + " (ER: error)" * bool(report.groups)
+    rows = []
     for name, values in report.accuracy.items():
         mean = official[name].oa if name in official else report.correct[name].mean()
         row = {corner: name, **{str(k): percent(value) for k, value in zip(SEVERITIES, values, strict=True)}}
@@ -84,13 +102,14 @@ def runs_table(lineup: Lineup) -> Table:
         | {name: value for name, value, *_ in headlines(one)}
         for one in lineup.reports
     ]
-    notes = lineup.notes
+    notes, task = lineup.notes, lineup.conditions.task
     if lineup.baseline is not None:
         for row, report in zip(rows, lineup.reports, strict=True):
             comparison = lineup.comparisons.get(report)
-            row |= _against_baseline(comparison) if comparison else {"Clean gain": "baseline"}
+            row |= _against_baseline(comparison, task) if comparison else {"Clean gain": "baseline"}
         notes = [
-            f"Gains, in points of accuracy, and the paper's mCE are against {lineup.baseline.title}. "
+            f"Gains, in points of {task.metric_name}, and the paper's mCE are against "
+            f"{lineup.baseline.title}. "
             "Brackets hold paired 95% bootstrap intervals over shapes.",
             *_uncertain_gains(lineup),
             *notes,
@@ -109,13 +128,28 @@ def corruptions_table(lineup: Lineup) -> Table:
         ce = f" ({number(comparison.ce[name])})" if comparison and name in comparison.ce else ""
         return percent(report.correct[name].mean()) + ce
 
-    corner, titles = "Accuracy, %" + " (CE)" * bool(lineup.baseline), [one.title for one in lineup.reports]
+    corner = f"{heading(lineup.conditions.task)}, %" + " (CE)" * bool(lineup.baseline)
+    titles = [one.title for one in lineup.reports]
     rows = [
         {corner: name} | {one.title: cell(one, name) for one in lineup.reports} for name in lineup.corruptions
     ]
     notes = [f"CE is a run's errors over those of {lineup.baseline.title}."] if lineup.baseline else []
     generated = titles * lineup.conditions.generated
     return Table.of(f"By corruption: {lineup.heading}", rows, notes=notes, generated=generated)
+
+
+def categories_table(lineup: Lineup) -> Table:
+    """Each category's mIoU, clean and over the corruptions, for each report."""
+    first, corrupted = lineup.reports[0], []
+    sizes = zip(*np.unique(first.labels, return_counts=True), strict=True)
+    rows = [{"Category": first.class_name(label), "Shapes": f"{size:,}"} for label, size in sizes]
+    for report in lineup.reports:
+        who = f"{report.title}: " * (len(lineup.reports) > 1)
+        columns = {"clean": f"{who}clean", "moa": f"{who}corrupted"}
+        corrupted += [columns["moa"]] * lineup.conditions.generated
+        for row, figures in zip(rows, report.by_class.values(), strict=True):
+            row |= {columns[name]: percent(value) for name, value in figures.items()}
+    return Table.of(f"mIoU by category, %: {lineup.heading}", rows, generated=corrupted)
 
 
 def about_table(lineup: Lineup) -> Table:
@@ -158,9 +192,14 @@ def _figures(
     intervals = _intervals(report)
     for metric in ("clean", "moa", "mce", "rmce", "er", "mer"):
         yield metric, "", None, getattr(report, metric), intervals.get(metric)
+    if report.of_parts:
+        yield from ((f"class_{name}", "", None, value, None) for name, value in report.class_means.items())
+        for category, figures in report.by_class.items():
+            yield from ((f"category_{name}", category, None, value, None) for name, value in figures.items())
+    score_name = report.conditions.task.metric_name.lower()
     for name, values in report.accuracy.items():
-        yield "accuracy", name, None, float(report.correct[name].mean()), intervals[name]
-        yield from (("accuracy", name, k, value, None) for k, value in zip(SEVERITIES, values, strict=True))
+        yield score_name, name, None, float(report.correct[name].mean()), intervals[name]
+        yield from ((score_name, name, k, value, None) for k, value in zip(SEVERITIES, values, strict=True))
         if score := report.official.get(name):
             yield from (("ce", name, None, score.ce, None), ("rce", name, None, score.rce, None))
     yield from (("accuracy", name, None, value, intervals[name]) for name, value in report.saliency.items())
@@ -179,12 +218,12 @@ def _uncertain_gains(lineup: Lineup) -> Iterator[str]:
         low, high = comparison.intervals["moa"]
         if low <= 0 <= high:
             yield (
-                f"The mOA gain of {report.title} may be chance: on {len(report.labels):,} shapes, "
-                "its interval includes 0."
+                f"The {lineup.conditions.task.mean_name} gain of {report.title} may be chance: "
+                f"on {len(report.labels):,} shapes, its interval includes 0."
             )
 
 
-def _against_baseline(comparison: Comparison) -> dict[str, str]:
+def _against_baseline(comparison: Comparison, task: Task) -> dict[str, str]:
     def gain(name: str) -> str:
         if name not in comparison.gain:
             return ABSENT
@@ -192,7 +231,7 @@ def _against_baseline(comparison: Comparison) -> dict[str, str]:
         return f"{100 * comparison.gain[name]:+.1f} [{100 * low:+.1f}, {100 * high:+.1f}]"
 
     mce = f"{number(comparison.mce)} {_span(comparison.intervals.get('mce'), ratio=True)}".strip()
-    return {"Clean gain": gain("clean"), "mOA gain": gain("moa"), "Paper mCE": mce}
+    return {"Clean gain": gain("clean"), f"{task.mean_name} gain": gain("moa"), "Paper mCE": mce}
 
 
 def _span(interval: Interval | None, *, ratio: bool = False) -> str:

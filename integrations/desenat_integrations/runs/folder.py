@@ -11,6 +11,7 @@ import torch
 from filelock import FileLock, Timeout
 from torch import nn
 
+from desenat_aug.calling import call_model
 from desenat_aug.inference import eval_mode
 from desenat_integrations._support.files import (
     PathLike,
@@ -24,6 +25,7 @@ from desenat_integrations._support.files import (
 from desenat_integrations._support.tensors import read_tensors, write_tensors
 from desenat_integrations.data import PointDataset
 from desenat_integrations.data.clouds import ReadOptions
+from desenat_integrations.data.parts import CategoryParts, check_category_parts, count_parts
 from desenat_integrations.data.shapes import FIRST_SUFFIXES
 from desenat_integrations.models import create_model
 from desenat_integrations.runs import pretrained_models
@@ -31,6 +33,7 @@ from desenat_integrations.runs.pretrained_models import PREFIX, pretrained_name,
 from desenat_integrations.runs.settings import RECORDED_READING, Settings, check_type, differences
 from desenat_integrations.runs.shapes import load_shapes
 from desenat_integrations.runs.state import StoredState, pack_state
+from desenat_integrations.tasks import PARTS, TASKS, Task
 
 _VERSION = 1
 RECORD = "run.json"
@@ -42,7 +45,8 @@ _FIRST_READING = {"suffixes": FIRST_SUFFIXES, "sampling": "random"}
 class Run:
     """A run's folder and what its `run.json` says.
 
-    A pretrained model's `path` is the folder in the user's cache for its reports and scores.
+    A pretrained model's `path` is the folder in the user's cache for its reports and scores. A part
+    run's `classes` are its categories, and `category_parts` lists the parts that each has.
     """
 
     path: Path
@@ -53,10 +57,20 @@ class Run:
     hardware: str
     versions: dict[str, str]
     track: str = ""
+    category_parts: CategoryParts | None = None
 
     def __str__(self) -> str:
         name = pretrained_name(self.path)
         return str(self.path) if name is None else PREFIX + name
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.settings.task].given(self.category_parts)
+
+    @property
+    def outputs(self) -> int:
+        """The number of logits of a cloud, or of a point."""
+        return len(self.classes) if self.category_parts is None else count_parts(self.category_parts)
 
     @property
     def preparation(self) -> ReadOptions:
@@ -131,9 +145,12 @@ class Run:
     def create_model(self, **model_options: Any) -> nn.Module:
         """The run's network, untrained."""
         options = {**self.settings.model_options, **model_options}
-        if taken := sorted(options.keys() & {"name", "num_classes", "in_channels"}):
+        fixed: dict[str, Any] = {"in_channels": self.channels}
+        if self.category_parts is not None:
+            fixed["num_categories"] = len(self.classes)
+        if taken := sorted(options.keys() & {"name", "num_classes", *fixed}):
             raise ValueError(f"a model option cannot set {taken[0]}: it follows from the run and its data")
-        return create_model(self.settings.model, len(self.classes), in_channels=self.channels, **options)
+        return create_model(self.settings.model, self.outputs, **fixed, **options)
 
 
 def _stored_in(run: PathLike) -> Path:
@@ -160,6 +177,8 @@ def open_run(path: PathLike) -> Run:
             raise ValueError("classes must be a list of names")
         if type(run.channels) is not int or run.channels < 3:
             raise ValueError(f"channels must be a whole number from 3, got {run.channels!r}")
+        if settings.task == PARTS.name:
+            check_category_parts(run.category_parts, len(run.classes))
     return run
 
 
@@ -227,6 +246,10 @@ def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **mod
 
     `run` is a folder or `"pretrained:NAME"`. The model's `.classes` are the classes' names, and its
     `.preparation` says how a raw scan becomes its input, unless it has attributes of those names itself.
+
+    A part model maps points and `(B,)` categories to `(B, P, N)`. Its `.classes` are the categories, and its
+    `.category_parts` lists the parts of each.
+
     `model_options` override the run's own, such as `order_independent=True`. A run whose model is
     `package.module:factory` imports that module.
     """
@@ -238,11 +261,16 @@ def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **mod
             # Some models make layers at their first call.
             cloud = torch.rand(2, run.settings.num_points, run.channels, generator=torch.Generator())
             with eval_mode(model), torch.no_grad():
-                model(cloud)
+                call_model(model, cloud, torch.zeros(2, dtype=torch.int64) if run.category_parts else None)
         stored.load_into(model)
     except RuntimeError as error:
         raise ValueError(f"{run.weights_path} does not fit {run.settings.model}: {error}") from error
-    for name, value in {"classes": list(run.classes), "preparation": run.preparation}.items():
-        if not hasattr(model, name):
+    known = {
+        "classes": list(run.classes),
+        "preparation": run.preparation,
+        "category_parts": run.category_parts,
+    }
+    for name, value in known.items():
+        if value is not None and not hasattr(model, name):
             setattr(model, name, value)
     return model.to(device).eval()

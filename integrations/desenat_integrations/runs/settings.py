@@ -11,6 +11,7 @@ from desenat_integrations._support.names import check_name
 from desenat_integrations.data.clouds import SAMPLINGS
 from desenat_integrations.data.columns import as_columns
 from desenat_integrations.data.limits import MAX_BYTES, MAX_CLASSES
+from desenat_integrations.tasks import TASKS
 from desenat_kernels.checks import check_count
 
 # They say where the data lies and how a step is executed, not what is learnt, so a run may change them.
@@ -18,7 +19,7 @@ from desenat_kernels.checks import check_count
 _LIMITS = ("max_bytes", "max_memory", "max_classes")
 RECORDED_READING = ("suffixes", "sampling")
 _INCIDENTAL = ("data", "compile", "cuda_graph", "stream", "cache", "workers", *RECORDED_READING, *_LIMITS)
-_LATER_READING = ("columns", "drop_nan", "scale_colors", "test_share", "split_seed")
+_LATER_READING = ("columns", "drop_nan", "scale_colors", "test_share", "split_seed", "part_column")
 # The settings that `load_dataset` takes under the same names, alike for every split.
 READING = ("normalize", "z_up", "xyz_only", *_LATER_READING, *RECORDED_READING, *_LIMITS)
 
@@ -33,6 +34,7 @@ class Settings:
 
     data: str
     model: str = Default("pointnet2_tiny")
+    task: str = "classes"
     init: str | None = None
     method: str = "desenat_sd"
     epochs: int = 10
@@ -40,10 +42,12 @@ class Settings:
     split: str = "train"
     subset: int | None = None
     num_points: int = 1024
+    train_points: int | None = None
     normalize: bool | None = None
     z_up: bool = False
     xyz_only: bool = False
     columns: str | Sequence | None = None
+    part_column: str | int | None = None
     drop_nan: bool = False
     scale_colors: bool = False
     test_share: float | None = None
@@ -83,10 +87,12 @@ class Settings:
         # One spelling for each, whether it came from a flag, TOML or Python.
         if self.columns is not None:
             object.__setattr__(self, "columns", list(as_columns(self.columns) or ()))
+        if isinstance(self.part_column, str) and self.part_column.isdecimal():
+            object.__setattr__(self, "part_column", int(self.part_column))
         if self.suffixes is not None:
             listed = self.suffixes.split(",") if isinstance(self.suffixes, str) else self.suffixes
             object.__setattr__(self, "suffixes", [str(suffix).strip().lower() for suffix in listed])
-        for name in ("epochs", "num_points", "batch_size", "subset", *_LIMITS):
+        for name in ("epochs", "num_points", "train_points", "batch_size", "subset", *_LIMITS):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
         for name in ("seed", "split_seed", "workers", "lr", "weight_decay", "clip", "label_smoothing"):
@@ -96,9 +102,18 @@ class Settings:
             raise ValueError(f"label_smoothing must be at most 1, got {self.label_smoothing}")
         if self.stream and self.cuda_graph:
             raise ValueError("cuda_graph needs the shapes on the device, so it cannot go with stream")
+        if (self.train_points or 0) > self.num_points:
+            raise ValueError(
+                f"train_points must be at most num_points, {self.num_points}, got {self.train_points}"
+            )
+        check_name("task", self.task, TASKS)
+        if self.stream and self.task == "parts":
+            raise ValueError(
+                "parts are held in memory, so they cannot go with stream: train on a subset (--subset)"
+            )
         if self.sampling is not None:
             check_name("sampling", self.sampling, SAMPLINGS)
-        check_name("training split", self.split, ("train", "fit"))
+        check_name("training split", self.split, ("train", "fit", "trainval"))
         check_name("schedule", self.schedule, ("one_cycle", "cosine", "linear"))
         check_name("augmentation", self.augment, ("none", "scale_shift"))
         check_name("optimizer", self.optimizer, ("adamw", "muon"))
@@ -113,7 +128,10 @@ class Settings:
 
 
 # Records of version 1 may lack these, which then have their defaults.
-_OPTIONAL = {name: getattr(Settings, name) for name in ("augment", "optimizer", "init", *_LATER_READING)}
+_OPTIONAL = {
+    name: getattr(Settings, name)
+    for name in ("augment", "optimizer", "init", "task", "train_points", *_LATER_READING)
+}
 
 
 def check_type(name: str, value: object, kind: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from desenat_integrations.data import DiskDataset, PointDataset, fingerprint, load_dataset, open_dataset
 from desenat_integrations.data.selection import subset_rows
 from desenat_integrations.runs.settings import READING, Settings
+from desenat_integrations.tasks import PARTS
 
 Shapes = PointDataset | DiskDataset
 
@@ -25,7 +26,9 @@ def open_shapes(settings: Settings, split: str | None = None, *, progress: bool 
 
 def shapes_fingerprint(shapes: Shapes) -> str:
     return (
-        shapes.fingerprint if isinstance(shapes, DiskDataset) else fingerprint(shapes.points, shapes.labels)
+        shapes.fingerprint
+        if isinstance(shapes, DiskDataset)
+        else fingerprint(shapes.points, shapes.labels, shapes.parts)
     )
 
 
@@ -37,7 +40,13 @@ def _choice(settings: Settings, split: str | None) -> dict[str, Any]:
 
 def read_split(settings: Settings, split: str, num_points: int | None, **options: Any) -> PointDataset:
     """A split of the run's data at any size. `options` are further arguments of `load_dataset`."""
-    return load_dataset(settings.data, split, num_points=num_points, **options, **_reading(settings))
+    shapes = load_dataset(settings.data, split, num_points=num_points, **options, **_reading(settings))
+    if settings.task == PARTS.name:
+        # This refuses data without parts.
+        PARTS.targets(shapes)
+    else:
+        shapes.parts = shapes.category_parts = None
+    return shapes
 
 
 def _reading(settings: Settings) -> dict[str, Any]:
@@ -50,4 +59,7 @@ def take_subset(shapes: PointDataset, count: int | None) -> PointDataset:
         return shapes
     index = subset_rows(shapes.labels.numpy(), count).tolist()
     meshes = None if shapes.meshes is None else [shapes.meshes[row] for row in index]
-    return replace(shapes, points=shapes.points[index], labels=shapes.labels[index], meshes=meshes)
+    parts = None if shapes.parts is None else shapes.parts[index]
+    return replace(
+        shapes, points=shapes.points[index], labels=shapes.labels[index], meshes=meshes, parts=parts
+    )

@@ -27,6 +27,7 @@ from desenat_integrations.scores.store import (
     scoring_seconds,
     weights_fingerprint,
 )
+from desenat_integrations.tasks import PARTS
 from desenat_kernels.checks import check_count
 
 _DEFAULTS = {
@@ -49,7 +50,8 @@ def attribute(
     """Store the Shapley values of a dataset at `path`, on the model's device, and return them as `(S, N)`.
 
     A finished file is read back, and an unfinished one is continued. One made from other data, weights,
-    seed or options is refused. A second process that wants the same file waits for the first.
+    seed or options is refused. A second process that wants the same file waits for the first. A model
+    with `category_parts`, as a loaded part model has, is told the categories and scored on the `parts`.
 
     Args:
         seed: with the batch size, it fixes the permutations.
@@ -69,6 +71,7 @@ def attribute(
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder: name the score file, such as scores.safetensors in it")
     data = fingerprint(dataset.points, dataset.labels)
+    parts = PARTS.targets(dataset) if getattr(model, "category_parts", None) else None
     origin = {"data": data, "model": weights_fingerprint(model), "seed": seed, **options}
     rank, ranks = rank_among(distributed)
     barrier = dist.barrier if ranks > 1 else lambda: None
@@ -92,10 +95,13 @@ def attribute(
         for rows in with_progress(batches, "Scoring", show=progress and rank == 0):
             started, first = time.perf_counter(), int(rows[0])
             stream = np.random.SeedSequence([seed % 2**64, first]).generate_state(1)
+            labels = dataset.labels[rows].to(weight.device)
             scores = shapley_values(
                 model,
                 dataset.points[rows].to(weight),
-                dataset.labels[rows].to(weight.device),
+                labels if parts is None else parts[rows].to(weight.device),
+                point_labels=parts is not None,
+                inputs=None if parts is None else labels,
                 batch_size=batch_size,
                 generator=torch.Generator().manual_seed(int(stream[0])),
                 **options,

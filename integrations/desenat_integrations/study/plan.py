@@ -7,18 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from desenat_integrations._support.names import check_name
-from desenat_integrations.benchmarks import BENCHMARKS
-from desenat_integrations.models import MODELS
+from desenat_integrations.benchmarks.registry import TASK_BENCHMARKS
+from desenat_integrations.models import MODELS, PART_MODELS
 from desenat_integrations.runs.settings import READING, Settings, check_type
-from desenat_integrations.training.recipes import KEYS, read_toml, resolve_settings
+from desenat_integrations.training.recipes import KEYS, TASK_DEFAULTS, read_toml, resolve_settings
 from desenat_integrations.workflows.evaluating import Variant
 from desenat_kernels.checks import check_count
 
 _SECTIONS = ("settings", "grid", "models", "rows", "evaluations")
 _AXES = {"models": str, "seeds": int}
 # Every row is evaluated on the same sets, so all must read the data alike.
-_READING = ("data", "num_points", *READING)
-_TRAINS_ON = {"test": "train", "val": "fit"}
+_READING = ("data", "task", "num_points", *READING)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +74,7 @@ def _study(content: dict[str, Any], given: dict[str, Any], only: Collection[str]
         content.get("test_subset"),
         content.get("benchmark_seed", 0),
     )
-    check_name("split", split, _TRAINS_ON)
+    check_name("split", split, ("test", "val"))
     check_type("benchmark_seed", seed, int)
     if subset is not None:
         check_count("test_subset", subset)
@@ -83,9 +82,11 @@ def _study(content: dict[str, Any], given: dict[str, Any], only: Collection[str]
     shared_keys = [key for key in KEYS if key not in ("model", "method", "seed", "split")]
     own_keys = [key for key in shared_keys if key not in _READING]
     _check_table("[settings]", content["settings"], shared_keys)
-    shared = content["settings"] | {"split": _TRAINS_ON[split]} | given
+    shared = content["settings"] | ({"split": "fit"} if split == "val" else {}) | given
+    task = shared.get("task", Settings.task)
+    check_name("task", task, TASK_DEFAULTS)
     _check_table("[grid]", content["grid"], ("methods", *_AXES))
-    grid = {"models": [Settings.model], "seeds": [Settings.seed]} | content["grid"]
+    grid = {"models": [TASK_DEFAULTS[task]["model"]], "seeds": [Settings.seed]} | content["grid"]
     rows = {name: {} for name in _listed("methods", grid.get("methods", []), str)} | content["rows"]
     for name, row in rows.items():
         _check_table(f"[rows.{_checked(name)}]", row, ("method", *_AXES, *own_keys))
@@ -97,13 +98,15 @@ def _study(content: dict[str, Any], given: dict[str, Any], only: Collection[str]
     for model, table in content["models"].items():
         check_name("model of this study", model, models)
         _check_table(f"[models.{model}]", table, own_keys)
-    evaluations = _evaluations(content["evaluations"], list(rows))
+    evaluations = _evaluations(content["evaluations"], list(rows), task)
     for name in only:
         check_name("row", name, rows)
 
     trials = []
     for position, (model, name) in enumerate((model, name) for model in models for name in rows):
-        if ":" not in model:
+        if ":" not in model and task == "parts":
+            check_name("part model", model, PART_MODELS)
+        elif ":" not in model:
             check_name("model", model, MODELS)
         own = {"method": name} | {key: value for key, value in rows[name].items() if key not in _AXES}
         tests = [evaluation for evaluation, its_rows in evaluations if name in its_rows]
@@ -123,17 +126,18 @@ def _study(content: dict[str, Any], given: dict[str, Any], only: Collection[str]
     return Study(split, subset, seed, trials)
 
 
-def _evaluations(tables: Mapping[str, Any], rows: list[str]) -> list[tuple[Evaluation, list[str]]]:
+def _evaluations(tables: Mapping[str, Any], rows: list[str], task: str) -> list[tuple[Evaluation, list[str]]]:
     """Each evaluation, with the rows that it applies to."""
     keys = [each.name for each in fields(Evaluation) if each.name != "name"]
     found: list[tuple[Evaluation, list[str]]] = []
-    for name, table in (tables or {name: {} for name in BENCHMARKS}).items():
+    for name, table in (tables or {name: {} for name in TASK_BENCHMARKS[task]}).items():
         _check_table(f"[evaluations.{_checked(name)}]", table, (*keys, "rows"))
         arguments = {"benchmark": name} | table
         its_rows = _listed("rows", arguments.pop("rows", rows), str)
         for row in its_rows:
             check_name("row", row, rows)
         evaluation = Evaluation(name=name, **arguments)
+        evaluation.check_task(task, "the study")
         for other, other_rows in found:
             if replace(other, name=name) == evaluation and set(other_rows) & set(its_rows):
                 raise ValueError(f"the evaluations {other.name!r} and {name!r} give a row the same test")

@@ -12,6 +12,7 @@ import numpy as np
 
 from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks import Benchmark, find_benchmark
+from desenat_integrations.benchmarks.layout import PartLayout
 from desenat_integrations.data import PointDataset
 from desenat_integrations.runs import Settings, open_run
 from desenat_integrations.runs.settings import differences, essentials
@@ -172,6 +173,8 @@ def _files_digest(benchmark: type[Benchmark], folder: Path) -> str:
         if (path := folder / benchmark.layout.file_name(*name)).exists():
             for values in benchmark.layout.read(path):
                 digest.update(np.ascontiguousarray(values).data)
+            if isinstance(benchmark.layout, PartLayout):
+                digest.update(benchmark.layout.read_parts(path).data)
     return digest.hexdigest()[:16]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from desenat_integrations._support.files import read_json, write_json
 from desenat_integrations.evaluation.conditions import ORIGINS
+from desenat_integrations.tasks import TASKS, Task
 from desenat_integrations.training.methods import track_of
 
 _VERSION = 1
@@ -31,10 +32,15 @@ class Result:
     versions: dict[str, str]
     saliency: dict[str, float] = field(default_factory=dict)
     track: str = ""
+    class_means: dict[str, float] = field(default_factory=dict)
 
     @property
     def generated(self) -> bool:
         return ORIGINS["generated"] in self.test
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.settings.get("task", "classes")]
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from desenat_integrations._support.names import check_name
 from desenat_integrations.evaluation.metrics import corruption_error
 from desenat_integrations.report.forms import write_tables
 from desenat_integrations.report.table import Table, number, percent
+from desenat_integrations.report.tables import CLASS_MEANS, CORRUPTED, heading
 from desenat_integrations.runs.settings import differences
 from desenat_integrations.study.results import Result, read_results
 
@@ -52,9 +53,14 @@ class _Line:
         return np.array([getattr(result, name) for result in self.results], float)
 
     def oa(self) -> Figures:
-        names = self.results[0].saliency
+        first = self.results[0]
+        names = first.saliency
         saliency = {name: np.array([result.saliency[name] for result in self.results]) for name in names}
-        return {"clean": self.each("clean"), **self.accuracy, "mOA": self.each("moa"), **saliency}
+        means = {first.task.mean_name: self.each("moa")} | {
+            CLASS_MEANS[name]: np.array([result.class_means[name] for result in self.results])
+            for name in first.class_means
+        }
+        return {"clean": self.each("clean"), **self.accuracy, **means, **saliency}
 
     def ce(self, baseline: "_Line") -> Figures:
         ratios = {
@@ -91,7 +97,7 @@ class _Sheet:
             for line, figures in self.lines
         ]
         first, several = self.lines[0][0].results[0], any(len(line.results) > 1 for line, _ in self.lines)
-        generated = [*first.accuracy, "mOA", "mCE"] * (first.generated and bool(self.test))
+        generated = [*first.accuracy, *CORRUPTED, "mCE"] * (first.generated and bool(self.test))
         return Table.of(self.title, rows, notes=[*self.notes, *[_SPREAD] * several], generated=generated)
 
     def records(self) -> Iterator[list[str]]:
@@ -139,9 +145,8 @@ def _sheets(lines: list[_Line], baseline: str) -> Iterator[_Sheet]:
     notes = list(dict.fromkeys(note for line in lines for result in line.results for note in result.notes))
     if any(line.test_time for line in lines):
         notes.append("A row with + was changed at test time, so its figures are not those of training alone.")
-    yield _Sheet(
-        test, "accuracy", f"Accuracy (%): {test}", [(line, line.oa()) for line in lines], percent, notes
-    )
+    metric, title = first.task.metric_name.lower(), f"{heading(first.task)} (%): {test}"
+    yield _Sheet(test, metric, title, [(line, line.oa()) for line in lines], percent, notes)
     reference = next((line for line in lines if line.row == baseline and not line.test_time), None)
     if reference is not None:
         figures = [(line, line.ce(reference)) for line in lines]

@@ -2,7 +2,8 @@
 
 from desenat_integrations.tasks.base import NO_ANSWER, Task
 from desenat_integrations.tasks.classification import CLASSIFICATION
+from desenat_integrations.tasks.parts import PARTS
 
-__all__ = ["CLASSIFICATION", "NO_ANSWER", "TASKS", "Task"]
+__all__ = ["CLASSIFICATION", "NO_ANSWER", "PARTS", "TASKS", "Task"]
 
-TASKS: dict[str, Task] = {task.name: task for task in (CLASSIFICATION,)}
+TASKS: dict[str, Task] = {task.name: task for task in (CLASSIFICATION, PARTS)}

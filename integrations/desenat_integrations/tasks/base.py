@@ -1,13 +1,14 @@
 """What a task is."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from torch import Tensor
 
 from desenat_aug.inference import Model
 from desenat_integrations.data import DiskDataset, PointDataset
+from desenat_integrations.data.parts import CategoryParts
 
 NO_ANSWER = -1
 
@@ -16,6 +17,15 @@ class Task(ABC):
     """The shape of the targets, the call of the model and the metric. Logits have their classes on axis 1."""
 
     name: ClassVar[str]
+    protocols: ClassVar[tuple[str, ...]] = ("official", "paper")
+    # In tables: the metric, and its values on the clean set and over the corrupted ones.
+    metric_name: ClassVar[str] = "accuracy"
+    clean_name: ClassVar[str] = "Clean"
+    mean_name: ClassVar[str] = "mOA"
+
+    def given(self, category_parts: CategoryParts | None, protocol: str = "official") -> Self:
+        """This task on data whose categories have these parts."""
+        return self
 
     @abstractmethod
     def target_shape(self, points: Tensor) -> tuple[int, ...]:
@@ -33,6 +43,10 @@ class Task(ABC):
     def metric(self, predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Each shape's `(S,)` score from 0 to 1. A set's score is their mean."""
 
-    def predictions(self, logits: Tensor) -> Tensor:
+    def predictions(self, logits: Tensor, labels: Tensor | None = None) -> Tensor:
         """The best class, or `NO_ANSWER` where the logits hold NaN."""
         return logits.argmax(1).masked_fill(logits.isnan().any(1), NO_ANSWER)
+
+    def outcomes(self, logits: Tensor, labels: Tensor | None, parts: Tensor | None) -> Tensor:
+        """The one number that a report keeps of each shape's answer, and from which `metric` follows."""
+        return self.predictions(logits, labels)

@@ -58,7 +58,7 @@ def fit(
             spent = time.perf_counter() - started
             history.append({"epoch": epoch, "loss": loss, "lr": stepper.rate.item(), "seconds": spent})
             if validation is not None and main:
-                history[-1]["val_accuracy"] = _validate(stepper, validation)
+                history[-1][_validation_key(run)] = _validate(stepper, validation)
             save_checkpoint(run, stepper, history, scores_fingerprint)
             log(history[-1])
             if progress and main:
@@ -84,13 +84,19 @@ def fit(
 def _validate(stepper: Stepper, shapes: Shapes) -> float:
     """The task's metric on held-out shapes."""
     task, chunks = stepper.task, torch.arange(len(shapes)).split(_VALIDATION_SHAPES_AT_ONCE)
+    parts = getattr(shapes, "parts", None)
     with predictor(stepper.method.model, task, None, stepper.accelerator.device, False) as predict:
-        answers = torch.cat([predict(*shapes[rows]) for rows in chunks])
-    return float(task.metric(answers.numpy(), task.targets(shapes).numpy()).mean())
+        answers = [predict(*shapes[rows], parts=None if parts is None else parts[rows]) for rows in chunks]
+    return float(task.metric(torch.cat(answers).numpy(), shapes.labels.numpy()).mean())
+
+
+def _validation_key(run: Run) -> str:
+    return f"val_{run.task.metric_name.lower()}"
 
 
 def _print_epoch(run: Run, line: Mapping[str, Any]) -> None:
-    accuracy = f", validation {100 * line['val_accuracy']:.1f} %" if "val_accuracy" in line else ""
+    key = _validation_key(run)
+    accuracy = f", validation {100 * line[key]:.1f} %" if key in line else ""
     left = line["seconds"] * (run.settings.epochs - line["epoch"])
     print(
         f"{_title(run, line['epoch'])}: loss {line['loss']:.4f}{accuracy}, "

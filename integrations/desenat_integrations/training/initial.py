@@ -35,6 +35,11 @@ def with_initial_model(settings: Settings, out: Path | None) -> Settings:
     """Unless `settings` give others, the model and its options are the initial run's."""
     if settings.init is None or (initial := open_initial(settings, out)) is None:
         return settings
+    if initial.settings.task != settings.task:
+        raise ValueError(
+            f"{settings.init} was trained for {initial.settings.task}, and cannot start a run for "
+            f"{settings.task}: give task {initial.settings.task} (--task)"
+        )
     model = initial.settings.model if isinstance(settings.model, Default) else settings.model
     inherited = initial.settings.model_options if model == initial.settings.model else {}
     options = inherited | settings.model_options
@@ -67,7 +72,7 @@ def load_initial(model: nn.Module, initial: Run, run: Run, task: Task, batch: tu
             f"have {run.channels}: choose them with xyz_only=True (--xyz-only) or columns= (--columns)"
         )
     stored = read_state(initial, batch[0].device)
-    if initial.classes != run.classes:
+    if (initial.classes, initial.category_parts) != (run.classes, run.category_parts):
         stored.replace(_head(model, run, task, batch))
     try:
         stored.load_into(model)
@@ -79,9 +84,10 @@ def load_initial(model: nn.Module, initial: Run, run: Run, task: Task, batch: tu
 
 
 def _head(model: nn.Module, run: Run, task: Task, batch: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
-    """The tensors whose shapes depend on the number of classes."""
+    """The tensors whose shapes depend on the number of classes, or of categories and parts."""
     points, labels = batch
-    wider = replace(run, classes=[*run.classes, ""]).create_model().to(points.device)
+    more = run.category_parts and [*run.category_parts, [run.outputs]]
+    wider = replace(run, classes=[*run.classes, ""], category_parts=more).create_model().to(points.device)
     # This pass gives lazy modules their parameters.
     with eval_mode(wider), torch.no_grad():
         task.logits(wider, points.clone(), labels)

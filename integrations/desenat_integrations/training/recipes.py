@@ -7,7 +7,7 @@ from typing import Any
 
 from desenat_integrations._support.files import parse_toml
 from desenat_integrations._support.names import check_name
-from desenat_integrations.runs.settings import Settings, check_type
+from desenat_integrations.runs.settings import Default, Settings, check_type
 from desenat_integrations.training.initial import with_initial_model
 from desenat_integrations.training.methods import METHODS, find_method
 from desenat_integrations.training.methods.adversarial import SCORES
@@ -26,6 +26,11 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "paper": {"epochs": 250, "lr": 1e-3, "schedule": "cosine", "clip": 1.0, "label_smoothing": 0.2},
     "paper_apes": {"epochs": 200, "lr": 1e-4, "schedule": "cosine", "weight_decay": 1.0, "batch_size": 8},
+}
+# Papers on ShapeNetPart read 2,048 points, and train on its training and validation shapes together.
+TASK_DEFAULTS: dict[str, dict[str, Any]] = {
+    "classes": {"model": Settings.model, "split": Settings.split},
+    "parts": {"model": Default("edgemax_s"), "split": "trainval", "num_points": 2048},
 }
 _PAPER_DESENAT_EPOCHS = 600
 _TABLES = ("options", "model_options")
@@ -56,7 +61,9 @@ def resolve_settings(*layers: Mapping[str, Any], out: Path | None = None) -> Set
         raise ValueError("no data: give --data, or `data` in the TOML file")
     preset = given.pop("preset", "quick")
     check_name("preset", preset, PRESETS)
-    settings = complete(Settings(**PRESETS[preset] | given), out)
+    task = given.get("task", Settings.task)
+    check_name("task", task, TASK_DEFAULTS)
+    settings = complete(Settings(**TASK_DEFAULTS[task] | PRESETS[preset] | given), out)
     if preset == "paper" and "epochs" not in given and settings.method.startswith("desenat"):
         # Completed first, so that the baseline keeps the shorter length.
         return replace(settings, epochs=_PAPER_DESENAT_EPOCHS)
@@ -66,6 +73,9 @@ def resolve_settings(*layers: Mapping[str, Any], out: Path | None = None) -> Set
 def complete(settings: Settings, out: Path | None = None) -> Settings:
     """Fill in the method's options, so that a run records them all, and refuse those that it would ignore."""
     defaults = find_method(settings.method).defaults
+    if settings.task == "parts" and not find_method(settings.method).parts:
+        able = ", ".join(name for name in sorted(METHODS) if METHODS[name].parts)
+        raise ValueError(f"the method {settings.method} cannot train parts. These can (--method): {able}")
     for name, value in settings.options.items():
         if not defaults:
             raise ValueError(f"the method {settings.method} takes no options, got {name!r}")

@@ -8,6 +8,7 @@ from accelerate.utils import set_seed
 from torch import nn
 from torch.nn.parameter import is_lazy
 
+from desenat_aug.calling import call_model
 from desenat_aug.inference import eval_mode
 from desenat_integrations.runs import Run, Settings
 from desenat_integrations.runs.shapes import Shapes
@@ -39,14 +40,15 @@ def create_method(
     _check_length(settings, steps)
     sample, labels = (part.to(device) for part in shapes[torch.arange(min(2, len(shapes)))])
     job = Job(
-        classes=len(run.classes),
+        classes=run.outputs,
         shapes=len(shapes),
-        batch_shape=(clouds, sample.shape[1], run.channels),
+        batch_shape=(clouds, settings.train_points or sample.shape[1], run.channels),
         epochs=settings.epochs,
         steps=settings.epochs * steps,
         label_smoothing=settings.label_smoothing,
         device=device,
         augment=settings.augment,
+        categories=None if run.category_parts is None else shapes.labels.to(device),
     )
     set_seed(derive_seed(settings.seed))
     model = run.create_model().to(device)
@@ -56,14 +58,16 @@ def create_method(
     with eval_mode(model), torch.no_grad():
         outputs = task.logits(model, sample.clone(), labels).shape[1]
     if outputs != job.classes:
-        raise ValueError(f"{settings.model} gives {outputs} logits, but the data has {job.classes} classes")
+        raise ValueError(
+            f"{settings.model} gives {outputs} logits, but the data has {job.classes} {task.name}"
+        )
     _set_training(model, frozen)
     if clouds == 1 and any(isinstance(part, nn.BatchNorm1d) and part.training for part in model.modules()):
         raise ValueError(f"{settings.model} has BatchNorm, which needs at least 2 clouds a batch and process")
     if any(map(is_lazy, model.state_dict().values())):
         # Lazy modules that only training reaches, such as an auxiliary head.
         with torch.no_grad():
-            model(sample)
+            call_model(model, sample, None if job.categories is None else labels)
     if initial is not None:
         load_initial(model, initial, run, task, (sample, labels))
     # So that a state that cannot be stored does not first cost an epoch.

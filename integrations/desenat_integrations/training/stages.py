@@ -15,6 +15,7 @@ from desenat_aug.attribution.regions import split_regions
 from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.text import printable
 from desenat_integrations.data import PointDataset
+from desenat_integrations.data.parts import count_parts
 from desenat_integrations.runs import Run, Settings, load_model, open_run
 from desenat_integrations.runs.folder import claim, with_recorded_reading
 from desenat_integrations.runs.machine import hardware, versions
@@ -22,7 +23,6 @@ from desenat_integrations.runs.pretrained_models import pretrained_name
 from desenat_integrations.runs.ranks import accelerator_for
 from desenat_integrations.runs.shapes import Shapes, load_shapes, open_shapes, shapes_fingerprint
 from desenat_integrations.scores import attribute, scores_path, scoring_seconds
-from desenat_integrations.tasks import CLASSIFICATION
 from desenat_integrations.training.fit import fit
 from desenat_integrations.training.initial import inherited_track, keep_copy, open_initial
 from desenat_integrations.training.methods import track_of
@@ -93,9 +93,12 @@ def _train(
         hardware=hardware(accelerator.device),
         versions=versions(),
         track=inherited_track(track_of(settings.method), initial),
+        category_parts=getattr(shapes, "category_parts", None),
     )
+    if not run.outputs:
+        raise ValueError(f"no point in {settings.data} has a part: every label is negative")
     # Before the folder is made, so that a mistake neither costs a baseline nor claims the folder.
-    method = create_method(run, CLASSIFICATION, shapes, accelerator, initial)
+    method = create_method(run, run.task, shapes, accelerator, initial)
     _check_scoring(run, shapes, baseline)
     with claim(run) if accelerator.is_main_process else nullcontext():
         accelerator.wait_for_everyone()
@@ -123,12 +126,12 @@ def _train(
             scores = random_region_scores(shapes.points, settings.options["regions"], settings.seed)
         fit(
             run,
-            CLASSIFICATION,
+            run.task,
             method,
             shapes,
             scores,
             accelerator,
-            validation=_validation(settings),
+            validation=_validation(run),
             tensorboard=tensorboard,
             progress=progress,
             seconds=cost,
@@ -136,11 +139,14 @@ def _train(
     return run
 
 
-def _validation(settings: Settings) -> Shapes | None:
-    if settings.split != "fit":
+def _validation(run: Run) -> Shapes | None:
+    if run.settings.split != "fit":
         return None
     try:
-        return open_shapes(settings, "val")
+        shapes = open_shapes(run.settings, "val")
+        if count_parts(getattr(shapes, "category_parts", None) or []) > run.outputs:
+            raise ValueError("its shapes have a part that no training shape has")
+        return shapes
     except ValueError as error:
         warnings.warn(f"training goes on without validation: {error}", stacklevel=1)
         return None

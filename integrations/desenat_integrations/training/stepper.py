@@ -12,6 +12,7 @@ from desenat_integrations.tasks import CLASSIFICATION, Task
 from desenat_integrations.training.augment import augment
 from desenat_integrations.training.cuda_graph import capture
 from desenat_integrations.training.methods import Batch, Method
+from desenat_integrations.training.methods.base import IGNORED
 from desenat_integrations.training.optimisers import create_optimiser, start
 from desenat_integrations.training.schedules import learning_rates
 from desenat_integrations.training.sources import batch_source
@@ -37,6 +38,7 @@ class Stepper:
         job, device = method.job, accelerator.device
         self.method, self.settings, self.accelerator = method, settings, accelerator
         self.task, self.targets = task, task.targets(shapes).to(device)
+        self.targets = self.targets.masked_fill(self.targets < 0, IGNORED)
         self.source = batch_source(shapes, device, settings.workers)
         self.scores = None if scores is None else scores.to(device)
         self.rates = learning_rates(settings.schedule, settings.lr, job.steps).to(device)
@@ -92,13 +94,16 @@ class Stepper:
         """
         rows = self.batches.index_select(0, count % len(self.batches))[0]
         points = self.source.read_next(rows) if in_turn else self.source.read(rows)
-        order = torch.rand(points.shape[:2], device=rows.device).argsort(dim=1)
+        order = torch.rand(points.shape[:2], device=rows.device).argsort(dim=1)[
+            :, : self.settings.train_points
+        ]
+        labels = self.targets[rows] if self.targets.dim() == 1 else self.targets[rows].gather(1, order)
         scores = None if self.scores is None else self.scores[rows[:, None], order]
         progress = count[0] / len(self.rates)
         points = gather_points(points, order)
         if not self.method.augments_itself:
             points = augment(self.settings.augment, points)
-        return Batch(points, self.targets[rows], scores, rows, progress)
+        return Batch(points, labels, scores, rows, progress)
 
     def step(self) -> None:
         batch = self.batch_at(self.count, in_turn=True)

@@ -10,10 +10,12 @@ from torch import nn
 
 from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks import find_benchmark
+from desenat_integrations.benchmarks.registry import default_benchmark
 from desenat_integrations.defences import DEFENCES
-from desenat_integrations.evaluation.conditions import PROTOCOLS
+from desenat_integrations.evaluation.evaluator import check_test
 from desenat_integrations.runs import Run, load_model
 from desenat_integrations.runs.settings import check_type
+from desenat_integrations.tasks import PARTS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,12 +30,14 @@ class Variant:
     model_options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        find_benchmark(self.benchmark)
+        task = find_benchmark(self.benchmark).task
         check_type("saliency", self.saliency, bool)
-        check_name("protocol", self.protocol, PROTOCOLS)
+        check_test(task, self.protocol, self.saliency)
         check_type("defence_options", self.defence_options, dict)
         check_type("model_options", self.model_options, dict)
         if self.defence is not None:
+            if task is PARTS:
+                raise ValueError("the defences are for classifiers, and cannot wrap a part model")
             check_name("defence", self.defence, DEFENCES)
             _, *options = signature(DEFENCES[self.defence]).parameters
             for option in self.defence_options:
@@ -50,8 +54,16 @@ class Variant:
             changes.append(f"{self.defence} ({arguments})" if arguments else self.defence)
         return changes
 
+    def check_task(self, task: str, who: object) -> None:
+        if (own := find_benchmark(self.benchmark).task.name) != task:
+            raise ValueError(
+                f"{who} is for {task}, and {self.benchmark} scores {own}: "
+                f"choose the benchmark {default_benchmark(task)} (--benchmark)"
+            )
+
     def load(self, run: Run, device: str | torch.device = "cpu") -> nn.Module:
         """The run's model, with the changes made."""
+        self.check_task(run.settings.task, run)
         model = load_model(run, device=device, **self.model_options)
         if self.defence is None:
             return model

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
-from desenat_integrations.benchmarks import BENCHMARKS, find_benchmark
+from desenat_integrations.benchmarks import find_benchmark
+from desenat_integrations.benchmarks.registry import ALL_BENCHMARKS
 from desenat_integrations.evaluation import Report
 from desenat_integrations.runs import Run, open_run
 from desenat_integrations.training.methods import track_of
@@ -86,7 +87,7 @@ def _load(path: Path, benchmark: str | None) -> list[Report]:
         benchmark = find_benchmark(benchmark).name
     elif benchmark is not None:
         check_name(
-            "benchmark", benchmark, BENCHMARKS | {report.conditions.benchmark: None for report in reports}
+            "benchmark", benchmark, ALL_BENCHMARKS | {report.conditions.benchmark: None for report in reports}
         )
     reports = [report for report in reports if benchmark in (None, report.conditions.benchmark)]
     if not reports:

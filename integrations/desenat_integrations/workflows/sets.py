@@ -6,6 +6,7 @@ from pathlib import Path
 
 from desenat_integrations.benchmarks import Benchmark
 from desenat_integrations.data import PointDataset
+from desenat_integrations.data.parts import merged
 from desenat_integrations.runs import Run, Settings
 from desenat_integrations.runs.other_data import are_named, check_suits
 from desenat_integrations.runs.shapes import read_split
@@ -40,4 +41,7 @@ def suit_to(run: Run, sets: Benchmark, source: Path) -> Benchmark:
     check_suits(run, source, sets.load(*sets.sets[0]).shape[2], sets.classes)
     if not are_named(sets.classes):
         sets.classes = tuple(run.classes)
+    if sets.category_parts is not None and run.category_parts is not None:
+        # A few test shapes may not show every part that their category has.
+        sets.category_parts = merged(run.category_parts, sets.category_parts)
     return sets

@@ -16,16 +16,17 @@ from desenat_integrations.training.methods.adversarial import (
 from desenat_integrations.training.methods.base import Batch, Job, Method, defaults_of
 
 
-class FilterAlone(Adversarial, name="shapley_filter", track="open"):
+class FilterAlone(Adversarial, name="shapley_filter", track="open", parts=True):
     """Drops the points of highest score, and moves none."""
 
     defaults = FILTER | SCORES
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.cross_entropy(self.model(self.filter(batch.points, batch.scores)), batch.labels)
+        points, sources = self.filter(batch.points, batch.scores, return_indices=True)
+        return self.cross_entropy(self.model(points, *self.inputs(batch)), self.labels_at(batch, sources))
 
 
-class RandomFilter(FilterAlone, name="random_filter", track="open"):
+class RandomFilter(FilterAlone, name="random_filter", track="open", parts=True):
     """Drops random points, and moves none."""
 
     defaults = defaults_of(ShapleyFilter, "keep", "mode")
@@ -34,7 +35,7 @@ class RandomFilter(FilterAlone, name="random_filter", track="open"):
         super().__init__(model, job, {**options, "drop": "random"})
 
 
-class PerturbAlone(Method, name="spatial", track="open"):
+class PerturbAlone(Method, name="spatial", track="open", parts=True):
     """Moves the points, and drops none."""
 
     defaults = PERTURB
@@ -44,4 +45,4 @@ class PerturbAlone(Method, name="spatial", track="open"):
         self.perturb = make_perturb(options)
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.cross_entropy(self.model(self.perturb(batch.points)), batch.labels)
+        return self.cross_entropy(self.model(self.perturb(batch.points), *self.inputs(batch)), batch.labels)

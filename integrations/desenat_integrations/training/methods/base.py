@@ -9,16 +9,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from desenat_aug.inference import at_sources
 from desenat_kernels.checks import check_choice
 
 METHODS: dict[str, type["Method"]] = {}
+# The label that torch's losses and ours leave out.
+IGNORED = -100
 
 
 class Batch(NamedTuple):
-    """One step's input, all on the training device. Each cloud's points are shuffled, with their scores."""
+    """One step's input, all on the training device. Each cloud's points are shuffled, with what they have."""
 
     points: Tensor  # (B, N, 3+F)
-    labels: Tensor  # (B,)
+    labels: Tensor  # (B,); for parts (B, N), with IGNORED where a point has none
     scores: Tensor | None  # (B, N), if the method has the option `scores`
     rows: Tensor  # (B,): each cloud's row in the training set
     progress: Tensor  # (): the share of all steps already made, from 0 to just under 1
@@ -36,6 +39,7 @@ class Job:
     label_smoothing: float
     device: torch.device
     augment: str = "none"
+    categories: Tensor | None = None  # (shapes,) on the device, for parts; `classes` then counts the parts
 
 
 class Method(nn.Module):
@@ -58,8 +62,14 @@ class Method(nn.Module):
     track: ClassVar[str] = "undeclared"
     """`"strict"` obeys PointCloud-C's rule on what a model may train on, and `"open"` does not."""
 
-    def __init_subclass__(cls, name: str | None = None, track: str | None = None) -> None:
+    parts: ClassVar[bool] = False
+    """Whether it also trains part models. A subclass says so itself, as `class Mine(Method, parts=True)`."""
+
+    def __init_subclass__(
+        cls, name: str | None = None, track: str | None = None, parts: bool = False
+    ) -> None:
         super().__init_subclass__()
+        cls.parts = parts or vars(cls).get("parts", False)
         # Never inherited: a subclass may train on anything.
         cls.track = track or vars(cls).get("track", "undeclared")
         check_choice("track", cls.track, ("strict", "open", "undeclared"))
@@ -88,8 +98,28 @@ class Method(nn.Module):
         """Why a step cannot be replayed from a CUDA graph; `None` if it has one shape and never syncs."""
         return None
 
+    def inputs(self, batch: Batch) -> tuple[Tensor, ...]:
+        """What the model takes after the points: for parts the `(B,)` categories, and otherwise nothing."""
+        return () if self.job.categories is None else (self.job.categories[batch.rows],)
+
+    def labels_at(self, batch: Batch, sources: Tensor) -> Tensor:
+        """The labels of a view whose points came from `(B, M)` places in the batch, or were added at -1."""
+        if self.job.categories is None:
+            return batch.labels
+        labels = at_sources("labels", batch.labels, sources.clamp(min=0), batch.points.shape[1])
+        return labels.masked_fill(sources < 0, IGNORED)
+
     def cross_entropy(self, logits: Tensor, target: Tensor) -> Tensor:
-        return F.cross_entropy(logits, target, label_smoothing=self.job.label_smoothing)
+        if self.job.categories is None or target.is_floating_point():
+            return F.cross_entropy(logits, target, label_smoothing=self.job.label_smoothing)
+        # As rows, which is quicker, and 0 rather than NaN for a batch without a labelled point.
+        total = F.cross_entropy(
+            logits.mT.flatten(0, 1),
+            target.flatten(),
+            label_smoothing=self.job.label_smoothing,
+            reduction="sum",
+        )
+        return total / (target != IGNORED).sum().clamp(min=1)
 
     def one_hot(self, labels: Tensor) -> Tensor:
         return (labels[:, None] == torch.arange(self.job.classes, device=labels.device)).float()

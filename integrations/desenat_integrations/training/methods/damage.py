@@ -9,7 +9,7 @@ from desenat_aug import RandomDamage
 from desenat_integrations.training.methods.base import Batch, Job, Method, defaults_of
 
 
-class Damage(Method, name="damage", track="open"):
+class Damage(Method, name="damage", track="open", parts=True):
     """Cross-entropy on what `RandomDamage` makes of the clouds."""
 
     defaults = defaults_of(RandomDamage, "chance", "kinds")
@@ -19,4 +19,5 @@ class Damage(Method, name="damage", track="open"):
         self.damage = RandomDamage(**options)
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.cross_entropy(self.model(self.damage(batch.points)), batch.labels)
+        points, sources = self.damage(batch.points, return_indices=True)
+        return self.cross_entropy(self.model(points, *self.inputs(batch)), self.labels_at(batch, sources))

@@ -17,7 +17,7 @@ from desenat_integrations.training.methods.adversarial import (
 from desenat_integrations.training.methods.base import Batch, Job
 
 
-class SelfDistilled(Adversarial, name="desenat_sd", track="open"):
+class SelfDistilled(Adversarial, name="desenat_sd", track="open", parts=True):
     """Both views, joined by the graph self-distillation loss."""
 
     defaults = FILTER | PERTURB | LOSS | SCORES
@@ -38,10 +38,10 @@ class SelfDistilled(Adversarial, name="desenat_sd", track="open"):
         return {}
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.step(batch.points, batch.labels, batch.scores).loss
+        return self.step(batch.points, batch.labels, batch.scores, inputs=self.inputs(batch) or None).loss
 
 
-class SingleView(SelfDistilled, name="desenat", track="open"):
+class SingleView(SelfDistilled, name="desenat", track="open", parts=True):
     """Cross-entropy on the adversarial view alone."""
 
     defaults = FILTER | PERTURB | SCORES
@@ -51,7 +51,7 @@ class SingleView(SelfDistilled, name="desenat", track="open"):
         return {"distill": False}
 
 
-class Online(SelfDistilled, name="desenat_online", track="open"):
+class Online(SelfDistilled, name="desenat_online", track="open", parts=True):
     """`desenat_sd` in one stage: the model that is being trained scores each batch itself."""
 
     defaults = FILTER | PERTURB | LOSS

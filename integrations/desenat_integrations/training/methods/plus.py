@@ -10,7 +10,7 @@ from desenat_aug.plus import LOSS_SETTINGS
 from desenat_integrations.training.methods.base import Batch, Job, Method, defaults_of, pick
 
 
-class Plus(Method, name="desenat_plus", track="open"):
+class Plus(Method, name="desenat_plus", track="open", parts=True):
     """The views of `DesenATPlus`. It smooths labels by its own option or the run's setting, the larger."""
 
     defaults = defaults_of(DesenATPlus, "chance", "copies") | LOSS_SETTINGS
@@ -23,4 +23,4 @@ class Plus(Method, name="desenat_plus", track="open"):
         self.step = DesenATPlus(model, chance=options["chance"], copies=options["copies"], loss=loss)
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.step(batch.points, batch.labels).loss
+        return self.step(batch.points, batch.labels, inputs=self.inputs(batch) or None).loss

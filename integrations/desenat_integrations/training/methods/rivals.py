@@ -64,7 +64,7 @@ class WarpThenMix(Mixed, name="wolfmix", track="strict"):
     augments_itself = True
 
 
-class Warp(Method, name="pointwolf", track="strict"):
+class Warp(Method, name="pointwolf", track="strict", parts=True):
     """Cross-entropy on locally warped clouds."""
 
     defaults = defaults_of(PointWOLF, "anchors", "sigma", "rotate", "scale", "shift")
@@ -75,4 +75,4 @@ class Warp(Method, name="pointwolf", track="strict"):
         self.warp = PointWOLF(**options, scale_shift=job.augment == "scale_shift")
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.cross_entropy(self.model(self.warp(batch.points)), batch.labels)
+        return self.cross_entropy(self.model(self.warp(batch.points), *self.inputs(batch)), batch.labels)

@@ -5,8 +5,8 @@ from torch import Tensor
 from desenat_integrations.training.methods.base import Batch, Method
 
 
-class Standard(Method, name="standard", track="strict"):
+class Standard(Method, name="standard", track="strict", parts=True):
     """Cross-entropy on the clouds as they are."""
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.cross_entropy(self.model(batch.points), batch.labels)
+        return self.cross_entropy(self.model(batch.points, *self.inputs(batch)), batch.labels)

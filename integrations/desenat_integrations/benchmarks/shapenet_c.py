@@ -1,0 +1,29 @@
+"""ShapeNet-C, PointCloud-C's part segmentation (Ren et al., 2022)."""
+
+from dataclasses import replace
+from functools import partial
+from typing import ClassVar
+
+from desenat_integrations.benchmarks.parts import PartBenchmark
+from desenat_integrations.benchmarks.pointcloud_c import PointCloudC
+from desenat_integrations.corruptions.steps import append_unlabelled
+from desenat_integrations.data.parts import SHAPENET_CATEGORIES
+
+
+class ShapeNetC(PartBenchmark):
+    """ShapeNet-C: PointCloud-C's corruptions, scored by mIoU. See `Benchmark` for the arguments.
+
+    Its baseline has no published figure for each corruption, so an mCE needs a baseline of your own.
+    """
+
+    name = "shapenet_c"
+    title = "ShapeNet-C"
+    corruptions: ClassVar = {
+        name: replace(each, apply=partial(each.apply, append=append_unlabelled)) if each.appends else each
+        for name, each in PointCloudC.corruptions.items()
+    }
+    usual_points = 2048
+    training_rule = PointCloudC.training_rule
+    download = PointCloudC.download
+    official_shapes = 2874
+    official_classes = SHAPENET_CATEGORIES

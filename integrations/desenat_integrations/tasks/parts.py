@@ -1,0 +1,99 @@
+"""One part a point, for a model that is told the shape's category, scored by mean IoU."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from desenat_aug.inference import Model
+from desenat_integrations.data import DiskDataset, PointDataset
+from desenat_integrations.data.parts import CategoryParts, count_parts
+from desenat_integrations.tasks.base import NO_ANSWER, Task
+
+
+@dataclass(frozen=True, eq=False)
+class Parts(Task):
+    """The field has two forms of mIoU.
+
+    `"official"`, the usual one, takes the best logit among the category's parts and averages over them. A
+    part that is absent from both truth and answer counts as 1. `"paconv"` takes the best of all logits, and
+    averages over the parts that the truth has.
+    """
+
+    name = "parts"
+    protocols = ("official", "paconv")
+    metric_name, clean_name, mean_name = "mIoU", "Clean mIoU", "Corrupted mIoU"
+
+    category_parts: CategoryParts | None = None
+    protocol: str = "official"
+
+    def given(self, category_parts: CategoryParts | None, protocol: str = "official") -> Self:
+        return replace(self, category_parts=category_parts, protocol=protocol)
+
+    def target_shape(self, points: Tensor) -> tuple[int, ...]:
+        return tuple(points.shape[:2])
+
+    def targets(self, dataset: PointDataset | DiskDataset) -> Tensor:
+        if not isinstance(dataset, PointDataset) or dataset.parts is None:
+            raise ValueError(
+                "the data has no parts: give ShapeNetPart, or name the column of your files that labels "
+                "each point with part_column= (--part-column)"
+            )
+        return dataset.parts
+
+    def logits(self, model: Model, points: Tensor, labels: Tensor | None) -> Tensor:
+        if labels is None:
+            raise ValueError("a part model needs each shape's category")
+        logits, (batch, total) = model(points, labels.clone()), points.shape[:2]
+        if not isinstance(logits, Tensor) or logits.dim() != 3 or logits.shape[::2] != (batch, total):
+            got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            raise ValueError(f"a part model must return (B, P, N) = ({batch}, P, {total}) logits, got {got}")
+        if logits.shape[1] < (needed := count_parts(self.category_parts or [])):
+            raise ValueError(f"the model tells {logits.shape[1]} parts apart, but the data has {needed}")
+        return logits
+
+    def predictions(self, logits: Tensor, labels: Tensor | None = None) -> Tensor:
+        """Each point's `(B, N)` best part, or `NO_ANSWER` where the logits that count hold NaN."""
+        rows = logits.mT
+        if self.protocol == "paconv":
+            best, parts = rows.max(2)
+        else:
+            own = self._own_parts(logits)[labels]
+            best, places = rows.gather(2, own[:, None].expand(-1, rows.shape[1], -1)).max(2)
+            parts = own.gather(1, places)
+        return parts.masked_fill(best.isnan(), NO_ANSWER)
+
+    def outcomes(self, logits: Tensor, labels: Tensor | None, parts: Tensor | None) -> Tensor:
+        """Each shape's mIoU, or `NO_ANSWER`. Points whose part is negative are left out."""
+        assert parts is not None
+        answers, count = self.predictions(logits, labels), logits.shape[1]
+
+        def sizes(values: Tensor, counted: Tensor) -> Tensor:
+            return values.new_zeros(len(values), count).scatter_add_(1, values.clamp(min=0), counted.long())
+
+        labelled = parts >= 0
+        true, common = sizes(parts, labelled), sizes(parts, labelled & (answers == parts))
+        union = true + sizes(answers, labelled) - common
+        if self.protocol == "paconv":
+            averaged = true > 0
+        else:
+            averaged = torch.zeros_like(true).scatter_(1, self._own_parts(logits)[labels], 1) > 0
+        ious = (common.float() / union).where(union > 0, 1)
+        # A shape that lost every labelled point has no part to get wrong.
+        means = (ious.where(averaged, 0).sum(1) / averaged.sum(1)).nan_to_num(1)
+        return means.masked_fill((answers == NO_ANSWER).any(1), NO_ANSWER)
+
+    def metric(self, predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return predictions.astype(np.float64).clip(min=0)
+
+    def _own_parts(self, logits: Tensor) -> Tensor:
+        """A row of parts for each category, filled with its last. One without any may have them all."""
+        assert self.category_parts is not None
+        rows = [own or list(range(logits.shape[1])) for own in self.category_parts]
+        most = max(map(len, rows))
+        return torch.tensor([own + own[-1:] * (most - len(own)) for own in rows], device=logits.device)
+
+
+PARTS = Parts()
