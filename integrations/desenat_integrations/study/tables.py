@@ -12,12 +12,12 @@ from desenat_integrations._support.files import write_text
 from desenat_integrations._support.names import check_name
 from desenat_integrations.evaluation.metrics import corruption_error
 from desenat_integrations.report.forms import write_tables
+from desenat_integrations.report.seeds import SPREAD
 from desenat_integrations.report.table import Table, number, percent
 from desenat_integrations.report.tables import CLASS_MEANS, CORRUPTED, heading
 from desenat_integrations.runs.settings import differences
 from desenat_integrations.study.results import Result, read_results
 
-_SPREAD = "± is the standard deviation over seeds."
 _CSV_HEADER = ("test", "model", "row", "test_time", "seeds", "metric", "column", "mean", "sd", "track")
 Figures = dict[str, np.ndarray]
 
@@ -98,7 +98,7 @@ class _Sheet:
         ]
         first, several = self.lines[0][0].results[0], any(len(line.results) > 1 for line, _ in self.lines)
         generated = [*first.accuracy, *CORRUPTED, "mCE"] * (first.generated and bool(self.test))
-        return Table.of(self.title, rows, notes=[*self.notes, *[_SPREAD] * several], generated=generated)
+        return Table.of(self.title, rows, notes=[*self.notes, *[SPREAD] * several], generated=generated)
 
     def records(self) -> Iterator[list[str]]:
         for line, figures in self.lines:

@@ -1,9 +1,11 @@
 """The reports in a run's folder."""
 
+import json
 import re
 import warnings
 from contextlib import suppress
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
 from desenat_integrations._support.files import PathLike
@@ -12,7 +14,10 @@ from desenat_integrations.benchmarks import find_benchmark
 from desenat_integrations.benchmarks.registry import ALL_BENCHMARKS
 from desenat_integrations.evaluation import Report
 from desenat_integrations.runs import Run, open_run
+from desenat_integrations.runs.settings import essentials
 from desenat_integrations.training.methods import track_of
+
+_SEED = re.compile(r"(?<![a-z])(seed[_=-]?)\d+", re.IGNORECASE)
 
 
 def about_run(run: Run, test_data: Path | None = None) -> dict[str, str]:
@@ -69,6 +74,43 @@ def gather(
         if baselines and test not in taken:
             warnings.warn(f"the baseline {baseline} has no report on {test}", stacklevel=1)
     return everything, baselines
+
+
+def gather_seeds(
+    runs: list[Path], baseline: Path | None, benchmark: str | None
+) -> tuple[list[Report], str | None]:
+    """All the reports, named alike where they differ only in their seed, and the baseline's name."""
+    sources = {path.resolve(): path for path in filter(None, [baseline, *runs])}
+    found = {path: _load(path, benchmark) for path in sources.values()}
+    models: dict[str, list[Path]] = {}
+    for home, path in sources.items():
+        models.setdefault(_apart_from_seed(home), []).append(path)
+    if len(models) == len(sources):
+        raise ValueError(
+            "no two of these differ only in their seed. Give runs whose other settings are equal, or reports "
+            "whose paths differ only in a number after 'seed' or at the end of the file's name"
+        )
+    names = {path: _pattern(paths) for paths in models.values() for path in paths}
+    if len({*names.values()}) < len(models):
+        names = {path: ", ".join(map(str, paths)) for paths in models.values() for path in paths}
+    reports = [replace(report, name=names[path]) for path, own in found.items() for report in own]
+    return reports, names[sources[baseline.resolve()]] if baseline else None
+
+
+def _apart_from_seed(path: Path) -> str:
+    """What seeds share: a run's other settings and its shapes, or the rest of a saved report's path."""
+    with suppress(FileNotFoundError):
+        run = open_run(path)
+        return json.dumps([essentials(run.settings.stored() | {"seed": 0}), run.fingerprint], sort_keys=True)
+    name = str(path.with_suffix("") if path.is_file() else path)
+    return _SEED.sub(r"\1*", name) if _SEED.search(name) else re.sub(r"\d+$", "*", name)
+
+
+def _pattern(paths: list[Path]) -> str:
+    """One name for the paths, with * for the words and numbers in which they differ."""
+    pieces = [re.findall(r"\d+|[^\W\d_]+|.", str(path)) for path in paths]
+    columns = zip_longest(*pieces)
+    return re.sub(r"\*+", "*", "".join(column[0] if len({*column}) == 1 else "*" for column in columns))
 
 
 def _load(path: Path, benchmark: str | None) -> list[Report]:
