@@ -134,9 +134,10 @@ def _draw_axes(sampler: Sampler, *shape: int) -> Tensor:
 
 
 def _bend(xyz: Tensor, warp: _Warp, sigma: float) -> Tensor:
-    offsets = xyz[:, None] - warp.anchors[:, :, None]
-    weights = ((offsets * warp.axes[:, None]).square().sum(-1) / (-2 * sigma**2)).softmax(dim=1)
-    rotations = rotation_matrix(warp.angles)
+    """Points come last in every product, as a last axis of 3 or 4 would not fill a vector register."""
+    linear = rotation_matrix(warp.angles) * warp.scales[:, :, None]
+    offsets = xyz.mT.contiguous()[:, None] - warp.anchors[..., None]
+    weights = ((offsets * warp.axes[..., None]).square().sum(2) / (-2 * sigma**2)).softmax(dim=1)
     with torch.autocast(xyz.device.type, enabled=False):
-        moved = offsets @ (rotations * warp.scales[:, :, None]) + (warp.anchors + warp.shifts)[:, :, None]
-    return (weights[..., None] * moved).sum(1)
+        turned = linear.flatten(1, 2).mT @ (offsets * weights[:, :, None]).flatten(1, 2)
+        return (turned + (warp.anchors + warp.shifts).mT @ weights).mT.contiguous()
