@@ -16,7 +16,7 @@ _FLAGS: dict[str, tuple[type, str]] = {
     "test_share": (float, "Split a folder of <class>/<file>: test on this share of each class."),
     "split_seed": (int, "The seed of that split."),
     "suffixes": (str, "Read only these of a folder's files, such as .ply,.pcd."),
-    "sampling": (str, "How scans are thinned or padded: stratified, as in a new run, or random."),
+    "sampling": (str, "How scans are thinned or padded: random, the default, or stratified."),
     "max_bytes": (int, "Refuse a file of one shape, or an unpacked archive, past this; usually 1 GiB."),
     "max_memory": (int, "Refuse points that take more bytes than this; usually the memory that is free."),
     "max_classes": (int, "Refuse labels that would make more classes than this; usually 10,000."),

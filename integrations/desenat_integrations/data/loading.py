@@ -67,7 +67,7 @@ def load_dataset(
         max_memory: Refuse points that take more bytes than this. The default is the memory that is free.
         max_classes: Refuse labels that would make more classes, in data that does not name them.
         sampling: How your own clouds are brought to `num_points`: `"random"`, the default, or
-            `"stratified"`, as a new run and an exported model do.
+            `"stratified"`, one point from each equal stretch of the file.
         part_column: The column or property of your own files that holds each point's part, by name or by
             number. A negative part means none. Beside it, only xyz is read unless `columns` says more.
 

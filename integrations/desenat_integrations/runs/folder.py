@@ -192,7 +192,7 @@ def with_recorded_reading(settings: Settings, path: Path | None, baseline: Run |
     if path and (recorded := recorded_settings(path)):
         unset = [name for name in RECORDED_READING if getattr(settings, name) is None]
         settings = replace(settings, **{name: getattr(recorded, name) for name in unset})
-    usual = "stratified" if baseline is None else baseline.settings.sampling
+    usual = "random" if baseline is None else baseline.settings.sampling
     return replace(settings, sampling=settings.sampling or usual)
 
 

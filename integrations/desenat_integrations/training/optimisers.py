@@ -4,12 +4,14 @@ from collections import defaultdict
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from desenat_integrations.runs import Settings
 
 _MOMENTUM = 0.95
+_NEGLIGIBLE = 1e-12
 _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
 # AdamW's updates have about this root mean square, so that one learning rate serves both.
 _UPDATE_SIZE = 0.2
@@ -106,6 +108,8 @@ class Muon(torch.optim.Optimizer):
 def _orthogonalise(matrices: Tensor) -> Tensor:
     """Bring the singular values of `(B, rows, columns)` matrices, rows ≤ columns, near to 1."""
     x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    # A dead channel's momentum fades into subnormal numbers, which Intel processors multiply very slowly.
+    x = F.hardshrink(x, _NEGLIGIBLE)
     a, b, c = _NEWTON_SCHULZ
     for _ in range(_ITERATIONS):
         gram = x @ x.mT

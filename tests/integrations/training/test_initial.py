@@ -110,10 +110,11 @@ def test_what_does_not_fit_is_refused_before_a_folder_is_made(tiny, shapes_file)
     assert not Path("second").exists()
 
 
-def test_a_new_run_is_stratified_and_a_released_one_keeps_its_points(tiny, shapes_file):
+def test_a_run_is_stratified_on_request_and_a_released_one_keeps_its_points(tiny, shapes_file):
     settings = tiny(num_points=40, epochs=1)
+    train(tiny(num_points=40, epochs=1, sampling="stratified"), "new", cpu=True)
     assert train(settings, "new", cpu=True).preparation.sampling == "stratified"
-    train(tiny(num_points=40, epochs=1, sampling="random"), "old", cpu=True)
+    assert train(settings, "old", cpu=True).preparation.sampling == "random"
     edit_settings("old", lambda settings: [settings.pop(name) for name in ("sampling", "init")])
     released = load_dataset(shapes_file, num_points=40).points
     assert torch.equal(train(settings, "old", cpu=True).load_data().points, released)
