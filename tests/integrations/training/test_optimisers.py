@@ -52,6 +52,18 @@ def test_muon_takes_a_convolution_as_its_matrix_and_leaves_embeddings_and_unused
     assert torch.equal(unused, before[3].weight)
 
 
+@pytest.mark.parametrize("faded", [1e-20, 1e-30, 1e-42])
+def test_muon_does_not_compute_with_a_dead_channels_faded_momentum(faded):
+    layer = nn.Linear(32, 16, bias=False)
+    nn.init.zeros_(layer.weight)
+    optimiser = create_optimiser(layer, 5, MUON)
+    start(optimiser, torch.tensor(0.01))
+    layer.weight.grad = torch.randn(16, 32) * torch.tensor([1.0, faded]).repeat(8)[:, None]
+    optimiser.step()
+    assert layer.weight[::2].all()
+    assert not layer.weight[1::2].any()
+
+
 def test_the_linear_schedule_warms_up_and_then_falls_evenly():
     rates = learning_rates("linear", 2.0, 100)
     assert_close(rates, torch.cat([torch.tensor([2 / 3, 4 / 3]), torch.linspace(2, 0, 99)[:-1]]))
