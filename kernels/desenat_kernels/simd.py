@@ -141,7 +141,7 @@ for _function, _name in {
     minimum: "min",
     maximum: "max",
 }.items():
-    _define(_function, _name)  # type: ignore[arg-type]
+    _define(_function, _name)
 
 _sized = partial(intrinsic, prefer_literal=True)
 
