@@ -34,6 +34,7 @@ nav:
   - data.md
   - training.md
   - evaluation.md
+  - parts.md
   - loop.md
   - models.md
   - method.md

@@ -15,7 +15,7 @@ from desenat_integrations.cli._reading import reading_flags
 def evaluate(
     run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
     benchmark: Annotated[
-        str, typer.Option(help="pointcloud_c, modelnet40_c, or package.module:Name.")
+        str, typer.Option(help="pointcloud_c, modelnet40_c, shapenet_c for parts, or package.module:Name.")
     ] = "pointcloud_c",
     data: Annotated[
         Path | None,

@@ -136,7 +136,7 @@ class ReadOptions:
     def prepare(self, points: np.ndarray, *, even_order: bool, names: Sequence[str] = ()) -> np.ndarray:
         """Bring a cloud `(N, 3+F)` to its final form. With `even_order`, its first points cover the shape."""
         stratified = self.sampling == "stratified" and not even_order
-        if not stratified:
+        if not stratified and self.num_points not in (None, len(points)):
             points = points[self.rows(len(points), even_order=even_order)]
         if self.xyz_only:
             points = points[:, :3]
