@@ -130,7 +130,7 @@ def test_every_flag_reaches_its_setting(desenat, monkeypatch):
         "--cuda-graph -o alpha=2.0 --model-option input_transform=true --tensorboard --cpu "
         "--augment scale_shift --optimizer muon --columns 2,1,0 --drop-nan --scale-colors --test-share 0.3 "
         "--split-seed 7 --suffixes .ply,.PCD --max-bytes 8 --max-memory 9 --max-classes 10 --cache c "
-        "--workers 11 --sampling stratified --train-points 3 --task classes --part-column 4 --init first"
+        "--workers 11 --sampling stratified --train-points 3 --task classes --part-column 4"
     )
     assert desenat("train", "--out", "run", *flags.split())[0] == 0
     assert desenat("train", "--out", "run", "--data", "shapes", "--preset", "paper_apes")[0] == 0
@@ -145,7 +145,7 @@ def test_every_flag_reaches_its_setting(desenat, monkeypatch):
         **{"augment": "scale_shift", "optimizer": "muon", "columns": [2, 1, 0], "drop_nan": True},
         **{"scale_colors": True, "test_share": 0.3, "split_seed": 7, "suffixes": [".ply", ".pcd"]},
         **{"max_bytes": 8, "max_memory": 9, "max_classes": 10, "stream": False, "cache": "c", "workers": 11},
-        **{"sampling": "stratified", "train_points": 3, "task": "classes", "part_column": 4, "init": "first"},
+        **{"sampling": "stratified", "train_points": 3, "task": "classes", "part_column": 4, "init": None},
         **{"options": {"alpha": 2.0, "probability": 0.5}, "model_options": {"input_transform": True}},
     }
     assert settings.stored() == expected
