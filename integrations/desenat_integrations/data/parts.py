@@ -48,7 +48,7 @@ def _by_label(parts: np.ndarray, labels: np.ndarray, categories: int) -> list[np
 
 def merged(first: CategoryParts, second: CategoryParts) -> CategoryParts:
     """The parts that each category has in either."""
-    return [sorted({*own, *other}) for own, other in zip_longest(first, second, fillvalue=[])]
+    return [sorted({*own, *other}) for own, other in zip_longest(first, second, fillvalue=list[int]())]
 
 
 def count_parts(category_parts: CategoryParts) -> int:
