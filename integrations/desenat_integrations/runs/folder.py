@@ -179,6 +179,8 @@ def open_run(path: PathLike) -> Run:
             raise ValueError(f"channels must be a whole number from 3, got {run.channels!r}")
         if settings.task == PARTS.name:
             check_category_parts(run.category_parts, len(run.classes))
+        elif run.category_parts is not None:
+            raise ValueError("only a run of parts has category_parts")
     return run
 
 
@@ -214,9 +216,9 @@ def claim(run: Run) -> Iterator[None]:
         if not run.finished:
             # Absolute, so that later commands find the data from any directory.
             settings = replace(run.settings, data=str(Path(run.settings.data).expanduser().resolve()))
-            content = {**vars(run), "settings": settings.stored()}
+            content = {name: value for name, value in vars(run).items() if value is not None}
             del content["path"]
-            write_json(record, "run", _VERSION, content)
+            write_json(record, "run", _VERSION, content | {"settings": settings.stored()})
         yield
 
 
