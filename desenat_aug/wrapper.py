@@ -152,6 +152,10 @@ class DesenAT(nn.Module):
             return self.scorer(self.model, points, labels, **further).detach(), None
         if labels.shape[:1] != points.shape[:1]:
             raise ValueError(f"labels must start with B = {len(points)}, got {tuple(labels.shape)}")
+        ignored = getattr(self.loss, "ignore_index", -1)
+        if ignored >= 0 and labels.dim() == 2 and labels.shape[1] > 1 and not labels.is_floating_point():
+            # The payoff ignores negative labels. The loss may ignore a class, such as a scene's 0.
+            labels = labels.long().masked_fill(labels == ignored, -1)
         model: Any = self.model
         local = logits = None
         plain = inputs is None and self.select is None

@@ -129,6 +129,22 @@ def test_online_scores_drop_the_half_that_is_segmented_better_among_its_labelled
     assert (9.0, 9.0) not in kept
 
 
+@pytest.mark.parametrize("make", [DesenATPlus, partial(DesenAT, scorer="online")])
+@pytest.mark.parametrize("ignored", [0, 255])
+def test_the_number_of_the_ignored_label_changes_nothing(make, ignored):
+    (points, parts, categories), model = batch(), Segmenter()
+    parts = parts.masked_fill(parts <= 0, -100)
+    usual = make(model, loss=GraphSelfDistillLoss())
+    other = make(model, loss=GraphSelfDistillLoss(ignore_index=ignored))
+    renumbered = parts.masked_fill(parts < 0, ignored).byte()
+    for seed in range(8):
+        first, second = (
+            step(points, labels, inputs=categories, generator=torch.Generator().manual_seed(seed))
+            for step, labels in ((usual, parts), (other, renumbered))
+        )
+        assert_close((first.loss, first.adv_points), (second.loss, second.adv_points))
+
+
 @pytest.mark.parametrize(
     "make", [DesenATPlus, partial(DesenAT, filter=ShapleyFilter(mode="repeat", drop="random"))]
 )

@@ -1,0 +1,36 @@
+"""One point a voxel, which sparse convolutions need and which moved or repeated points break."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from desenat_kernels.checks import check_number
+
+
+def check_grid_size(grid_size: float | None) -> None:
+    if grid_size is not None:
+        check_number("grid_size", grid_size, 0)
+        if grid_size == 0:
+            raise ValueError("grid_size must be above 0, or None for no voxels")
+
+
+def first_of_each(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """The increasing places where each of `(N,)` keys first occurs, and each key's rank among those."""
+    distinct, inverse = keys.unique(return_inverse=True)
+    places = torch.arange(len(keys), device=keys.device)
+    first = places.new_full(distinct.shape, len(keys)).scatter_reduce_(0, inverse, places, "amin")
+    first, order = first.sort()
+    return first, order.argsort()[inverse]
+
+
+def voxelise(xyz: Tensor, grid_size: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Of `(N, 3)` points: the first in each voxel, those voxels counted from 0, and each point's voxel."""
+    cells = (xyz.detach().to(torch.promote_types(xyz.dtype, torch.float32)) / grid_size).floor()
+    cells = cells - cells.amin(0)
+    sides = (cells.amax(0) + 1).tolist()
+    if not math.prod(sides) < 2**62:
+        raise ValueError(f"a scene has non-finite points, or too many voxels of grid_size={grid_size}")
+    cells = cells.long()
+    first, inverse = first_of_each((cells[:, 0] * int(sides[1]) + cells[:, 1]) * int(sides[2]) + cells[:, 2])
+    return first, cells[first], inverse

@@ -1,0 +1,131 @@
+"""Our augmentations on a flat batch of scenes of unequal size."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from desenat_aug import RandomDamage, ShapleyFilter, SpatialPerturb
+from desenat_integrations.adapters.pointcept._voxels import check_grid_size, first_of_each, voxelise
+from desenat_kernels.checks import check_floating, check_integer
+
+
+class PointceptView(nn.Module):
+    """Make a damaged view of a flat batch, scene by scene, with neither padding nor repeats.
+
+    The view has its own `coord`, `feat`, `offset` and `segment`, and `source`: each point's row in the
+    batch, or -1 if it was added. It keeps the entries that are not per point, such as `condition`, and leaves
+    out the others, which `source` can fetch. In eval mode the augmentations do nothing.
+
+    A `feat` whose first three channels equal `coord`, as in the outdoor configurations, moves with it.
+    An augmentation sees `coord` and then the other channels of `feat`, and counts its `normals` so.
+
+    Args:
+        augmentations: `RandomDamage`, `ShapleyFilter` or `SpatialPerturb`, applied in turn. A filter reads
+            the batch's `(P,)` `scores`.
+        grid_size: keep one point in each voxel of this side, and give the view its `grid_coord`. A batch
+            that has `grid_coord` needs it.
+        ignore_index: the `segment` of an added point.
+
+    >>> batch = {"coord": torch.rand(10, 3), "feat": torch.rand(10, 1), "offset": torch.tensor([4, 10])}
+    >>> PointceptView(ShapleyFilter(0.5, drop="random"))(batch)["offset"]
+    tensor([2, 5])
+    """
+
+    def __init__(
+        self, *augmentations: nn.Module, grid_size: float | None = None, ignore_index: int = -1
+    ) -> None:
+        super().__init__()
+        for each in augmentations:
+            if not isinstance(each, RandomDamage | ShapleyFilter | SpatialPerturb):
+                raise TypeError(
+                    f"expected RandomDamage, ShapleyFilter or SpatialPerturb, got {type(each).__name__}"
+                )
+            if each.channels_first:
+                raise ValueError(f"a flat batch has its channels last, but {each} has channels_first=True")
+        check_grid_size(grid_size)
+        self.augmentations = nn.ModuleList(augmentations)
+        self.grid_size = grid_size
+        self.ignore_index = ignore_index
+
+    def forward(
+        self, batch: Mapping[str, Any], *, generator: torch.Generator | None = None
+    ) -> dict[str, Any]:
+        bounds = _check_batch(batch)
+        if "grid_coord" in batch and self.grid_size is None:
+            raise ValueError(
+                "the batch has grid_coord, which moved points outdate: give the view its grid_size"
+            )
+        coord, feat = batch["coord"], batch["feat"]
+        has_xyz = torch.equal(feat[:, :3], coord.to(feat.dtype))
+        points = torch.cat([coord, feat[:, 3:] if has_xyz else feat], 1)
+        rows, scenes, sources, cells = torch.arange(len(coord), device=coord.device), [], [], []
+        for start, end in pairwise(bounds):
+            scene, source = self._augment(points[start:end], rows[start:end], batch.get("scores"), generator)
+            if self.grid_size is not None:
+                first, voxels, _ = voxelise(scene[:, :3], self.grid_size)
+                scene, source = scene[first], source[first]
+                cells.append(voxels)
+            scenes.append(scene)
+            sources.append(source)
+
+        points, source = torch.cat(scenes), torch.cat(sources)
+        view = {key: value for key, value in batch.items() if not _has_rows(value, len(coord))}
+        view["coord"] = points[:, :3].to(coord.dtype).contiguous()
+        view["feat"] = (points if has_xyz else points[:, 3:]).to(feat.dtype).contiguous()
+        view["offset"] = torch.tensor(list(map(len, scenes))).cumsum(0).to(batch["offset"])
+        view["source"] = source
+        if "segment" in batch:
+            view["segment"] = batch["segment"].long()[source].masked_fill(source < 0, self.ignore_index)
+        if cells:
+            view["grid_coord"] = torch.cat(cells)
+        return view
+
+    def _augment(
+        self, scene: Tensor, source: Tensor, scores: Tensor | None, generator: torch.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        for each in self.augmentations:
+            if isinstance(each, SpatialPerturb):
+                scene = each(scene[None], generator=generator)[0]
+                continue
+            given = [scores[source][None]] if isinstance(each, ShapleyFilter) and scores is not None else []
+            (scene,), (index,) = each(scene[None], *given, return_indices=True, generator=generator)
+            # Repeats share an index. Each added point gets a key of its own.
+            added = index < 0
+            first, _ = first_of_each(index.where(~added, -added.cumsum(0)))
+            scene, source = scene[first], source[index].masked_fill(added, -1)[first]
+        return scene, source
+
+    def extra_repr(self) -> str:
+        return f"grid_size={self.grid_size}, ignore_index={self.ignore_index}"
+
+
+def _has_rows(value: object, total: int) -> bool:
+    return isinstance(value, Tensor) and value.shape[:1] == (total,)
+
+
+def _check_batch(batch: Mapping[str, Any]) -> list[int]:
+    """Return 0 and the end of each scene."""
+    if not isinstance(batch, Mapping):
+        raise TypeError(f"batch must be a dictionary, got {type(batch).__name__}")
+    if missing := [key for key in ("coord", "feat", "offset") if key not in batch]:
+        raise ValueError(f"the batch lacks {', '.join(missing)}: it has {list(batch)}")
+    coord, offset = batch["coord"], batch["offset"]
+    check_floating("coord", coord)
+    check_floating("feat", batch["feat"])
+    check_integer("offset", offset)
+    if coord.dim() != 2 or coord.shape[1] != 3:
+        raise ValueError(f"coord must be (P, 3), got {tuple(coord.shape)}")
+    for key, axes in (("feat", 2), ("segment", 1), ("scores", 1)):
+        if key in batch and not (_has_rows(batch[key], len(coord)) and batch[key].dim() == axes):
+            raise ValueError(
+                f"{key} must be a tensor of {axes} axes, with a row for each of {len(coord)} points"
+            )
+    bounds = [0, *offset.flatten().tolist()]
+    if len(bounds) == 1 or bounds[-1] != len(coord) or any(start >= end for start, end in pairwise(bounds)):
+        raise ValueError(
+            f"offset must hold the end of each scene, rising from above 0 to {len(coord)}, got {offset}"
+        )
+    return bounds
