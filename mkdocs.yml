@@ -36,6 +36,7 @@ nav:
   - evaluation.md
   - parts.md
   - loop.md
+  - scenes.md
   - models.md
   - method.md
   - results.md

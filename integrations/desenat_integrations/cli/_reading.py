@@ -23,7 +23,7 @@ _FLAGS: dict[str, tuple[type, str]] = {
 }
 
 
-def reading_flags(*only: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def reading_flags(*only: str, without: str = "") -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command these flags, or all of them. Its `**reading` receives those that the user gave."""
 
     def add(command: Callable[..., None]) -> Callable[..., None]:
@@ -36,7 +36,7 @@ def reading_flags(*only: str) -> Callable[[Callable[..., None]], Callable[..., N
                 annotation=Annotated[kind | None, Option(help=text)],
             )
             for name, (kind, text) in _FLAGS.items()
-            if name in (only or _FLAGS) and name not in signature(command).parameters
+            if name in (only or _FLAGS) and name not in (without, *signature(command).parameters)
         ]
         names = {parameter.name for parameter in added}
 

@@ -8,7 +8,7 @@ from typer import Option
 from desenat_integrations.cli._reading import reading_flags
 
 
-@reading_flags()
+@reading_flags(without="part_column")
 def demo(
     data: Annotated[Path | None, Option(help="A real dataset, in place of synthetic shapes.")] = None,
     out: Annotated[Path, Option(help="Where the runs and the picture go.")] = Path("runs/demo"),
