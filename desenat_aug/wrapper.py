@@ -50,6 +50,7 @@ class DesenAT(nn.Module):
         distill: False trains on the adversarial view alone, with one cross-entropy.
         scorer: gives the scores when the call has none: `"online"`, which takes them from the model as it
             trains, or a function of `(model, points, labels)`, and of `inputs=` if the call has any.
+            It gets the model as it is, without `select`.
         channels_first: take `(B, 3+F, N)`. None follows the filter and the perturbation.
         select: the position, key or attribute name of the logits, for a model that returns more.
 

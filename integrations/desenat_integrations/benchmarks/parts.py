@@ -42,7 +42,8 @@ class PartBenchmark(Benchmark):
         """The corruptions of any dataset that has `parts`. See `Benchmark.generate` for the arguments."""
         if not isinstance(dataset, PointDataset):
             raise TypeError(f"dataset must be a PointDataset, got {type(dataset).__name__}")
-        parts = PARTS.targets(dataset)
+        # One value for every unlabelled point, as a file's narrow integers could wrap another into a part.
+        parts = PARTS.targets(dataset).clamp(min=UNLABELLED)
         if len(unlabelled := (parts < 0).all(1).nonzero()):
             raise ValueError(f"shape {int(unlabelled[0])} has no labelled point, so it cannot be scored")
         points = torch.cat([dataset.points, parts[..., None].to(dataset.points)], 2)

@@ -1,6 +1,7 @@
 """One part a point, for a model that is told the shape's category, scored by mean IoU."""
 
 from dataclasses import dataclass, replace
+from inspect import signature
 from typing import Self
 
 import numpy as np
@@ -46,7 +47,14 @@ class Parts(Task):
     def logits(self, model: Model, points: Tensor, labels: Tensor | None) -> Tensor:
         if labels is None:
             raise ValueError("a part model needs each shape's category")
-        logits, (batch, total) = model(points, labels.clone()), points.shape[:2]
+        try:
+            logits, (batch, total) = model(points, labels.clone()), points.shape[:2]
+        except TypeError as error:
+            if len(signature(getattr(model, "forward", model)).parameters) != 1:
+                raise
+            raise ValueError(
+                f"a part model must take the points and the (B,) categories, which it may ignore: {error}"
+            ) from error
         if not isinstance(logits, Tensor) or logits.dim() != 3 or logits.shape[::2] != (batch, total):
             got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
             raise ValueError(f"a part model must return (B, P, N) = ({batch}, P, {total}) logits, got {got}")

@@ -198,3 +198,15 @@ def test_gradients_reach_the_survivors():
 def test_mistakes_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_part_model_is_told_the_categories_and_gives_logits_for_each_point():
+    class Parts(nn.Linear):
+        def forward(self, data):
+            return super().forward(data.pos) * data.category[data.batch, None]
+
+    net, points, categories = Parts(3, 4), torch.rand(2, 7, 3), torch.tensor([5, 2])
+    expected = nn.Linear.forward(net, points) * categories[:, None, None]
+    torch.testing.assert_close(PyGModel(net)(points, categories), expected.mT)
+    with pytest.raises(ValueError, match=r"\(14, P\) logits, a row for each point"):
+        PyGModel(nn.Identity())(points, categories)

@@ -76,6 +76,13 @@ def test_parts_are_carried_through_every_corruption_and_into_files(shapes, tmp_p
             assert all(map(torch.equal, stored.load_with_parts(*name), (points, parts)))
 
 
+def test_any_negative_part_is_written_as_none(shapes, tmp_path):
+    parts = shapes.parts.index_fill(1, torch.tensor([3]), -255)
+    marked = PointDataset(shapes.points, shapes.labels, shapes.classes, parts=parts)
+    write_benchmark(marked, ShapeNetC, tmp_path, num_points=64)
+    assert ShapeNetC(tmp_path).load_with_parts("clean", 0)[1][:, 3].eq(-1).all()
+
+
 @pytest.mark.parametrize("protocol", ["official", "paconv"])
 def test_a_report_has_a_plain_loops_figures_after_saving(shapes, tmp_path, protocol):
     sets = ShapeNetC.generate(shapes)
@@ -137,6 +144,7 @@ def test_mistakes_are_named(shapes):
         (lambda *inputs: by_height(*inputs).mT, {}, r"must return \(B, P, N\)"),
         (lambda *inputs: by_height(*inputs)[:, :4], {}, "tells 4 parts apart, but the data has 5"),
         (lambda *inputs: by_height(*inputs) * torch.nan, {}, "NaN for every cloud"),
+        (torch.nn.Linear(4, 5), {}, "must take the points and the .* categories"),
         (by_height, {"protocol": "paper"}, "protocol 'paper'"),
         (by_height, {"saliency": True}, "cannot score parts"),
     ]:
