@@ -12,35 +12,42 @@ if TYPE_CHECKING:
     from desenat_integrations.models import create_model
     from desenat_integrations.runs import load_model
     from desenat_integrations.scores import ScoredDataset, load_scores
+    from desenat_integrations.workflows.predicting import Prediction, classify, segment
 
 __all__ = [
     "ModelNet40C",
     "PointCloudC",
     "PointDataset",
+    "Prediction",
     "Report",
     "ScoredDataset",
     "ShapeNetC",
+    "classify",
     "corrupt",
     "create_model",
     "evaluate",
     "load_dataset",
     "load_model",
     "load_scores",
+    "segment",
 ]
 
 _HOMES = {
     "ModelNet40C": "benchmarks",
     "PointCloudC": "benchmarks",
     "PointDataset": "data",
+    "Prediction": "workflows.predicting",
     "Report": "evaluation",
     "ScoredDataset": "scores",
     "ShapeNetC": "benchmarks",
+    "classify": "workflows.predicting",
     "corrupt": "benchmarks",
     "create_model": "models",
     "evaluate": "evaluation",
     "load_dataset": "data",
     "load_model": "runs",
     "load_scores": "scores",
+    "segment": "workflows.predicting",
 }
 
 

@@ -11,13 +11,26 @@ from desenat_kernels.checks import check_points
 class ChannelsFirst(ModelWrapper):
     """Hand `(B, N, 3+F)` points to a model as a contiguous `(B, 3+F, N)` tensor, and return what it returns.
 
+    Further arguments, such as a part model's categories, are passed on.
+
     >>> import torch
     >>> ChannelsFirst(nn.Conv1d(3, 8, 1))(torch.rand(2, 100, 3)).shape
     torch.Size([2, 8, 100])
     """
 
-    def forward(self, points: Tensor) -> Any:
-        return self.model(check_points(points).transpose(1, 2).contiguous())
+    def forward(self, points: Tensor, *inputs: Any) -> Any:
+        return self.model(check_points(points).transpose(1, 2).contiguous(), *inputs)
+
+
+class OneHotCategories(ModelWrapper):
+    """Hand `(B,)` categories to a part model as `(B, num_categories)` rows of zeros with a one."""
+
+    def __init__(self, model: nn.Module, num_categories: int) -> None:
+        super().__init__(model)
+        self.num_categories = num_categories
+
+    def forward(self, points: Tensor, categories: Tensor) -> Any:
+        return self.model(points, nn.functional.one_hot(categories, self.num_categories).to(points.dtype))
 
 
 class OpenPointsModel(ModelWrapper):

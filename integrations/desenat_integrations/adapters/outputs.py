@@ -29,8 +29,8 @@ class SelectLogits(ModelWrapper):
             raise TypeError(f"key must be a position or a name, got {key!r}")
         self.key = key
 
-    def forward(self, points: Tensor) -> Tensor:
-        outputs = self.model(points)
+    def forward(self, points: Tensor, *inputs: Any) -> Tensor:
+        outputs = self.model(points, *inputs)
         # Indexing it would quietly pick one cloud's row.
         if isinstance(outputs, Tensor):
             raise TypeError("the model returned one tensor, so SelectLogits has nothing to select from")
@@ -46,6 +46,14 @@ class SelectLogits(ModelWrapper):
 
     def extra_repr(self) -> str:
         return f"key={self.key!r}"
+
+
+class PartsLast(ModelWrapper):
+    """Return a part model's `(B, N, P)` logits as `(B, P, N)`."""
+
+    def forward(self, points: Tensor, categories: Tensor) -> Any:
+        logits = self.model(points, categories)
+        return logits.mT if isinstance(logits, Tensor) else logits
 
 
 def _describe(outputs: Any) -> str:

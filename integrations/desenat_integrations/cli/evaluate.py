@@ -1,106 +1,185 @@
 """`desenat evaluate`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Option
 
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._devices import BatchSize, Device, launch_on
+from desenat_integrations.cli._outputs import check_outputs
 from desenat_integrations.cli._pairs import parse_pairs
 from desenat_integrations.cli._reading import reading_flags
+
+if TYPE_CHECKING:
+    from desenat_integrations.runs import Run
 
 
 @reading_flags()
 def evaluate(
-    run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
+    run: Annotated[
+        Path | None, typer.Argument(help="A finished run's folder. Or give --model and --weights.")
+    ] = None,
     benchmark: Annotated[
-        str, typer.Option(help="pointcloud_c, modelnet40_c, shapenet_c for parts, or package.module:Name.")
-    ] = "pointcloud_c",
+        str | None,
+        Option(
+            help="pointcloud_c, modelnet40_c, shapenet_c, or package.module:Name. "
+            "[default: pointcloud_c, or shapenet_c for a part run]"
+        ),
+    ] = None,
     data: Annotated[
-        Path | None,
-        typer.Option(help="Generate the sets from this dataset's test split. [default: the run's]"),
+        Path | None, Option(help="Generate the sets from this dataset's test split. [default: the run's]")
     ] = None,
     files: Annotated[
-        Path | None, typer.Option(help="Read the sets here: the official files, or `desenat corrupt`'s.")
+        Path | None, Option(help="Read the sets here: the official files, or `desenat corrupt`'s.")
     ] = None,
-    json: Annotated[Path | None, typer.Option(help="Also save the report here.")] = None,
+    json: Annotated[Path | None, Option(help="Also save the report here.")] = None,
     protocol: Annotated[
-        str, typer.Option(help="official: every point, as stored. paper: normalised, first 1,024 points.")
+        str, Option(help="official: every point, as stored. paper: normalised, first 1,024 points.")
     ] = "official",
-    seed: Annotated[int | None, typer.Option(min=0, help="Of the generated sets. [default: 0]")] = None,
+    seed: Annotated[int | None, Option(min=0, help="Of the generated sets. [default: 0]")] = None,
     viewpoint: Annotated[
-        bool,
-        typer.Option("--viewpoint", help="Also generate and score a one-sided scan, outside every mean."),
+        bool, Option("--viewpoint", help="Also generate and score a one-sided scan, outside every mean.")
     ] = False,
     saliency: Annotated[
-        bool, typer.Option("--saliency", help="Also drop the 100 and 200 points that the model needs most.")
+        bool, Option("--saliency", help="Also drop the 100 and 200 points that the model needs most.")
     ] = False,
     partial: Annotated[
-        bool, typer.Option("--partial", help="With --files, score what is there if files are missing.")
+        bool, Option("--partial", help="With --files, score what is there if files are missing.")
     ] = False,
-    defence: Annotated[str | None, typer.Option(help="Wrap the model in this test-time defence.")] = None,
+    defence: Annotated[str | None, Option(help="Wrap the model in this test-time defence.")] = None,
     defence_option: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="One of the defence's arguments.")
+        list[str] | None, Option(metavar="KEY=VALUE", help="One of the defence's arguments.")
     ] = None,
     order_independent: Annotated[
-        bool, typer.Option("--order-independent", help="Group points without regard to their order.")
+        bool, Option("--order-independent", help="Group points without regard to their order.")
     ] = False,
     device: Device = None,
     batch_size: BatchSize = None,
+    model: Annotated[
+        str | None, Option(help="In place of a run: package.module:factory, or a backbone.")
+    ] = None,
+    weights: Annotated[Path | None, Option(help="Its weights, from torch.save or safetensors.")] = None,
+    weights_key: Annotated[
+        str | None, Option(help="Where they are in that file, such as ema. [default: a usual key]")
+    ] = None,
+    model_option: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="A keyword argument for the model's factory.")
+    ] = None,
+    channels_first: Annotated[bool, Option("--channels-first", help="--model takes (B, 3+F, N).")] = False,
+    select: Annotated[
+        str | None, Option(help="The position or key of the logits, if --model returns a tuple or a dict.")
+    ] = None,
+    one_hot: Annotated[bool, Option("--one-hot", help="A part --model takes one-hot categories.")] = False,
+    parts_last: Annotated[bool, Option("--parts-last", help="A part --model returns (B, N, P).")] = False,
+    num_points: Annotated[
+        int | None, Option(min=1, help="Points a cloud, for --model. [default: 1024; 2048 for parts]")
+    ] = None,
+    normalize: Annotated[
+        bool | None,
+        Option(help="Centre and scale to the unit ball, for --model. [default: all but ModelNet HDF5]"),
+    ] = None,
+    z_up: Annotated[bool, Option("--z-up", help="Rotate z-up files to y up, for --model.")] = False,
     **reading: Any,
 ) -> None:
-    """Score a run on a corruption benchmark, and keep the report in RUN/reports."""
+    """Score a run on a corruption benchmark, and keep the report in RUN/reports. Or score any checkpoint."""
+    calling = _given(
+        model=model,
+        weights=weights,
+        weights_key=weights_key,
+        model_option=model_option,
+        channels_first=channels_first or None,
+        select=select,
+        one_hot=one_hot or None,
+        parts_last=parts_last or None,
+    )
+    preparing = _given(num_points=num_points, normalize=normalize, z_up=z_up or None)
+    reading |= preparing
+    if run is not None and (idle := [*calling, *preparing]):
+        raise ValueError(f"{_flag(idle[0])} is for a checkpoint without a run: {run} knows its own model")
+    if run is None and (model is None or weights is None or (data or files) is None):
+        raise ValueError("give a run's folder, or else --model, --weights and either --data or --files")
     if data is not None and files is not None:
         raise ValueError("give either --data, to generate the sets, or --files, to read them")
     if files is not None and (seed is not None or viewpoint):
         raise ValueError("--seed and --viewpoint go with --data: the sets in --files are already made")
-    if files is not None and (idle := reading.keys() - {"max_bytes"}):
-        raise ValueError(f"--{min(idle).replace('_', '-')} is for a dataset: --files are read as they are")
+    if files is not None and (unused := reading.keys() - {"max_bytes"}):
+        raise ValueError(f"{_flag(min(unused))} is for a dataset: --files are read as they are")
     if files is None and partial:
         raise ValueError("--partial goes with --files")
 
+    import torch
+
     from desenat_integrations import evaluation
     from desenat_integrations.benchmarks import find_benchmark
+    from desenat_integrations.benchmarks.registry import default_benchmark
     from desenat_integrations.report import print_reports
     from desenat_integrations.runs import open_run
     from desenat_integrations.runs.other_data import reading_as
+    from desenat_integrations.workflows.checkpoints import Checkpoint, sets_from
     from desenat_integrations.workflows.evaluating import Variant
     from desenat_integrations.workflows.reports import about_run, report_path
     from desenat_integrations.workflows.sets import generated_sets, suit_to
 
+    opened = None if run is None else reading_as(open_run(run), reading)
+    check_outputs([json], [weights, data], opened)
     variant = Variant(
-        benchmark=benchmark,
+        benchmark=benchmark or default_benchmark(opened.settings.task if opened else "classes"),
         protocol=protocol,
         saliency=saliency,
         defence=defence,
         defence_options=parse_pairs("--defence-option", defence_option),
         model_options={"order_independent": True} if order_independent else {},
     )
-    opened = reading_as(open_run(run), reading)
-    model = variant.load(opened)
-    kind, source = find_benchmark(benchmark), files or data or opened.data_path()
-    if data is None and files is None and not source.exists():
-        raise FileNotFoundError(f"{run} was trained on {source}, which is gone: say where it is with --data")
-
+    kind, source = find_benchmark(variant.benchmark), files or data
     with launch_on(device) as (chosen, is_main):
-        if files is None:
-            sets = generated_sets(opened, kind, source, seed=seed or 0, viewpoint=viewpoint)
+        if opened is not None:
+            network, source = variant.load(opened), source or _training_data(opened)
+            if files is None:
+                sets = generated_sets(opened, kind, source, seed=seed or 0, viewpoint=viewpoint)
+            else:
+                sets = suit_to(opened, kind(files, partial=partial, **reading), files)
+            name, about = opened.path.resolve().name, about_run(opened, source)
         else:
-            sets = suit_to(opened, kind(files, partial=partial, **reading), files)
+            assert source is not None
+            options = parse_pairs("--model-option", calling.pop("model_option", None))
+            checkpoint = Checkpoint(**calling, model_options=options | variant.model_options)
+            if files is None:
+                sets = sets_from(kind, source, reading, seed=seed or 0, viewpoint=viewpoint)
+            else:
+                sets = kind(files, partial=partial, **reading)
+            network = variant.defend(checkpoint.load(sets, chosen))
+            # Many models draw in eval mode too, as where farthest-point sampling starts.
+            torch.manual_seed(0)
+            name, about = checkpoint.weights.name, checkpoint.about(source)
         report = evaluation.evaluate(
-            model,
+            network,
             sets,
             batch_size=batch_size,
             device=chosen,
             progress=is_main,
             distributed=True,
-            name=run.resolve().name,
-            about=about_run(opened, source),
+            name=name,
+            about=about,
             **variant.options,
         )
         if is_main:
             print_reports(report)
-            for path in filter(None, [report_path(run, report), json]):
+            for path in filter(None, [run and report_path(run, report), json]):
                 report.save(path)
                 typer.echo(f"Saved {printable(path)}")
+
+
+def _training_data(run: "Run") -> Path:
+    if not (source := run.data_path()).exists():
+        raise FileNotFoundError(f"{run} was trained on {source}, which is gone: say where it is with --data")
+    return source
+
+
+def _given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

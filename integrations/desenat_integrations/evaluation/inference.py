@@ -75,7 +75,17 @@ class Predictor:
             return self.task.outcomes(logits, labels, parts)
 
         shape = self.task.target_shape(points) if parts is None else (len(points),)
-        return self.map(answer, points, labels, shape, parts)
+        return self.map(answer, points, labels, shape, parts, torch.int64 if parts is None else torch.float32)
+
+    def probabilities(self, points: Tensor, classes: int) -> Tensor:
+        """A classifier's `(S, classes)` softmax on the CPU, with `NO_ANSWER` where the logits hold NaN."""
+
+        def answer(batch: Tensor, labels: None) -> Tensor:
+            # An infinite logit is an answer, but its softmax would be NaN.
+            logits = self.logits(batch, labels)[:, :classes].float().nan_to_num(torch.nan)
+            return logits.softmax(1).nan_to_num(NO_ANSWER)
+
+        return self.map(answer, points, None, (len(points), classes), dtype=torch.float32)
 
     def logits(self, points: Tensor, labels: Tensor | None) -> Tensor:
         # A copy, because some models edit their input.
@@ -92,17 +102,17 @@ class Predictor:
         labels: Tensor | None,
         shape: tuple[int, ...],
         parts: Tensor | None = None,
+        dtype: torch.dtype = torch.int64,
     ) -> Tensor:
-        """Join `answer(points, labels)` over all batches and ranks, into integers of `shape` on the CPU.
+        """Join `answer(points, labels)` over all batches and ranks, into a tensor of `shape` on the CPU.
 
-        With `parts`, it is `answer(points, labels, parts)`, and gives real numbers.
+        With `parts`, it is `answer(points, labels, parts)`. No answer may be less than `NO_ANSWER`.
         """
         device = self._device(points)
         size = self.batch_size or default_batch_size(device)
         mine = slice(len(points) * self.rank // self.ranks, len(points) * (self.rank + 1) // self.ranks)
         points, labels = points[mine].to(device), None if labels is None else labels[mine].to(device)
         further = [] if parts is None else [parts[mine].to(device)]
-        dtype = torch.int64 if parts is None else torch.float32
         answers, first = torch.full(shape, NO_ANSWER, dtype=dtype, device=device), 0
         while first < len(points):
             rows = slice(first, first + size)

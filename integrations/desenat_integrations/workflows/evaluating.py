@@ -64,7 +64,9 @@ class Variant:
     def load(self, run: Run, device: str | torch.device = "cpu") -> nn.Module:
         """The run's model, with the changes made."""
         self.check_task(run.settings.task, run)
-        model = load_model(run, device=device, **self.model_options)
+        return self.defend(load_model(run, device=device, **self.model_options))
+
+    def defend(self, model: nn.Module) -> nn.Module:
         if self.defence is None:
             return model
         try:

@@ -74,12 +74,6 @@ def test_what_cannot_do_parts_says_so(parts, tiny, shapes_file, desenat):
     assert "for classifiers" in defended[0]
 
 
-def test_predict_refuses_a_part_run(parts, desenat):
-    train(parts(epochs=1), "run", cpu=True)
-    Path("scan.xyz").write_text("0 0 0\n1 0 0\n0 1 0\n")
-    assert "labels parts, and predict gives classes" in desenat("predict", "run", "scan.xyz")[0]
-
-
 def test_written_sets_give_the_report_of_generated_ones(parts, desenat):
     train(parts(), "run", cpu=True)
     flags = ["--benchmark", "shapenet_c"]

@@ -1,0 +1,143 @@
+"""Weights that other programs saved, loaded without running code."""
+
+import pickle
+import re
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from textwrap import shorten
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import nn
+from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
+
+# What DDP and torch.compile put into the names, around a model or any of its layers.
+_WRAPPERS = ("module", "_orig_mod")
+# Each is a key of the checkpoint, or a prefix of every name, as Lightning's `model.` is.
+_USUAL = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "weights", *_WRAPPERS)
+
+
+class _Skipped:
+    """Stands in for an accuracy or an argument, which scripts save beside the weights."""
+
+    def __init__(self, *arguments: object) -> None: ...
+
+    def __setstate__(self, state: object) -> None: ...
+
+
+class _SkippedDict:
+    def __new__(cls, *arguments: object) -> Any:
+        return OrderedDict()
+
+
+_STAND_INS: list[Any] = [
+    *(
+        (_Skipped, f"numpy.{core}.multiarray.{name}")
+        for core in ("core", "_core")
+        for name in ("scalar", "_reconstruct")
+    ),
+    *(
+        (_Skipped, f"{home}.{name}")
+        for home in ("pathlib", "pathlib._local")
+        for name in ("PosixPath", "WindowsPath")
+    ),
+    *((_Skipped, name) for name in ("numpy.dtype", "numpy.ndarray", "argparse.Namespace")),
+    *((_Skipped, f"builtins.{name}") for name in ("list", "dict", "int", "float")),
+    *((_SkippedDict, name) for name in ("collections.defaultdict", "easydict.EasyDict")),
+]
+
+
+def load_weights(model: nn.Module, path: Path, key: str | None = None) -> None:
+    """Load a file's weights, which must be exactly the model's. `key` is their dotted place in the file."""
+    stored = _read(path)
+    for step in key.split(".") if key else ():
+        if not (inner := _inside(stored, step)):
+            raise ValueError(f"{path} has no weights at {key!r}: beside {step!r} it has {_keys(stored)}")
+        stored = inner
+    own = model.state_dict(keep_vars=True)
+    names = {_bare(name): name for name in own}
+
+    def fit(state: Mapping) -> tuple[int, int]:
+        return sum(_bare(name) in names for name in state), len(state.keys() & own.keys())
+
+    found = max(_candidates(stored), key=fit)
+    if not any(fit(found)):
+        raise ValueError(
+            f"{path} has none of the model's weights, such as {next(iter(own), None)!r}. It has "
+            f"{_keys(stored)}: check the model, or say where the weights are with --weights-key"
+        )
+    state = _renamed(found, own, names)
+    # safetensors keeps one name of a tied weight.
+    given = {id(own[name]): value for name, value in state.items() if name in own}
+    state.update({name: given[id(own[name])] for name in own.keys() - state if _is_tied(own[name], given)})
+    if versions := getattr(found, "_metadata", None):
+        layers = dict(model.named_modules(remove_duplicate=False))
+        state._metadata = _renamed(versions, layers, {_bare(name): name for name in layers})  # type: ignore[attr-defined]
+    try:
+        model.load_state_dict(state)
+    except RuntimeError as error:
+        faults = [shorten(line, 300) for line in str(error).splitlines()[1:7]] or [str(error)]
+        raise ValueError("\n  ".join([f"{path} does not fit the model:", *faults])) from error
+
+
+def _read(path: Path) -> Mapping:
+    try:
+        with torch.serialization.safe_globals(_STAND_INS):
+            is_safetensors = path.suffix.lower() == ".safetensors"
+            stored = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
+    except (FileNotFoundError, PermissionError):
+        raise
+    # A damaged file gives errors of every type.
+    except Exception as error:
+        if isinstance(error, pickle.UnpicklingError) and (code := re.search(r"GLOBAL (\S+)", str(error))):
+            raise ValueError(
+                f"{path} holds a pickled {code[1]}, and loading that would run code. "
+                "Save the weights alone: torch.save(model.state_dict(), FILE)"
+            ) from error
+        raise ValueError(
+            f"{path} is damaged, or is not a state_dict from torch.save or safetensors"
+        ) from error
+    if not isinstance(stored, Mapping):
+        raise ValueError(f"{path} holds a {type(stored).__name__}, not a state_dict")
+    return stored
+
+
+def _inside(stored: Mapping, key: str) -> Mapping:
+    """The dictionary at `key`, or else the entries whose names start with it."""
+    if isinstance(stored.get(key), Mapping):
+        return stored[key]
+    inner = OrderedDict((name, value) for name, value in stored.items() if str(name).startswith(f"{key}."))
+    inner._metadata = dict(getattr(stored, "_metadata", {}))  # type: ignore[attr-defined]
+    consume_prefix_in_state_dict_if_present(inner, f"{key}.")
+    return inner
+
+
+def _candidates(stored: Mapping, depth: int = 4) -> Iterator[Mapping]:
+    yield stored
+    for key in _USUAL if depth else ():
+        # A prefix that only some names have would hide the others, which are left over.
+        if (inner := _inside(stored, key)) and (key in stored or len(inner) == len(stored)):
+            yield from _candidates(inner, depth - 1)
+
+
+def _bare(name: object) -> str:
+    return ".".join(part for part in str(name).split(".") if part not in _WRAPPERS)
+
+
+def _renamed(stored: Mapping, own: Mapping[str, object], names: Mapping[str, str]) -> OrderedDict:
+    """`stored` under the model's own names. Of two entries for one name, the second stays left over."""
+    renamed: OrderedDict = OrderedDict()
+    for name, value in stored.items():
+        new = name if name in own else names.get(_bare(name), name)
+        renamed[str(name if new in stored or new in renamed else new)] = value
+    return renamed
+
+
+def _is_tied(value: object, given: Mapping[int, object]) -> bool:
+    return isinstance(value, torch.Tensor) and id(value) in given
+
+
+def _keys(stored: Mapping) -> str:
+    return shorten(", ".join(map(repr, stored)), 200) or "nothing"

@@ -1,0 +1,131 @@
+"""Predicting for files and folders, where one bad file does not stop the others."""
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from desenat_integrations._support.names import check_name
+from desenat_integrations.data.formats.labelled_ply import write_labelled_ply
+from desenat_integrations.data.shapes import SUFFIXES
+from desenat_integrations.data.stored import visible
+from desenat_integrations.evaluation.inference import Device
+from desenat_integrations.workflows.predicting import Trained
+
+# One file's entry in the JSON. Where it failed, `"error"` is the exception.
+Result = dict[str, Any]
+_WRITTEN = ".parts.ply"
+# Files held in memory at a time.
+_CHUNK = 1024
+
+
+def find_scans(paths: Sequence[Path], suffixes: Sequence[str] | None = None) -> list[Path]:
+    """Each file as given, and each folder's shapes at any depth. A folder that has none stays, to fail."""
+    for suffix in suffixes or ():
+        check_name("suffix", suffix, SUFFIXES)
+    files: list[Path] = []
+    for path in paths:
+        held = [file for file in _walk(path) if not file.name.endswith(_WRITTEN)] if path.is_dir() else []
+        is_shape = {file: _is_shape(file, suffixes or SUFFIXES) for file in held}
+        shapes, unread = ([file for file in held if is_shape[file] is kind] for kind in (True, False))
+        if shapes and unread and not suffixes:
+            more = f" and {len(unread) - 1} more" if unread[1:] else ""
+            warnings.warn(f"passed over {unread[0]}{more}: only files of shapes are read", stacklevel=1)
+        files += shapes or [path]
+    return files
+
+
+def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Links are followed, unless they lead back. A folder that cannot be listed is yielded itself."""
+    if (home := folder.resolve()) in above:
+        return
+    try:
+        entries = [(path, path.is_dir()) for path in visible(folder)]
+    except PermissionError:
+        entries = [(folder, False)]
+    for path, is_folder in entries:
+        yield from _walk(path, (*above, home)) if is_folder else [path]
+
+
+def _is_shape(file: Path, suffixes: Sequence[str]) -> bool:
+    return file.suffix.lower() in suffixes and file.stem.lower() != "readme"
+
+
+def classify_files(
+    trained: Trained, files: Sequence[Path], top: int | None, **options: Any
+) -> Iterator[Result]:
+    """`options` are those of `Trained.classify`."""
+    for first in range(0, len(files), _CHUNK):
+        results, clouds = [], []
+        for file in files[first : first + _CHUNK]:
+            try:
+                cloud, stored = trained.read(_as_file(file))
+            except (ValueError, OSError) as error:
+                results.append(_failed(file, error))
+            else:
+                results.append({"file": str(file), "points": stored})
+                clouds.append(cloud)
+        answers = iter(trained.classify(torch.stack(clouds), **options) if clouds else ())
+        for result in results:
+            if "error" not in result:
+                answer = next(answers)
+                result |= {"class": answer.name, "probabilities": dict([*answer.probabilities.items()][:top])}
+            yield result
+
+
+def ply_paths(given: Sequence[Path], files: Sequence[Path], out: Path) -> list[Path]:
+    """`out` itself for one file. In a folder, files keep their whole names and folders, so no two clash."""
+    if out.suffix.lower() == ".ply" and not out.is_dir():
+        if len(files) > 1:
+            raise ValueError(f"{out} can hold one shape, and there are {len(files)}: give a folder as --out")
+        return [out]
+    if out.is_file():
+        raise ValueError(f"{out} is a file: give a folder as --out, or a name that ends in .ply")
+    root = os.path.commonpath(
+        [_absolute(path) if path.is_dir() else _absolute(path).parent for path in given]
+    )
+    return [out / f"{_absolute(file).relative_to(root)}{_WRITTEN}" for file in files]
+
+
+def _absolute(path: Path) -> Path:
+    """Without `..`, and with a link's own name."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def segment_files(
+    trained: Trained, files: Sequence[Path], targets: Sequence[Path], category: int, device: Device
+) -> Iterator[Result]:
+    for file, target in zip(files, targets, strict=True):
+        try:
+            shape = trained.segment(_as_file(file), category, device)
+            if (shape.parts < 0).all():
+                raise ValueError(f"no answer for {file}: the logits hold NaN")
+        except (ValueError, OSError) as error:
+            yield _failed(file, error)
+            continue
+        write_labelled_ply(target, *shape)
+        yield {
+            "file": str(file),
+            "points": len(shape.parts),
+            "category": trained.classes[category],
+            "out": str(target),
+            "parts": dict(sorted(Counter(shape.parts.tolist()).items())),
+        }
+
+
+def _as_file(path: Path) -> Path:
+    if path.is_dir():
+        raise FileNotFoundError(f"{path} is a folder with no file of a shape to read")
+    if not path.exists():
+        raise FileNotFoundError(f"{path} is missing")
+    return path
+
+
+def _failed(file: Path, error: Exception) -> Result:
+    # A traceback would keep the file's points in memory.
+    error.__cause__ = error.__context__ = None
+    return {"file": str(file), "error": error.with_traceback(None)}

@@ -1,0 +1,236 @@
+import pickle
+import statistics
+from argparse import Namespace
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file, save_model
+from torch import nn
+
+from desenat_integrations import PointCloudC, PointDataset, Report, ShapeNetC, evaluate, load_dataset
+from desenat_integrations._support.checkpoints import load_weights
+from desenat_integrations.data import save_npz
+from desenat_integrations.training import train
+from desenat_integrations.workflows.reports import load_reports
+
+MODEL = "--model foreign_nets:get_model --model-option normal_channel=false"
+CALL = "--channels-first --select 0"
+
+
+class ByHand(nn.Module):
+    def __init__(self, model, call):
+        super().__init__()
+        self.model, self.call = model, call
+
+    def forward(self, *inputs):
+        return self.call(self.model, *inputs)
+
+
+def same(first, second):
+    assert first.conditions == second.conditions
+    assert len(np.unique([*first.predictions.values()])) > 1
+    return all(np.array_equal(row, second.predictions[name]) for name, row in first.predictions.items())
+
+
+@pytest.fixture
+def save(shapes_file):
+    """Take a few steps, and save as those repositories do."""
+    from foreign_nets import get_model
+
+    def save(name):
+        shapes = load_dataset(shapes_file)
+        model = get_model(len(shapes.classes), normal_channel=False)
+        optimizer = torch.optim.Adam(model.parameters(), 0.02)
+        for _ in range(20):
+            optimizer.zero_grad()
+            nn.functional.nll_loss(model(shapes.points.mT)[0], shapes.labels).backward()
+            optimizer.step()
+        state = {"model_state_dict": model.state_dict(), "optimizer_state_dict": optimizer.state_dict()}
+        torch.save({"epoch": 3, "instance_acc": np.mean([0.5, 0.6]), **state}, name)
+        return model
+
+    return save
+
+
+@pytest.fixture
+def command(desenat, shapes_file):
+    return lambda words: desenat("evaluate", "--data", shapes_file, "--num-points", 64, *words.split())
+
+
+def test_one_command_evaluates_a_model_in_the_style_of_pointnet2_repositories(save, command, shapes_file):
+    model = save("best.pth")
+    code, output = command(f"{MODEL} {CALL} --weights best.pth --json best.json --device cpu")
+    assert code == 0
+    assert "best.pth (undeclared track)" in output
+    assert sorted(path.name for path in Path().iterdir()) == ["best.json", "best.pth"]
+    sets = PointCloudC.generate(load_dataset(shapes_file, "test"))
+    torch.manual_seed(0)
+    expected = evaluate(ByHand(model, lambda model, points: model(points.mT)[0]), sets)
+    assert same(Report.load("best.json"), expected)
+
+
+def test_reports_of_several_seeds_give_a_mean_and_a_deviation(save, command, desenat):
+    for seed in range(2):
+        torch.manual_seed(seed)
+        save("best.pth")
+        assert command(f"{MODEL} {CALL} --weights best.pth --json mine_{seed}.json")[0] == 0
+    assert desenat("compare", "mine_0.json", "mine_1.json", "--seeds", "--out", "table.md")[0] == 0
+    moa = [100 * Report.load(f"mine_{seed}.json").moa for seed in range(2)]
+    assert f"{statistics.mean(moa):.1f} ± {statistics.stdev(moa):.1f}" in Path("table.md").read_text("utf-8")
+
+
+def test_a_runs_weights_give_the_runs_report(tiny, command, desenat):
+    train(tiny(lr=0.05, z_up=True), "run", cpu=True)
+    assert desenat("evaluate", "run")[0] == 0
+    assert (
+        command("--model outside_nets:Small --weights run/weights.safetensors --z-up --json a.json")[0] == 0
+    )
+    assert same(Report.load("a.json"), *load_reports("run"))
+
+
+def test_a_part_model_with_one_hot_categories_and_parts_last(desenat):
+    from foreign_nets import get_part_model
+
+    points, labels = torch.rand(4, 32, 3) - 0.5, torch.arange(4) % 2
+    shapes = PointDataset(points, labels, ["a", "b"], parts=2 * labels[:, None] + (points[..., 1] > 0))
+    save_npz("parts.npz", train=shapes, test=shapes)
+    torch.save((model := get_part_model(4)).state_dict(), "parts.pth")
+    words = "evaluate --model foreign_nets:get_part_model --weights parts.pth --data parts.npz --json a.json"
+    words = f"{words} --num-points 32 --benchmark shapenet_c {CALL}".split()
+    assert "Pass --one-hot" in desenat(*words)[0]
+    assert "pass --parts-last" in desenat(*words, "--one-hot")[0]
+    assert desenat(*words, "--one-hot", "--parts-last")[0] == 0
+    by_hand = ByHand(model, lambda model, points, labels: model(points.mT, torch.eye(2)[labels])[0].mT)
+    assert same(
+        Report.load("a.json"), evaluate(by_hand, ShapeNetC.generate(load_dataset("parts.npz", "test")))
+    )
+
+
+def test_logits_are_taken_from_a_dict_and_spare_classes_get_a_warning(command):
+    from foreign_nets import InADict
+
+    torch.save(InADict().state_dict(), "a.pt")
+    with pytest.warns(UserWarning, match="tells 12 classes apart, and the data has 10"):
+        assert command("--model foreign_nets:InADict --weights a.pt --select logits")[0] == 0
+
+
+def test_each_mistake_names_its_flag(save, command):
+    save("best.pth")
+    before = Path("best.pth").read_bytes()
+    for words, advice in {
+        f"{MODEL} --select 0": "Pass --channels-first",
+        f"{MODEL} --channels-first": "the key of its logits with --select",
+        f"{MODEL} --channels-first --select 2": "a tuple of (Tensor, Tensor), with no tensor at key=2",
+        f"--model foreign_nets:get_model {CALL}": "size mismatch for sa.conv.weight",
+        f"{MODEL} --model-option width=3": "'width'. Give arguments as --model-option",
+        f"{MODEL} {CALL} --one-hot": "are for part models",
+        f"{MODEL} {CALL} --json best.pth": "is an input",
+        f"{MODEL} run": "--model is for a checkpoint without a run",
+        "": "or else --model, --weights",
+    }.items():
+        assert advice in command(f"{words} --weights best.pth")[0]
+    assert Path("best.pth").read_bytes() == before
+
+
+def network():
+    return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Sequential(nn.Linear(4, 2)))
+
+
+def prefixed(prefix, model):
+    return {prefix + name: value for name, value in model.state_dict().items()}
+
+
+EXTRAS = {"args": Namespace(out=Path("a")), "accuracies": np.ones(3), "log": defaultdict(list, loss=[1.0])}
+WAYS = {
+    "bare": lambda model: model.state_dict(),
+    "parallel": lambda model: {"state_dict": nn.DataParallel(model).state_dict(), **EXTRAS},
+    "parallel_and_compiled": lambda model: {"model": prefixed("module._orig_mod.", model)},
+    "one_layer_compiled": lambda model: {
+        name.replace("2.0", "2._orig_mod.0"): value for name, value in model.state_dict().items()
+    },
+    "lightning": lambda model: {"state_dict": prefixed("model.", model), "epoch": 1},
+    "beside_a_name": lambda model: {"model": "pointnet", "net": model.state_dict()},
+}
+
+
+def holds(model, source):
+    return all(torch.equal(value, source.state_dict()[name]) for name, value in model.state_dict().items())
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_weights_load_as_people_save_them(way):
+    source = network()
+    torch.save(WAYS[way](source), "new.pth")
+    torch.save(WAYS[way](source), "old.pth", _use_new_zipfile_serialization=False)
+    for file in ("new.pth", "old.pth"):
+        load_weights(model := network(), Path(file))
+        assert holds(model, source)
+
+
+def test_safetensors_may_leave_out_a_tied_weight():
+    def tied():
+        return nn.Sequential(*[nn.Linear(3, 3)] * 2)
+
+    save_model(source := tied(), "tied.safetensors")
+    load_weights(model := tied(), Path("tied.safetensors"))
+    assert holds(model, source)
+
+
+def test_a_layer_that_is_itself_named_module_keeps_its_weights_and_its_version():
+    class Versioned(nn.Linear):
+        _version = 7
+
+        def _load_from_state_dict(self, state, prefix, metadata, *arguments):
+            assert metadata["version"] == 7
+            super()._load_from_state_dict(state, prefix, metadata, *arguments)
+
+    def nested():
+        model = nn.Linear(3, 3)
+        model.module = Versioned(3, 3)
+        return model
+
+    torch.save(nn.DataParallel(source := nested()).state_dict(), "a.pth")
+    load_weights(model := nested(), Path("a.pth"))
+    assert holds(model, source)
+
+
+def test_a_key_chooses_among_several_models():
+    plain, averaged = network(), network()
+    torch.save({"model": plain.state_dict(), "other": prefixed("ema.", averaged) | {"step": 3}}, "a.pth")
+    for key, source in [(None, plain), ("other.ema", averaged)]:
+        load_weights(model := network(), Path("a.pth"), key)
+        assert holds(model, source)
+    with pytest.raises(ValueError, match=r"no weights at 'ema'.*'model', 'other'"):
+        load_weights(model, Path("a.pth"), "ema")
+
+
+def test_a_key_that_is_missing_or_left_over_is_named():
+    whole = prefixed("module.", network())
+    for state, message in [
+        ({name: value for name, value in whole.items() if "2.0.bias" not in name}, r'Missing.*"2\.0\.bias"'),
+        (whole | {"module.spare": torch.ones(1)}, r'Unexpected.*"spare"'),
+        (whole | {"loss.weight": torch.ones(1)}, r'Unexpected.*"loss\.weight"'),
+        (whole | {"0.bias": torch.ones(4)}, r'Unexpected.*"module\.0\.bias"'),
+        ({"teacher": whole}, "has 'teacher'.*--weights-key"),
+    ]:
+        torch.save(state, "a.pth")
+        with pytest.raises(ValueError, match=message):
+            load_weights(network(), Path("a.pth"))
+
+
+@pytest.mark.filterwarnings("ignore:Detected pickle protocol")
+def test_a_file_that_holds_no_weights_is_named():
+    torch.save(network(), "whole.pth")
+    torch.save(torch.ones(2), "tensor.pth")
+    save_file(network().state_dict(), "cut.safetensors")
+    Path("cut.safetensors").write_bytes(Path("cut.safetensors").read_bytes()[:-8])
+    Path("cut.pth").write_bytes(Path("whole.pth").read_bytes()[:-200])
+    Path("list.pkl").write_bytes(pickle.dumps([1]))
+    Path("empty.pth").touch()
+    causes = {"whole.pth": "holds a pickled torch.nn.*would run code", "tensor.pth": "holds a Tensor"}
+    for file in Path().iterdir():
+        with pytest.raises(ValueError, match=f"{file} {causes.get(file.name, 'is damaged')}"):
+            load_weights(network(), file)
