@@ -120,8 +120,8 @@ def segment_files(
 def _as_file(path: Path) -> Path:
     if path.is_dir():
         raise FileNotFoundError(f"{path} is a folder with no file of a shape to read")
-    if not path.exists():
-        raise FileNotFoundError(f"{path} is missing")
+    if not (path.suffix or path.exists()):
+        raise FileNotFoundError(f"there is no folder {path}")
     return path
 
 
