@@ -56,7 +56,11 @@ def build(clouds: NDArray) -> Tree:
     nodes = FAN * sum(groups) + 1
     boxes = np.full((batch, 6, nodes), np.inf, records.dtype)
     lowest, children = np.full((batch, nodes), LAST, as_integers(records).dtype), np.full(nodes, -1)
-    share(partial(_fill_leaves, as_integers(records), as_integers(planes), planes, boxes, lowest), batch * leaves, 100)
+    share(
+        partial(_fill_leaves, as_integers(records), as_integers(planes), planes, boxes, lowest),
+        batch * leaves,
+        100,
+    )
     start = 0
     for count in groups:
         stop = start + FAN * count
@@ -122,7 +126,9 @@ def _split(records: NDArray, integers: NDArray, top: int, bottom: int, begin: in
                 stop = start + span if start + span < size else size
                 span //= 2
                 if start + span < stop:
-                    _select(points, integers[cloud], _widest_axis(points, start, stop), start, start + span, stop)
+                    _select(
+                        points, integers[cloud], _widest_axis(points, start, stop), start, start + span, stop
+                    )
 
 
 @helper
@@ -170,7 +176,13 @@ def _swap(points: NDArray, i: int, j: int) -> None:
 
 @kernel
 def _fill_leaves(
-    records: NDArray, integers: NDArray, planes: NDArray, boxes: NDArray, lowest: NDArray, begin: int, end: int
+    records: NDArray,
+    integers: NDArray,
+    planes: NDArray,
+    boxes: NDArray,
+    lowest: NDArray,
+    begin: int,
+    end: int,
 ) -> None:
     size, leaves = records.shape[1], planes.shape[2] // RUN
     for row in range(begin, end):

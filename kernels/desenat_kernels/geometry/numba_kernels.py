@@ -1,4 +1,7 @@
-"""The searches in numba. `ops` states what an engine takes."""
+"""The searches in numba: exhaustive, or in a k-d tree where that pays. `ops` states what an engine takes.
+
+Times are rough, in nanoseconds on one core. They choose a way and a number of threads, never an index.
+"""
 
 import numpy as np
 import torch.nn.functional as F
@@ -7,12 +10,14 @@ from torch import Tensor
 
 from desenat_kernels.geometry import exhaustive, kdtree, tree_search
 from desenat_kernels.geometry.shortlist import new_shortlist
-from desenat_kernels.threads import share
+from desenat_kernels.threads import share, thread_count
 
 
 def farthest_point_sample(planes: Tensor, chosen: Tensor) -> None:
-    size = planes.shape[2]
-    if _tree_pays(size, chosen.shape[1]):
+    (batch, count), size = chosen.shape, planes.shape[2]
+    # A cloud's samples come one after another, but threads that would be idle can help to build its tree.
+    threads_a_cloud = max(1, thread_count(100 * size) // batch)
+    if _tree_pays(size, count * (size / 4 - 300) * threads_a_cloud**0.5):
         return _sample_in_tree(planes.numpy(), chosen.numpy())
     clouds, rows = _whole_runs(planes), chosen.numpy()
 
@@ -20,20 +25,32 @@ def farthest_point_sample(planes: Tensor, chosen: Tensor) -> None:
         nearest = planes.new_empty(clouds.shape[2]).numpy()
         exhaustive.farthest_point_sample(clouds[start:stop], rows[start:stop], nearest, size)
 
-    share(sample, len(rows), size * rows.shape[1] / 6)
+    share(sample, batch, size * count / 6)
 
 
 def ball_query(planes: Tensor, centres: Tensor, found: Tensor, limit: float) -> None:
-    batch, count, _ = found.shape
-    if _tree_pays(planes.shape[2], count):
-        return _search_tree(planes.numpy(), centres.numpy(), found.numpy(), limit)
-    arguments = _whole_runs(planes), centres.numpy(), found.numpy(), limit
-    share(lambda *rows: exhaustive.ball_query(*arguments, *rows), batch * count, planes.shape[2] / 6)
+    (batch, count, k), size = found.shape, planes.shape[2]
+    clouds = _whole_runs(planes)
+
+    def scan(centres: NDArray, found: NDArray) -> None:
+        rows = batch * found.shape[1]
+        share(lambda *part: exhaustive.ball_query(clouds, centres, found, limit, *part), rows, size / 6)
+
+    saved = size / 6 - 400 - 10 * k
+    if _tree_pays(size, count * saved):
+        # A scan stops once the ball is full, so it wins on crowded balls. A few centres show how soon.
+        some = np.ascontiguousarray(centres.numpy()[..., :: count // 16 + 1])
+        trial = np.empty((batch, some.shape[2], k), np.int64)
+        scan(some, trial)
+        first, last = trial[..., 0], trial[..., -1]
+        if _tree_pays(size, count * np.where(last > first, last / 6 - 400 - 100 * k, saved).mean()):
+            return _search_tree(planes.numpy(), centres.numpy(), found.numpy(), limit)
+    scan(centres.numpy(), found.numpy())
 
 
 def knn(planes: Tensor, queries: Tensor, found: Tensor) -> None:
-    batch, count, k = found.shape
-    if planes.shape[1] <= 3 and _tree_pays(planes.shape[2], count):
+    (batch, count, k), (_, channels, size) = found.shape, planes.shape
+    if channels <= 3 and _tree_pays(size, count * (size / 3 - 400 - 15 * k)):
         return _search_tree(planes.numpy(), queries.numpy(), found.numpy(), tree_search.NEAREST)
     clouds = _whole_runs(planes)
 
@@ -45,8 +62,9 @@ def knn(planes: Tensor, queries: Tensor, found: Tensor) -> None:
     share(search, batch * count, clouds[0].size / 12 + 10 * k)
 
 
-def _tree_pays(size, count):
-    return size > 8192 and count > 400
+def _tree_pays(size: int, saved: float) -> bool:
+    """Whether the time `saved` in searching one cloud is more than it takes to build its tree."""
+    return saved > 100 * size + 100_000
 
 
 def _sample_in_tree(clouds: NDArray, chosen: NDArray) -> None:
@@ -56,6 +74,7 @@ def _sample_in_tree(clouds: NDArray, chosen: NDArray) -> None:
     def sample(start: int, stop: int) -> None:
         stack = np.empty((tree_search.DEPTH, 2), np.int64)
         for i in range(start, stop):
+            # Padding counts as chosen already. All else ties, so a node's lowest index is its first winner.
             nearest = np.full(planes.shape[2], np.inf, number)
             nearest[size:] = -1
             farthest = np.where(lowest[i] < size, number(np.inf), number(-1))
@@ -77,7 +96,7 @@ def _search_tree(clouds: NDArray, queries: NDArray, found: NDArray, limit: float
         stack = np.empty((tree_search.DEPTH, kdtree.FAN + 1), shortlist.dtype)
         tree_search.neighbours(*arguments, shortlist, stack, start, stop)
 
-    share(search, batch * count, 300 + 40 * k)
+    share(search, batch * count, 300 + 30 * k)
 
 
 def _whole_runs(planes: Tensor) -> NDArray:

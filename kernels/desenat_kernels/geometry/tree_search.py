@@ -37,7 +37,9 @@ NEAREST = -1.0
 
 @helper
 def _gaps(boxes: NDArray, axis: int, first: int, value: float) -> Any:
-    return maximum(0, maximum(load(boxes, (axis, first), FAN) - value, load(boxes, (3 + axis, first), FAN) + value))
+    return maximum(
+        0, maximum(load(boxes, (axis, first), FAN) - value, load(boxes, (3 + axis, first), FAN) + value)
+    )
 
 
 @helper
@@ -86,7 +88,9 @@ def neighbours(
                     depth += 1
                     stack[depth, FAN] = first
                     if in_ball:
-                        store(stack, (depth, 0), where(gaps < limit, load(lowest, (cloud, first), FAN), never))
+                        store(
+                            stack, (depth, 0), where(gaps < limit, load(lowest, (cloud, first), FAN), never)
+                        )
                     else:
                         store(stack, (depth, 0), reinterpret(gaps))
                 else:
