@@ -1,5 +1,7 @@
 """The k-d tree of the numba searches gives the reference's indices, and is used where it should be."""
 
+import subprocess
+import sys
 from math import inf, nan
 
 import numpy as np
@@ -115,3 +117,20 @@ def test_no_tree_is_built_where_a_scan_is_quicker(trees):
     assert not trees
     ball_query(large, large, 0.05, 16)
     assert trees
+
+
+FIRST_CALL = """
+import sys, torch
+from desenat_kernels import knn
+from desenat_kernels.geometry import exhaustive, tree_search
+
+points = torch.rand(1, 20_000, 3)
+knn(points, points, 4)
+assert len(tree_search.neighbours.signatures) == 1
+assert not exhaustive.knn.signatures and not tree_search.farthest_point_sample.signatures
+assert "torch._dynamo" not in sys.modules
+"""
+
+
+def test_a_first_call_loads_only_what_it_needs():
+    subprocess.run([sys.executable, "-c", FIRST_CALL], check=True)

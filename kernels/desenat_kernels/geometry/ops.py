@@ -5,6 +5,7 @@ or float64, is never asked for more than N indices, and sums squared differences
 fused multiply-add. That is what makes the engines agree to the last bit.
 """
 
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 
@@ -28,8 +29,8 @@ def farthest_point_sample(points: Tensor, count: int, *, backend: Backend = "aut
     - float16 and bfloat16 give the indices of the float32 copy, under autocast too. float64 stays float64.
     - Input may be strided, and B may be 0, but N may not. With `dynamic=True`, one compiled graph serves
       every N.
-    - Beyond a copy of the input, numba and Triton keep at most one distance a point, and torch about four
-      million distances at a time.
+    - Beyond a copy of the input, Triton keeps at most one distance a point, numba about nine numbers a point
+      in a k-d tree, and torch about four million distances at a time.
 
     Shapes: `points` `(B, N, 3+F)` to `(B, count)` indices.
 
@@ -137,7 +138,16 @@ def _cycled(indices: Tensor, count: int) -> Tensor:
     return indices.index_select(-1, torch.arange(count, device=indices.device) % found)
 
 
-@torch.library.custom_op("desenat::farthest_point_sample", mutates_args=())
+def _op(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """As `torch.library.custom_op`, whose first call would spend over a second importing the compiler."""
+    name = function.__name__.lstrip("_")
+    schema = torch.library.infer_schema(function, mutates_args=())
+    torch.library.define(f"desenat::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
+    torch.library.impl(f"desenat::{name}", "default", function)
+    return getattr(torch.ops.desenat, name).default
+
+
+@_op
 def _farthest_point_sample(points: Tensor, count: int, engine: str) -> Tensor:
     batch, size, _ = points.shape
     chosen = points.new_empty((batch, min(count, size)), dtype=torch.int64)
@@ -146,7 +156,7 @@ def _farthest_point_sample(points: Tensor, count: int, engine: str) -> Tensor:
     return _cycled(chosen, count)
 
 
-@torch.library.custom_op("desenat::ball_query", mutates_args=())
+@_op
 def _ball_query(points: Tensor, centres: Tensor, radius: float, k: int, engine: str) -> Tensor:
     batch, size, _ = points.shape
     found = points.new_empty((batch, centres.shape[1], min(k, size)), dtype=torch.int64)
@@ -157,7 +167,7 @@ def _ball_query(points: Tensor, centres: Tensor, radius: float, k: int, engine: 
     return found if k <= size else torch.cat([found, found[..., :1].expand(-1, -1, k - size)], dim=-1)
 
 
-@torch.library.custom_op("desenat::knn", mutates_args=())
+@_op
 def _knn(points: Tensor, queries: Tensor, k: int, engine: str) -> Tensor:
     batch, size, _ = points.shape
     found = points.new_empty((batch, queries.shape[1], min(k, size)), dtype=torch.int64)
@@ -166,16 +176,16 @@ def _knn(points: Tensor, queries: Tensor, k: int, engine: str) -> Tensor:
     return _cycled(found, k)
 
 
-@_farthest_point_sample.register_fake
+@torch.library.register_fake(_farthest_point_sample)
 def _(points: Tensor, count: int, engine: str) -> Tensor:
     return points.new_empty((points.shape[0], count), dtype=torch.int64)
 
 
-@_ball_query.register_fake
+@torch.library.register_fake(_ball_query)
 def _(points: Tensor, centres: Tensor, radius: float, k: int, engine: str) -> Tensor:
     return points.new_empty((*centres.shape[:2], k), dtype=torch.int64)
 
 
-@_knn.register_fake
+@torch.library.register_fake(_knn)
 def _(points: Tensor, queries: Tensor, k: int, engine: str) -> Tensor:
     return points.new_empty((*queries.shape[:2], k), dtype=torch.int64)
