@@ -9,9 +9,12 @@ from textwrap import shorten
 from typing import Any
 
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import nn
 from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
+
+from desenat_integrations._support.tensors import read_tensors
 
 # What DDP and torch.compile put into the names, around a model or any of its layers.
 _WRAPPERS = ("module", "_orig_mod")
@@ -84,9 +87,13 @@ def load_weights(model: nn.Module, path: Path, key: str | None = None) -> None:
 
 def _read(path: Path) -> Mapping:
     try:
+        if path.suffix.lower() == ".safetensors":
+            with safe_open(path, "pt") as file:
+                is_ours = (file.metadata() or {}).get("format") == "desenat-weights"
+            # A run's weights have a checksum.
+            return read_tensors(path, "weights")[0] if is_ours else load_file(path)
         with torch.serialization.safe_globals(_STAND_INS):
-            is_safetensors = path.suffix.lower() == ".safetensors"
-            stored = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
+            stored = torch.load(path, "cpu", weights_only=True)
     except (FileNotFoundError, PermissionError):
         raise
     # A damaged file gives errors of every type.

@@ -36,7 +36,13 @@ def predict(
     from desenat_integrations.runs import open_run
     from desenat_integrations.runs.other_data import reading_as
     from desenat_integrations.workflows.predicting import Trained
-    from desenat_integrations.workflows.scan_files import classify_files, find_scans, ply_paths, segment_files
+    from desenat_integrations.workflows.scan_files import (
+        check_no_scan,
+        classify_files,
+        find_scans,
+        ply_paths,
+        segment_files,
+    )
 
     opened = reading_as(open_run(run), reading | ({} if z_up is None else {"z_up": z_up}))
     if opened.category_parts is None and (category is not None or out is not None):
@@ -46,6 +52,7 @@ def predict(
     scans = find_scans(files, opened.settings.suffixes if "suffixes" in reading else None)
     targets = [] if out is None else ply_paths(files, scans, out)
     check_outputs([*targets, json], scans, opened)
+    check_no_scan([*targets, json])
     trained = Trained.of(opened)
 
     results = []

@@ -1,5 +1,6 @@
 """A model that was trained elsewhere: a factory, a file of weights, and how to call it."""
 
+import sys
 import warnings
 from dataclasses import dataclass, field
 from inspect import signature
@@ -84,7 +85,11 @@ class Checkpoint:
 
     def _build(self, sizes: dict[str, int]) -> nn.Module:
         """A factory that was not written for this package gets only the sizes that it names."""
-        factory = import_object("model", self.model) if ":" in self.model else None
+        module, colon, _ = self.model.partition(":")
+        # Research repositories have their models import one another from their own folder.
+        if "." in module and (folder := Path(*module.split(".")[:-1]).absolute()).is_dir():
+            sys.path.append(str(folder))
+        factory = import_object("model", self.model) if colon else None
         if not callable(factory) or isinstance(factory, nn.Module):
             return create_model(self.model, **sizes | self.model_options)
         accepted = signature(factory)

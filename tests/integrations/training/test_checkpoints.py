@@ -10,7 +10,15 @@ import torch
 from safetensors.torch import save_file, save_model
 from torch import nn
 
-from desenat_integrations import PointCloudC, PointDataset, Report, ShapeNetC, evaluate, load_dataset
+from desenat_integrations import (
+    PointCloudC,
+    PointDataset,
+    Report,
+    ShapeNetC,
+    create_model,
+    evaluate,
+    load_dataset,
+)
 from desenat_integrations._support.checkpoints import load_weights
 from desenat_integrations.data import save_npz
 from desenat_integrations.training import train
@@ -89,6 +97,16 @@ def test_a_runs_weights_give_the_runs_report(tiny, command, desenat):
         command("--model outside_nets:Small --weights run/weights.safetensors --z-up --json a.json")[0] == 0
     )
     assert same(Report.load("a.json"), *load_reports("run"))
+    Path("zeros.safetensors").write_bytes(Path("run/weights.safetensors").read_bytes()[:-64] + bytes(64))
+    assert "is damaged" in command("--model outside_nets:Small --weights zeros.safetensors")[0]
+
+
+def test_a_model_may_import_the_files_beside_it(command):
+    Path("their_models").mkdir()
+    Path("their_models/their_layers.py").write_text("from outside_nets import Small\n")
+    Path("their_models/net.py").write_text("from their_layers import Small\n")
+    torch.save(create_model("outside_nets:Small", 10).state_dict(), "a.pth")
+    assert command("--model their_models.net:Small --weights a.pth")[0] == 0
 
 
 def test_a_part_model_with_one_hot_categories_and_parts_last(desenat):

@@ -72,9 +72,10 @@ def test_bad_files_are_reported_and_the_others_classified(scans, desenat):
 
 def test_no_input_is_overwritten(scans, desenat):
     Path("link").symlink_to("scans")
-    for file in map(Path, ["link/a.xyz", "run/run.json"]):
+    put("other.xyz", np.eye(3))
+    for file in map(Path, ["link/a.xyz", "run/run.json", "other.xyz"]):
         before = file.read_bytes()
-        assert "is an input" in desenat("predict", "run", "scans", "--json", file)[0]
+        assert "would be overwritten" in desenat("predict", "run", "scans", "--json", file)[0]
         assert file.read_bytes() == before
 
 
@@ -171,16 +172,17 @@ def test_a_mesh_keeps_its_faces_and_files_of_one_name_stay_apart(halves, desenat
 
 def test_parts_need_a_category_and_a_place_that_is_no_input(halves, desenat):
     trimesh.creation.box().export("box.ply")
-    before = Path("box.ply").read_bytes()
+    Path("other.ply").write_bytes(before := Path("box.ply").read_bytes())
     for words, advice in {
         "--category mug": "give --out",
         "--out parts": "(--category): mug, lamp",
         "--out parts --category lamb": "Did you mean 'lamp'",
         "--out box.ply --category mug": "is an input",
+        "--out other.ply --category mug": "may be a scan",
         "box.ply --out one.ply --category mug": "give a folder as --out",
     }.items():
         assert advice in desenat("predict", "run", "box.ply", *words.split())[0]
-    assert Path("box.ply").read_bytes() == before
+    assert Path("box.ply").read_bytes() == Path("other.ply").read_bytes() == before
     assert not Path("parts").exists()
 
 

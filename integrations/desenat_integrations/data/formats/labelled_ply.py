@@ -10,6 +10,7 @@ from desenat_integrations._support.files import replacing
 # Steps of the golden ratio keep the hues of consecutive labels far apart.
 _HUE_STEP = (5**0.5 - 1) / 2
 _GREY = (0.5, 0.5, 0.5)
+_START = "ply\nformat binary_little_endian 1.0\ncomment labelled by desenat"
 _TYPES = {"float": "<f4", "double": "<f8", "uchar": "u1", "int": "<i4"}
 
 
@@ -20,8 +21,11 @@ def write_labelled_ply(path: Path, xyz: np.ndarray, labels: np.ndarray, faces: n
     vertices = np.rec.fromarrays(
         [*xyz.T, *_colors(labels).T, labels], dtype=[(name, _TYPES[kind]) for name, kind in kinds.items()]
     )
-    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(xyz)}"]
-    header += [f"property {kind} {name}" for name, kind in kinds.items()]
+    header = [
+        _START,
+        f"element vertex {len(xyz)}",
+        *(f"property {kind} {name}" for name, kind in kinds.items()),
+    ]
     if faces is not None:
         header += [f"element face {len(faces)}", "property list uchar int vertex_indices"]
     with replacing(path) as partial, partial.open("wb") as file:
@@ -30,6 +34,12 @@ def write_labelled_ply(path: Path, xyz: np.ndarray, labels: np.ndarray, faces: n
         if faces is not None:
             triangles = np.rec.fromarrays([np.full(len(faces), 3), *faces.T], formats="u1,<i4,<i4,<i4")
             file.write(triangles.tobytes())
+
+
+def is_labelled_ply(path: Path) -> bool:
+    """Whether `write_labelled_ply` wrote this file."""
+    with path.open("rb") as file:
+        return file.read(len(_START)) == _START.encode()
 
 
 def _colors(labels: np.ndarray) -> np.ndarray:
