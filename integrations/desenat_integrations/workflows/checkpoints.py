@@ -44,6 +44,8 @@ class Checkpoint:
     parts_last: bool = False
 
     def __post_init__(self) -> None:
+        if self.model.partition(":")[0].endswith(".py"):
+            raise ValueError(f"name the model as Python would, such as models.net:Net, not {self.model}")
         if not self.weights.is_file():
             raise FileNotFoundError(f"there is no file of weights at {self.weights}")
 
@@ -64,7 +66,15 @@ class Checkpoint:
         elif self.one_hot or self.parts_last:
             raise ValueError("--one-hot and --parts-last are for part models, with --benchmark shapenet_c")
         model = self._build(sizes)
-        load_weights(model, self.weights, self.weights_key)
+        try:
+            load_weights(model, self.weights, self.weights_key)
+        except ValueError as error:
+            if "size mismatch" not in str(error):
+                raise
+            found = ", ".join(f"{name}={size}" for name, size in sizes.items())
+            raise ValueError(
+                f"{error}\nThe data gives {found}. Set the model's sizes with --model-option."
+            ) from error
         if self.select is not None:
             is_position = self.select.removeprefix("-").isdecimal()
             model = SelectLogits(model, int(self.select) if is_position else self.select)

@@ -143,6 +143,8 @@ def test_each_mistake_names_its_flag(save, command):
         f"{MODEL} --channels-first": "the key of its logits with --select",
         f"{MODEL} --channels-first --select 2": "a tuple of (Tensor, Tensor), with no tensor at key=2",
         f"--model foreign_nets:get_model {CALL}": "size mismatch for sa.conv.weight",
+        f"{MODEL} --model-option num_class=40": "The data gives num_classes=10",
+        "--model models/net.py:Net": "such as models.net:Net",
         f"{MODEL} --model-option width=3": "'width'. Give arguments as --model-option",
         f"{MODEL} {CALL} --one-hot": "are for part models",
         f"{MODEL} {CALL} --json best.pth": "is an input",
