@@ -28,19 +28,26 @@ def timed(benchmark):
 
 @pytest.fixture
 def timed_in_turn(benchmark):
-    def run(variants, *, case, rounds):
-        """Time named functions by turns, so that a machine whose speed drifts slows them all alike."""
+    def run(variants, *, case, rounds, calls=1, self_timed=False):
+        """Time named functions by turns, so that a machine whose speed drifts slows them all alike.
+
+        A turn is `calls` calls. A `self_timed` function returns its own seconds. Returns the medians.
+        """
         seconds = {name: [] for name in variants}
 
         def one_round():
             for name, function in variants.items():
                 start = perf_counter()
-                function()
-                seconds[name].append(perf_counter() - start)
+                for _ in range(calls - 1):
+                    function()
+                result = function()
+                seconds[name].append(result if self_timed else (perf_counter() - start) / calls)
+                del result
 
         benchmark.group = case
         benchmark.pedantic(one_round, rounds=rounds)
         benchmark.extra_info["in_turn"] = {name: median(times) for name, times in seconds.items()}
+        return benchmark.extra_info["in_turn"]
 
     return run
 

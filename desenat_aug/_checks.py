@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from desenat_kernels import LossOptions
 from desenat_kernels.checks import (
     check_choice,
     check_floating,
@@ -42,11 +45,16 @@ def check_keep(keep: float | Tensor, mode: str, clouds: Tensor) -> None:
         check_same_device("keep", keep, "points", clouds)
 
 
-def check_scores(scores: Tensor, clouds: Tensor) -> None:
-    check_tensor("scores", scores)
-    if scores.shape != clouds.shape[:2]:
-        raise ValueError(f"scores must be (B, N) = {tuple(clouds.shape[:2])}, got {tuple(scores.shape)}")
-    check_same_device("points", clouds, "scores", scores)
+def check_scores(scores: Tensor, shape: tuple[int, int], device: torch.device) -> None:
+    if not (isinstance(scores, Tensor) and scores.shape == shape and scores.device == device):
+        _refuse("scores", scores, shape, device, "(B, N) = ")
+
+
+def _refuse(name: str, value: Tensor, shape: tuple[int, ...], device: torch.device, axes: str = "") -> None:
+    check_tensor(name, value)
+    if value.shape != shape:
+        raise ValueError(f"{name} must be {axes}{shape}, got {tuple(value.shape)}")
+    raise ValueError(f"points and {name} must be on one device, got {device} and {value.device}")
 
 
 def check_lengths(lengths: Tensor, clouds: Tensor) -> Tensor:
@@ -64,15 +72,18 @@ def check_lengths(lengths: Tensor, clouds: Tensor) -> Tensor:
     return lengths
 
 
-def check_warp(matrix: Tensor | None, noise: Tensor | None, clouds: Tensor, size: int) -> None:
+def check_warp(
+    matrix: Tensor | None, noise: Tensor | None, batch: int, size: int, device: torch.device
+) -> None:
     if matrix is None:
         raise ValueError("noise needs a matrix too; the identity adds the noise alone")
-    for name, value, rows in (("matrix", matrix, 3), ("noise", noise, size)):
-        if value is not None:
-            check_floating(name, value)
-            if value.shape != (clouds.shape[0], rows, 3):
-                raise ValueError(f"{name} must be {(clouds.shape[0], rows, 3)}, got {tuple(value.shape)}")
-            check_same_device("points", clouds, name, value)
+    check_floating("matrix", matrix)
+    if matrix.shape != (batch, 3, 3) or matrix.device != device:
+        _refuse("matrix", matrix, (batch, 3, 3), device)
+    if noise is not None:
+        check_floating("noise", noise)
+        if noise.shape != (batch, size, 3) or noise.device != device:
+            _refuse("noise", noise, (batch, size, 3), device)
 
 
 def check_normals(normals: slice, channels: int | None = None) -> int:
@@ -94,9 +105,17 @@ def check_normals(normals: slice, channels: int | None = None) -> int:
     return normals.start
 
 
-def check_loss_settings(
-    alpha: float, graph: str, temperature: float, label_smoothing: float, ignore_index: int, reduction: str
-) -> None:
+def loss_options(
+    alpha: float,
+    graph: str,
+    temperature: float,
+    detach_clean: bool,
+    label_smoothing: float,
+    ignore_index: int,
+    reduction: str,
+    labelled: bool,
+) -> LossOptions:
+    """The loss's settings, checked, as the op takes them."""
     check_number("alpha", alpha, 0, 2)
     check_choice("graph", graph, ("paper", "symmetric"))
     check_number("temperature", temperature, 0, above=True)
@@ -104,6 +123,23 @@ def check_loss_settings(
     check_choice("reduction", reduction, ("mean", "sum", "none"))
     if not isinstance(ignore_index, (int, Integral)):
         raise ValueError(f"ignore_index must be an integer, got {ignore_index!r}")
+    scales = (alpha, 2 - alpha) if labelled else (1.0, 0.0)
+    symmetric = graph == "symmetric"
+    return LossOptions(
+        *scales, symmetric, temperature, bool(detach_clean), label_smoothing, ignore_index, reduction
+    )
+
+
+_known_loss_options = lru_cache(maxsize=256, typed=True)(loss_options)
+
+
+def cached_loss_options(settings: tuple[Any, ...]) -> LossOptions:
+    if not torch.compiler.is_compiling():
+        try:
+            return _known_loss_options(*settings)
+        except TypeError:  # an unhashable setting, which the checks name
+            pass
+    return loss_options(*settings)
 
 
 def check_logit_pair(clean: Tensor, adv: Tensor, weight: Tensor | None) -> None:
@@ -127,13 +163,13 @@ def check_target(target: Tensor, logits: Tensor) -> Tensor:
     """Probabilities as they are, or int64 indices without the class axis."""
     check_tensor("target", target)
     check_same_device("the logits", logits, "target", target)
-    shape = logits.shape
-    positions = (shape[0], *shape[2:])
-    if target.is_floating_point():
+    shape, dtype = logits.shape, target.dtype
+    positions = (shape[0],) if len(shape) == 2 else (shape[0], *shape[2:])
+    if dtype.is_floating_point:
         if target.shape == shape:
             return target
     else:
-        if target.dtype != torch.int64:
+        if dtype != torch.int64:
             check_integer("target", target)
             target = target.long()
         if target.shape == positions:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from desenat_aug import _checks
 from desenat_aug._checks import Range
-from desenat_aug.functional import Mode, kept_count, shapley_filter
+from desenat_aug.functional import MODES, Mode, _filter, kept_count
 from desenat_aug.perturb import SpatialPerturb
 from desenat_aug.sampling import Sampler
 from desenat_kernels.backend import Backend, check_backend
@@ -55,7 +55,7 @@ class ShapleyFilter(nn.Module):
     ) -> None:
         super().__init__()
         check_choice("drop", drop, ("highest", "lowest", "random"))
-        check_choice("mode", mode, ("shrink", "repeat"))
+        check_choice("mode", mode, MODES)
         check_number("temperature", temperature, 0)
         check_backend(backend)
         self.keep = _checks.check_range("keep", keep, 1, above_zero=True)
@@ -91,32 +91,45 @@ class ShapleyFilter(nn.Module):
         generator: torch.Generator | None,
     ) -> tuple[Tensor, Tensor]:
         """Draw and apply; with `perturb`, that too, in the same launch."""
-        low, high = self.keep
-        if self.mode == "shrink" and low < high and torch.compiler.is_compiling():
+        (low, high), mode = self.keep, self.mode
+        if mode == "shrink" and low < high and torch.compiler.is_compiling():
             return self._filter_uncompiled(points, scores, lengths, perturb, generator)
         clouds = check_points(points, channels_first=self.channels_first)
         batch, total, _ = clouds.shape
+        if mode not in MODES or not 0 < low <= high <= 1:  # changed since `__init__`
+            check_choice("mode", mode, MODES)
+            _checks.check_range("keep", self.keep, 1, above_zero=True)
         sampler = Sampler(points, generator)
-        scores = self._draw_scores(scores, clouds, lengths, sampler)
+        if self.drop == "random":
+            scores = sampler.uniform(batch, total)
+        elif scores is None:
+            raise ValueError(
+                f'drop={self.drop!r} needs scores, one for each point; only drop="random" does not'
+            )
+        else:
+            _checks.check_scores(scores, (batch, total), clouds.device)
+            if self.temperature != 0:
+                scores = self._temper(scores, clouds, lengths, sampler)
         keep: float | Tensor
-        if self.mode == "shrink":
+        if mode == "shrink":
             keep = low if low == high else sampler.on_host(low, high)
             size = kept_count(keep, total)
         else:
             keep = low if low == high else sampler.uniform(low=low, high=high)
             size = total
         matrix, noise = (None, None) if perturb is None else perturb._draw(batch, size, sampler)
-        return shapley_filter(
-            points,
+        return _filter(
+            clouds,
             scores,
             keep,
-            drop="lowest" if self.drop == "lowest" else "highest",
-            mode=self.mode,
-            lengths=lengths,
-            matrix=matrix,
-            noise=noise,
-            channels_first=self.channels_first,
-            backend=self.backend,
+            size,
+            self.drop,
+            mode,
+            lengths,
+            matrix,
+            noise,
+            self.channels_first,
+            self.backend,
         )
 
     @torch._disable_dynamo  # unlike torch.compiler.disable, this does not load the compiler on import
@@ -129,19 +142,8 @@ class ShapleyFilter(nn.Module):
         torch._dynamo.maybe_mark_dynamic(indices, 1)
         return kept, indices
 
-    def _draw_scores(
-        self, scores: Tensor | None, clouds: Tensor, lengths: Tensor | None, sampler: Sampler
-    ) -> Tensor:
+    def _temper(self, scores: Tensor, clouds: Tensor, lengths: Tensor | None, sampler: Sampler) -> Tensor:
         shape = clouds.shape[0], clouds.shape[1]
-        if self.drop == "random":
-            return sampler.uniform(*shape)
-        if scores is None:
-            raise ValueError(
-                f'drop={self.drop!r} needs scores, one for each point; only drop="random" does not'
-            )
-        if self.temperature == 0:
-            return scores
-        _checks.check_scores(scores, clouds)
         scores = scores.detach().to(exact_dtype(scores))
         counted = scores.isfinite()
         if lengths is not None:

@@ -1,22 +1,25 @@
 """The deterministic halves of the three modules: every random draw is an argument."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from desenat_aug import _checks
-from desenat_kernels import LossOptions, distill_loss, mask_points
+from desenat_kernels import distill_loss
 from desenat_kernels.backend import Backend
 from desenat_kernels.checks import check_choice, check_points
 from desenat_kernels.clouds import exact_dtype, warp
+from desenat_kernels.masking.op import select
 
 __all__ = ["graph_self_distill_loss", "rotation_matrix", "shapley_filter", "spatial_perturb"]
 
 Graph = Literal["paper", "symmetric"]
 Mode = Literal["shrink", "repeat"]
 Reduction = Literal["mean", "sum", "none"]
+
+MODES, _DROPS = ("shrink", "repeat"), ("highest", "lowest")
 
 # 0.29 * 100 is just under 29 in floating point.
 _ROUNDING = 1e-9
@@ -45,38 +48,47 @@ def shapley_filter(
     tensor([[0, 2]])
     """
     clouds = check_points(points, channels_first=channels_first)
-    check_choice("drop", drop, ("highest", "lowest"))
-    check_choice("mode", mode, ("shrink", "repeat"))
-    _checks.check_scores(scores, clouds)
-    if not scores.is_floating_point():
+    if drop not in _DROPS or mode not in MODES:
+        check_choice("drop", drop, _DROPS)
+        check_choice("mode", mode, MODES)
+    (batch, total, _), device = clouds.shape, clouds.device
+    _checks.check_scores(scores, (batch, total), device)
+    if not (isinstance(keep, float) and 0 < keep <= 1):
+        _checks.check_keep(keep, mode, clouds)
+    size = total if mode == "repeat" else kept_count(float(keep), total)
+    if matrix is not None or noise is not None:
+        _checks.check_warp(matrix, noise, batch, size, device)
+    return _filter(clouds, scores, keep, size, drop, mode, lengths, matrix, noise, channels_first, backend)
+
+
+def _filter(
+    clouds: Tensor,
+    scores: Tensor,
+    keep: float | Tensor,
+    size: int,
+    drop: str,
+    mode: Mode,
+    lengths: Tensor | None,
+    matrix: Tensor | None,
+    noise: Tensor | None,
+    channels_first: bool,
+    backend: Backend,
+) -> tuple[Tensor, Tensor]:
+    """`shapley_filter` of `(B, N, 3+F)` clouds, once all but `lengths` is checked."""
+    if not scores.dtype.is_floating_point:
         # Their ranks, since float32 would round large integers together.
         scores = scores.long().contiguous()
         scores = torch.searchsorted(scores.sort().values, scores).float()
-    _checks.check_keep(keep, mode, clouds)
-    batch, total, _ = clouds.shape
-    size = total if mode == "repeat" else kept_count(float(keep), total)
     counts = None
     if lengths is not None:
         lengths = _checks.check_lengths(lengths, clouds)
         counts = _kept_counts(keep, lengths)
-    elif isinstance(keep, Tensor):
-        counts = (keep * total).long().expand(batch)
+    elif mode == "repeat" and isinstance(keep, Tensor):
+        counts = (keep * size).long().expand(clouds.shape[0])
     elif mode == "repeat":
-        counts = torch.full((batch,), kept_count(keep, total), device=clouds.device)
-    if matrix is not None or noise is not None:
-        _checks.check_warp(matrix, noise, clouds, size)
-    kept, indices = mask_points(
-        clouds,
-        scores,
-        size,
-        counts=counts,
-        lengths=lengths,
-        keep_highest=drop == "lowest",
-        matrix=matrix,
-        noise=noise,
-        backend=backend,
-    )
-    return (kept.transpose(1, 2).contiguous() if channels_first else kept), indices
+        counts = torch.full((clouds.shape[0],), kept_count(float(keep), size), device=clouds.device)
+    masked = select(clouds, scores, size, counts, lengths, drop == "lowest", matrix, noise, backend)
+    return (masked[0].transpose(1, 2).contiguous(), masked[1]) if channels_first else masked
 
 
 def kept_count(keep: float, total: int) -> int:
@@ -110,7 +122,7 @@ def spatial_perturb(
     tensor([[[2.5000, 2.5000, 2.5000]]])
     """
     clouds = check_points(points, channels_first=channels_first)
-    _checks.check_warp(matrix, noise, clouds, clouds.shape[1])
+    _checks.check_warp(matrix, noise, clouds.shape[0], clouds.shape[1], clouds.device)
     moved = warp(clouds, matrix, noise)
     if normals is not None:
         start = _checks.check_normals(normals, clouds.shape[2])
@@ -157,29 +169,26 @@ def graph_self_distill_loss(
     backend: Backend = "auto",
 ) -> Tensor:
     """`GraphSelfDistillLoss` as a function."""
-    _checks.check_loss_settings(alpha, graph, temperature, label_smoothing, ignore_index, reduction)
-    _checks.check_logit_pair(clean_logits, adv_logits, weight)
-    if target is not None:
-        target = _checks.check_target(target, clean_logits)
-    options = LossOptions(
-        1.0 if target is None else alpha,
-        0.0 if target is None else 2 - alpha,
-        graph == "symmetric",
-        temperature,
-        bool(detach_clean),
-        label_smoothing,
-        ignore_index,
-        reduction,
-    )
-    if clean_logits.dim() == 2:
-        return distill_loss(clean_logits, adv_logits, target, weight, options, backend=backend)
-    if target is not None:
-        target = _as_rows(target) if target.is_floating_point() else target.flatten()
-    loss = distill_loss(
-        _as_rows(clean_logits), _as_rows(adv_logits), target, weight, options, backend=backend
-    )
-    return loss.view(clean_logits.shape[0], *clean_logits.shape[2:]) if reduction == "none" else loss
+    settings = alpha, graph, temperature, detach_clean, label_smoothing, ignore_index, reduction
+    return _loss(clean_logits, adv_logits, target, weight, (*settings, target is not None), backend)
 
 
-def _as_rows(per_class: Tensor) -> Tensor:
-    return per_class.movedim(1, -1).flatten(0, -2)
+def _loss(
+    clean: Tensor,
+    adv: Tensor,
+    target: Tensor | None,
+    weight: Tensor | None,
+    settings: tuple[Any, ...],
+    backend: Backend,
+) -> Tensor:
+    """`settings` are the arguments of `_checks.loss_options`."""
+    options = _checks.cached_loss_options(settings)
+    _checks.check_logit_pair(clean, adv, weight)
+    if target is not None:
+        target = _checks.check_target(target, clean)
+    if clean.ndim <= 3:
+        return distill_loss(clean, adv, target, weight, options, backend=backend)
+    if target is not None:
+        target = target.flatten(2 if target.is_floating_point() else 1)
+    loss = distill_loss(clean.flatten(2), adv.flatten(2), target, weight, options, backend=backend)
+    return loss.view(clean.shape[0], *clean.shape[2:]) if options.reduction == "none" else loss

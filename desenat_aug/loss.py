@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from desenat_aug import _checks
-from desenat_aug.functional import Graph, Reduction, graph_self_distill_loss
+from desenat_aug.functional import Graph, Reduction, _loss
 from desenat_kernels.backend import Backend, check_backend
 from desenat_kernels.checks import check_floating
 
@@ -49,7 +49,9 @@ class GraphSelfDistillLoss(nn.Module):
         backend: Backend = "auto",
     ) -> None:
         super().__init__()
-        _checks.check_loss_settings(alpha, graph, temperature, label_smoothing, ignore_index, reduction)
+        _checks.loss_options(
+            alpha, graph, temperature, detach_clean, label_smoothing, ignore_index, reduction, True
+        )
         check_backend(backend)
         if weight is not None:
             check_floating("weight", weight)
@@ -71,20 +73,19 @@ class GraphSelfDistillLoss(nn.Module):
         return self._with_alpha(0.0, logits, logits, target) / 4
 
     def _with_alpha(self, alpha: float, clean: Tensor, adv: Tensor, target: Tensor | None) -> Tensor:
-        return graph_self_distill_loss(
-            clean,
-            adv,
-            target,
-            alpha=alpha,
-            graph=self.graph,
-            temperature=self.temperature,
-            detach_clean=self.detach_clean,
-            label_smoothing=self.label_smoothing,
-            weight=self.weight,
-            ignore_index=self.ignore_index,
-            reduction=self.reduction,
-            backend=self.backend,
+        settings = (
+            alpha,
+            self.graph,
+            self.temperature,
+            self.detach_clean,
+            self.label_smoothing,
+            self.ignore_index,
+            self.reduction,
+            target is not None,
         )
+        # `self.weight` reaches a buffer only after a failed look-up, which is slow.
+        weight = self._buffers["weight"] if "weight" in self._buffers else self.weight  # noqa: SIM401
+        return _loss(clean, adv, target, weight, settings, self.backend)
 
     def extra_repr(self) -> str:
         return f"alpha={self.alpha}, graph={self.graph!r}, temperature={self.temperature}"

@@ -13,6 +13,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from desenat_kernels.checks import check_choice
 
@@ -20,6 +21,9 @@ Backend = Literal["auto", "torch", "triton"]
 
 _HAS_TRITON = find_spec("triton") is not None
 _HAS_NUMBA = find_spec("numba") is not None
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+# `os.environ` raises twice to find that a name is unset, which is a tenth of the host's work for an op.
+_ENVIRONMENT, _VARIABLE = os.environ._data, os.environ.encodekey("DESENAT_BACKEND")  # type: ignore[attr-defined]
 
 
 def check_backend(backend: str) -> None:
@@ -31,6 +35,8 @@ def forces_torch(backend: Backend) -> bool:
     if backend != "auto":
         check_backend(backend)
         return backend == "torch"
+    if _VARIABLE not in _ENVIRONMENT:
+        return False
     setting = os.environ.get("DESENAT_BACKEND") or "auto"
     check_choice("DESENAT_BACKEND", setting, ("auto", "torch"))
     return setting == "torch"
@@ -39,6 +45,22 @@ def forces_torch(backend: Backend) -> bool:
 def in_func_transform() -> bool:
     """Whether `torch.func` is at work, as in `vmap` or `grad`. It can follow plain torch alone."""
     return not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
+
+
+def is_plain(*tensors: Tensor | None) -> bool:
+    """Whether these tensors can be read directly: nothing traces, batches or wraps the ops on them."""
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch.jit.is_tracing()
+        or forward_ad._current_level >= 0
+    ):
+        return False
+    for tensor in tensors:
+        if tensor is not None and not (type(tensor) in _PLAIN_TYPES and torch._C._has_storage(tensor)):
+            return False
+    return True
 
 
 def use_triton(backend: Backend, tensor: Tensor) -> bool:
@@ -88,6 +110,6 @@ def choose_engine(backend: Backend, tensor: Tensor) -> str:
 
 
 @cache
-def triton_module(name: str) -> ModuleType:
-    """A module of this package that imports Triton, which is slow to import and may be absent."""
+def lazy_module(name: str) -> ModuleType:
+    """A module of this package that imports Triton or numba, which is slow to import and may be absent."""
     return import_module(f"desenat_kernels.{name}")

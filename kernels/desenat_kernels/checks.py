@@ -49,8 +49,8 @@ def check_tensor(name: str, value: object) -> None:
 
 
 def check_floating(name: str, value: Tensor) -> None:
-    check_tensor(name, value)
-    if not value.is_floating_point():
+    if not (isinstance(value, Tensor) and value.dtype.is_floating_point):
+        check_tensor(name, value)
         raise TypeError(f"{name} must be floating point, got {value.dtype}")
 
 
@@ -71,7 +71,7 @@ def check_points(points: Tensor, *, channels_first: bool = False, name: str = "p
     """Check a batch of clouds in its declared layout, and return it as `(B, N, 3+F)`."""
     check_floating(name, points)
     layout = "(B, 3+F, N)" if channels_first else "(B, N, 3+F)"
-    if points.dim() != 3:
+    if points.ndim != 3:
         raise ValueError(f"{name} must be {layout}, got {tuple(points.shape)}")
     clouds = points.transpose(1, 2) if channels_first else points
     _, count, channels = clouds.shape

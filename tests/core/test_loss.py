@@ -13,7 +13,8 @@ from bench.baselines import literal_distillation, literal_loss
 from desenat_aug import GraphSelfDistillLoss
 from desenat_aug.functional import graph_self_distill_loss
 
-backends = pytest.mark.parametrize("backend", ["torch", "triton"])
+# On a CPU, "auto" is numba.
+backends = pytest.mark.parametrize("backend", ["auto", "torch", "triton"])
 
 
 def run(criterion, clean, adv, *target):
@@ -50,7 +51,7 @@ def test_equals_the_literal_equations(device, backend, graph, rows, classes, spr
 
 @backends
 @given(
-    extra=st.sampled_from([(), (5,), (2, 3)]),
+    extra=st.sampled_from([(), (5,), (2, 3), (37,), (4, 5)]),
     soft=st.booleans(),
     weighted=st.booleans(),
     label_smoothing=st.sampled_from([0, 0.2, 1]),
@@ -183,7 +184,7 @@ def test_strided_input_and_gradient(device, backend):
 
 
 @pytest.mark.parametrize("label", [40, -1])
-@pytest.mark.parametrize("backend", ["torch", "triton"][: 1 if torch.cuda.is_available() else 2])
+@pytest.mark.parametrize("backend", ["auto", "torch", "triton"][: 2 if torch.cuda.is_available() else 3])
 def test_bad_label_on_a_cpu(backend, label):
     with pytest.raises(IndexError, match=f"Target {label} is out of bounds"):
         GraphSelfDistillLoss(backend=backend)(*torch.zeros(2, 1, 40), torch.tensor([label]))

@@ -5,15 +5,18 @@ import torch
 from torch.testing import assert_close
 
 from desenat_kernels import LossOptions, distill_loss
+from desenat_kernels.distill import launch
 from desenat_kernels.distill.launch import backward_tile, forward_tile
 from desenat_kernels.distill.op import backward_op, forward_op
 from tests.kernels.ahead_of_time import assert_compiles
 
 
-@pytest.mark.parametrize("reduction", ["mean", "none"])
-def test_opcheck(device, reduction):
-    clean, adv = (torch.randn(3, 5, device=device, requires_grad=True) for _ in range(2))
-    rest = (torch.tensor([0, -100, 4], device=device), torch.rand(5, device=device))
+@pytest.mark.parametrize(("reduction", "points"), [("mean", ()), ("none", ()), ("none", (17,))])
+def test_opcheck(device, reduction, points):
+    clean, adv = (torch.randn(3, 5, *points, device=device, requires_grad=True) for _ in range(2))
+    target = torch.randint(5, (3, *points), device=device)
+    target[1] = -100
+    rest = (target, torch.rand(5, device=device))
     rest += LossOptions(temperature=2.0, reduction=reduction)
     torch.library.opcheck(forward_op, (clean, adv, *rest))
     loss, statistics = forward_op(clean.detach(), adv.detach(), *rest)
@@ -24,14 +27,19 @@ def test_opcheck(device, reduction):
 
 def test_compiles_ahead_of_time():
     variants = [("finish", _types("*fp32", "*i64"), {"MEAN": True, "BLOCK": 2048}, 8)]
-    for rows, classes, logits, plain in [(32, 40, "*fp32", True), (999, 5000, "*bf16", False)]:
+    for shape, logits, plain in [
+        ((32, 40), "*fp32", True),
+        ((999, 5000), "*bf16", False),
+        ((16, 50, 2048), "*fp32", True),
+        ((2**22, 40), "*fp32", True),
+    ]:
         types = _types(logits, "*i64" if plain else "*fp32")
-        shared = {"CLASSES": classes, "HARD": plain} | ({"weight": None} if plain else {})
+        shared = {"CLASSES": shape[1], "HARD": plain} | ({"weight": None} if plain else {})
         shared |= dict.fromkeys(["DENSE", "SYMMETRIC", "TEMPERED"], not plain) | {"PER_ROW": False}
-        forward = {"MEAN": True} | ({"partial_sums": None} if plain else {})
+        shared |= {"points": None} if len(shape) == 2 else {}
         for name, own, tile in [
-            ("forward", forward, forward_tile(rows, classes)),
-            ("backward", {"DETACH_CLEAN": False}, backward_tile(classes)),
+            ("forward", {"MEAN": True, "ONE_TILE": shape == (32, 40)}, forward_tile(shape)),
+            ("backward", {"DETACH_CLEAN": False}, backward_tile(shape)),
         ]:
             variants.append((name, types, shared | own | {"ROWS": tile[0], "COLUMNS": tile[1]}, tile[2]))
     assert_compiles("desenat_kernels.distill.triton_kernels", variants)
@@ -41,10 +49,17 @@ def _types(logits, target):
     return {
         "target": target,
         **dict.fromkeys(["clean", "adv", "clean_gradient", "adv_gradient"], logits),
-        **dict.fromkeys(["weight", "statistics", "loss", "partial_sums", "upstream"], "*fp32"),
-        **dict.fromkeys(["rows", "tiles", "ignore_index"], "i32"),
+        **dict.fromkeys(["weight", "statistics", "loss", "upstream"], "*fp32"),
+        **dict.fromkeys(["rows", "points", "tiles", "ignore_index"], "i32"),
         **dict.fromkeys(["distill_scale", "label_scale", "temperature", "smoothing"], "fp32"),
     }
+
+
+def test_the_tile_for_many_short_rows(device, monkeypatch):
+    monkeypatch.setattr(launch, "forward_tile", lambda shape: forward_tile((2**22, shape[1])))
+    inputs = *torch.randn(2, 259, 24, device=device), torch.randint(24, (259,), device=device), None
+    ours, theirs = (distill_loss(*inputs, LossOptions(), backend=name) for name in ("triton", "torch"))
+    assert_close(ours, theirs)
 
 
 def test_triton_never_falls_back(monkeypatch):

@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from desenat_kernels import mask_points
-from desenat_kernels.masking import cpu
+from desenat_kernels.masking import cpu, launch
 from desenat_kernels.masking.op import mask_op
-from desenat_kernels.masking.triton_kernels import blocks
 from tests.kernels.ahead_of_time import assert_compiles
 
 backends = pytest.mark.parametrize("backend", ["auto", "torch", "triton"])
@@ -69,6 +68,49 @@ def test_large_clouds_with_and_without_ties(device, backend, total, levels):
     assert indices.tolist() == [by_sorting(row, size, size, total, False) for row in scores.tolist()]
 
 
+@pytest.mark.parametrize("levels", [1, 5, 2**20])
+def test_clouds_that_several_programs_share(device, levels):
+    total = launch.MOST_POINTS_A_PROGRAM + 77
+    scores = torch.randint(levels, (1, total), device=device).float() - 2
+    points, matrix, noise = (torch.randn(1, rows, 3, device=device) for rows in (total, 3, 9000))
+    kept, indices = mask_points(points, scores, 9000, matrix=matrix, noise=noise, backend="triton")
+    assert indices.tolist() == [by_sorting(scores[0].tolist(), 9000, 9000, total, False)]
+    assert_close(kept, points[:, indices[0]] @ matrix + noise)
+
+
+@pytest.fixture
+def small_parts(monkeypatch):
+    """Split clouds as large ones are, into up to four parts of one or more blocks."""
+    for name, value in {"MOST_POINTS_A_PROGRAM": 0, "PARTS": 4, "PART_BLOCK": 256}.items():
+        monkeypatch.setattr(launch, name, value)
+    launch._plan.cache_clear()
+    yield
+    launch._plan.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "keep_highest", "total", "size", "counts", "lengths"),
+    [
+        (torch.float32, False, 1300, 1300, [1299, 1], [1300, 1300]),
+        (torch.float32, True, 1300, 700, [40, 700], [1025, 3]),
+        (torch.float64, False, 600, 590, [330, 590], [512, 600]),
+        (torch.bfloat16, True, 257, 257, [100, 257], [257, 257]),
+    ],
+)
+@pytest.mark.usefixtures("small_parts")
+def test_parts_with_awkward_scores_and_padding(device, dtype, keep_highest, total, size, counts, lengths):
+    # Neighbours of 1 differ in their last bytes alone.
+    near = 1 + torch.finfo(dtype).eps * torch.arange(300, dtype=torch.float64)
+    values = torch.cat([near, torch.tensor([*AWKWARD, math.nan, -math.nan] * 20, dtype=torch.float64)])
+    scores = values[torch.randint(len(values), (2, total))].to(device, dtype)
+    points = torch.randn(2, total, 4, device=device)
+    given = {"counts": torch.tensor(counts, device=device), "lengths": torch.tensor(lengths, device=device)}
+    kept, indices = mask_points(points, scores, size, keep_highest=keep_highest, backend="triton", **given)
+    clouds = zip(scores.tolist(), counts, lengths, strict=True)
+    assert indices.tolist() == [by_sorting(row, size, *rest, keep_highest) for row, *rest in clouds]
+    assert torch.equal(kept, points.gather(1, indices[..., None].expand(-1, -1, 4)))
+
+
 @backends
 @pytest.mark.parametrize("channels", [3, 7])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
@@ -115,11 +157,20 @@ def test_compiles_ahead_of_time():
         (9001, "*bf16", ()),
         (9, "*fp64", ()),
     ]:
-        block, copy_block, warps = blocks(32, total)
+        block, copy_block, warps = launch.blocks(total)
         constants = {"CHANNELS": 3 if absent else 6, "KEEP_HIGHEST": not absent, "ONE_BLOCK": total <= block}
         constants |= {"BLOCK": block, "COPY_BLOCK": copy_block} | dict.fromkeys(absent)
         reals = dict.fromkeys(["points", "scores", "matrix", "noise", "out"], real)
         variants.append(("mask", types | reals, constants, warps))
+        if total > 9:
+            copied = {"CHANNELS": constants["CHANNELS"], "COPY_BLOCK": launch.GATHER_BLOCK}
+            variants.append(("gather", types | reals, copied | dict.fromkeys(absent), 4))
+    types |= {"histograms": "*i32"} | dict.fromkeys(["known", "parts", "span"], "i32")
+    for real, digits, absent in [("*fp32", 4, ("counts", "lengths")), ("*fp64", 8, ())]:
+        constants = {"KEEP_HIGHEST": not absent, "DIGITS": digits, "PARTS": launch.PARTS}
+        constants |= {"BLOCK": launch.PART_BLOCK} | dict.fromkeys(absent)
+        for name in ("count_digits", "compact"):
+            variants.append((name, types | {"scores": real}, constants, launch.PART_WARPS))
     assert_compiles("desenat_kernels.masking.triton_kernels", variants)
 
 

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import nll_loss
 
+from desenat_kernels.backend import is_plain
+
 
 class LossOptions(NamedTuple):
     """`distill_scale * L_KD + label_scale * (CE(p, y) + CE(q, y))`, and how each term is formed."""
@@ -25,9 +27,25 @@ def loss_dtype(clean: Tensor, adv: Tensor) -> torch.dtype:
     return torch.float64 if torch.float64 in (clean.dtype, adv.dtype) else torch.float32
 
 
+def check_labels(target: Tensor, classes: int, ignore_index: int) -> None:
+    bad = target[((target < 0) | (target >= classes)) & (target != ignore_index)]
+    if bad.numel():
+        raise IndexError(f"Target {int(bad[0])} is out of bounds for {classes} classes.")
+
+
+def as_rows(clean: Tensor, adv: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+    """`(B, C, N)` logits and their target with a row for each point: views, if the classes lie together."""
+    if target is not None:
+        target = target.mT.flatten(0, 1) if target.is_floating_point() else target.flatten()
+    return clean.mT.flatten(0, 1), adv.mT.flatten(0, 1), target
+
+
 def distill_loss(
     clean: Tensor, adv: Tensor, target: Tensor | None, weight: Tensor | None, options: LossOptions
 ) -> Tensor:
+    if clean.dim() == 3:
+        loss = distill_loss(*as_rows(clean, adv, target), weight, options)
+        return loss.view(clean.shape[0], clean.shape[2]) if options.reduction == "none" else loss
     dtype = loss_dtype(clean, adv)
     if clean.dtype != dtype or adv.dtype != dtype:
         clean, adv = clean.to(dtype), adv.to(dtype)
@@ -76,19 +94,13 @@ def _distill_terms(
         joint = log_p + log_q
     p = log_p.exp()
     # Masking costs a CPU as much as all the rest, and few batches need it.
-    if _can_read(p) and (kept is None or kept.all()) and math.isfinite(joint.detach().sum()):
+    can_branch = p.is_cpu and is_plain(p)
+    if can_branch and (kept is None or kept.all()) and math.isfinite(joint.detach().sum()):
         return p * joint
     counts = p.bool()  # 0·log 0 is 0
     if kept is not None:
         counts = counts & kept.unsqueeze(1)
     return p * torch.where(counts, joint, 0)
-
-
-def _can_read(tensor: Tensor) -> bool:
-    """Whether Python can branch on a tensor's values without stalling a GPU or breaking a trace."""
-    return tensor.is_cpu and not (
-        torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
-    )
 
 
 def _cross_entropies(

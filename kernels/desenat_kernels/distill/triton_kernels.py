@@ -1,8 +1,10 @@
 """The loss in Triton. `a` is the clean logits and `b` the adversarial ones; p and q are their softmaxes.
 
+Logits are `(rows, C)` if `points` is None. Otherwise they are `(B, C, points)`, and each point is a row.
+
 `statistics` is `(8, rows + 1)`. For each row it holds the largest a and b, the log-sums of both softmaxes
 without and with the temperature, L_KD / T², and the target's total share. The last column starts with the
-denominators of the two terms.
+denominators of the two terms. After it come `(4, tiles)` sums, if several tiles make one loss.
 """
 
 from typing import TypeAlias
@@ -21,8 +23,8 @@ def forward(
     weight: Tensor,
     statistics: Tensor,
     loss: Tensor,
-    partial_sums: Tensor,
     rows: Tensor,
+    points: Tensor,
     ignore_index: Tensor,
     distill_scale: Tensor,
     label_scale: Tensor,
@@ -35,16 +37,14 @@ def forward(
     TEMPERED: tl.constexpr,
     PER_ROW: tl.constexpr,
     MEAN: tl.constexpr,
+    ONE_TILE: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
     real: tl.constexpr = statistics.dtype.element_ty
     tile = tl.program_id(0).to(tl.int64)
-    row = tile * ROWS + tl.arange(0, ROWS)
-    inside = row < rows
+    row, inside, first = _rows(tile, rows, points, CLASSES, ROWS)
     label, kept, label_weight = _labels(target, weight, row, inside, ignore_index, CLASSES, HARD, real)
-    if HARD:
-        tl.device_assert((label == ignore_index) | kept, "a target is out of bounds for the classes")
 
     # One pass. Every sum is relative to the largest logit so far, and is moved when that grows.
     top_a = tl.full((ROWS,), -1e30, real)
@@ -58,7 +58,7 @@ def forward(
     total_share = tl.zeros((ROWS,), real)
     for start in range(0, CLASSES, COLUMNS):
         column = start + tl.arange(0, COLUMNS)
-        offsets = row[:, None] * CLASSES + column[None, :]
+        offsets = first[:, None] + _class_offset(column, points)[None, :]
         mask = inside[:, None] & (column < CLASSES)[None, :]
         a = tl.load(clean + offsets, mask, -float("inf")).to(real)
         b = tl.load(adv + offsets, mask, -float("inf")).to(real)
@@ -88,8 +88,10 @@ def forward(
             total_share += tl.sum(shares, 1)
 
     if HARD:
-        a_label = tl.load(clean + row * CLASSES + label, kept, 0.0).to(real)
-        b_label = tl.load(adv + row * CLASSES + label, kept, 0.0).to(real)
+        # Asserted only now, so that loading the logits need not wait for the labels.
+        tl.device_assert((label == ignore_index) | kept, "a target is out of bounds for the classes")
+        a_label = tl.load(clean + first + _class_offset(label, points), kept, 0.0).to(real)
+        b_label = tl.load(adv + first + _class_offset(label, points), kept, 0.0).to(real)
         share = label_weight * (1 - smoothing)
         under_target += _weigh(share, (a_label - top_a) + (b_label - top_b))
         total_share += share
@@ -115,13 +117,14 @@ def forward(
         tl.store(loss + row, distilled + labelled, inside)
         if tile == 0:
             _store_denominators(statistics, rows, 1.0, 1.0)
-    elif partial_sums is None:
+    elif ONE_TILE:
         count = tl.sum(kept.to(real))
         _store_loss(
             statistics, loss, rows, tl.sum(distilled), tl.sum(labelled), count, tl.sum(label_weight), MEAN
         )
     else:
         tiles = tl.num_programs(0).to(tl.int64)
+        partial_sums = statistics + 8 * stride
         tl.store(partial_sums + tile, tl.sum(distilled))
         tl.store(partial_sums + tiles + tile, tl.sum(labelled))
         tl.store(partial_sums + 2 * tiles + tile, tl.sum(kept.to(real)))
@@ -132,13 +135,13 @@ def forward(
 def finish(
     statistics: Tensor,
     loss: Tensor,
-    partial_sums: Tensor,
     rows: Tensor,
     tiles: Tensor,
     MEAN: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """Add up the tiles of a large batch. Atomic adds would make the result vary from run to run."""
+    partial_sums = statistics + 8 * (tl.cast(rows, tl.int64) + 1)
     part = tl.arange(0, 4)
     running = tl.zeros((4, BLOCK), loss.dtype.element_ty)
     start = 0
@@ -163,6 +166,7 @@ def backward(
     clean_gradient: Tensor,
     adv_gradient: Tensor,
     rows: Tensor,
+    points: Tensor,
     ignore_index: Tensor,
     distill_scale: Tensor,
     label_scale: Tensor,
@@ -182,10 +186,10 @@ def backward(
     ACROSS: tl.constexpr = (CLASSES + COLUMNS - 1) // COLUMNS
     # Last tile first: what the forward pass read last is still in the cache.
     tile = tl.num_programs(0) - 1 - tl.program_id(0)
-    row = ((tile // ACROSS).to(tl.int64) * ROWS + tl.arange(0, ROWS))[:, None]
+    row, inside, first = _rows((tile // ACROSS).to(tl.int64), rows, points, CLASSES, ROWS)
+    row, inside = row[:, None], inside[:, None]
     column = (tile % ACROSS) * COLUMNS + tl.arange(0, COLUMNS)
-    inside = row < rows
-    offsets = row * CLASSES + column[None, :]
+    offsets = first[:, None] + _class_offset(column, points)[None, :]
     mask = inside & (column < CLASSES)[None, :]
     stride = tl.cast(rows, tl.int64) + 1
     a = tl.load(clean + offsets, mask, 0.0).to(real) - tl.load(statistics + row, inside, 0.0)
@@ -218,6 +222,25 @@ def backward(
         to_clean -= _weigh(distill_scale * p, _graph(log_p, log_q, SYMMETRIC) + entropy)
     tl.store(clean_gradient + offsets, tl.where(kept, to_clean, 0.0), mask)
     tl.store(adv_gradient + offsets, tl.where(kept, to_adv, 0.0), mask)
+
+
+@triton.jit
+def _rows(tile: Tensor, rows: Tensor, points: Tensor, CLASSES: tl.constexpr, ROWS: tl.constexpr) -> Tensor:
+    """A tile's rows, which of them exist, and the offsets of their first logits."""
+    if points is None:
+        row = tile * ROWS + tl.arange(0, ROWS)
+        inside, first = row < rows, row * CLASSES
+    else:
+        # A tile stays within one cloud, so that the compiler sees that its points are contiguous.
+        tiles = (points + ROWS - 1) // ROWS
+        cloud, point = tile // tiles, tile % tiles * ROWS + tl.arange(0, ROWS)
+        row, inside, first = cloud * points + point, point < points, cloud * points * CLASSES + point
+    return row, inside, first
+
+
+@triton.jit
+def _class_offset(column: Tensor, points: Tensor) -> Tensor:
+    return column if points is None else column.to(tl.int64) * points
 
 
 @triton.jit

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from desenat_kernels.backend import Backend, forces_torch, triton_module, use_triton
+from desenat_kernels.backend import Backend, forces_torch, lazy_module, use_triton
 from desenat_kernels.clouds import exact_dtype, gather_points, warp
 from desenat_kernels.masking import cpu, reference
 
-# One program takes one cloud, so a few very large clouds leave most of a GPU idle and a sort wins.
-_MOST_POINTS_FOR_AUTO = 16384
+# The kernels count a cloud's numbers in 32 bits.
+_MOST_NUMBERS = 2**30
 
 
 def mask_points(
@@ -30,8 +30,8 @@ def mask_points(
     Of equal scores the lower index stays, and NaN is the highest. This is the op beneath
     `desenat_aug.functional`, which checks the input.
 
-    For clouds of over 16,384 points, `"auto"` sorts with torch, as a few large clouds would leave most of a
-    GPU idle. `"triton"` refuses a cloud of over 2³⁰ numbers.
+    Triton takes one launch, or six for clouds of over 16,384 points (ten with float64 scores). `"auto"` sorts
+    with torch under `torch.func` and for a cloud of over 2³⁰ numbers, which `"triton"` refuses.
 
     Args:
         points: `(B, N, D)`.
@@ -49,13 +49,39 @@ def mask_points(
             f"scores must be (B, N) = {(batch, total)} and size from 1 to N, "
             f"got {tuple(scores.shape)} and {size}"
         )
-    if use_triton(backend, points) and batch > 0 and (backend == "triton" or total <= _MOST_POINTS_FOR_AUTO):
-        inputs = (points, scores, size, counts, lengths, keep_highest, matrix, noise)
-        learns = torch.is_grad_enabled() and any(
-            tensor is not None and tensor.requires_grad for tensor in (points, matrix, noise)
-        )
-        # The registered op's dispatch takes longer than the kernel does.
-        return mask_op(*inputs) if learns or torch.compiler.is_compiling() else _launch(*inputs)
+    return select(points, scores, size, counts, lengths, keep_highest, matrix, noise, backend)
+
+
+def select(
+    points: Tensor,
+    scores: Tensor,
+    size: int,
+    counts: Tensor | None,
+    lengths: Tensor | None,
+    keep_highest: bool,
+    matrix: Tensor | None,
+    noise: Tensor | None,
+    backend: Backend,
+) -> tuple[Tensor, Tensor]:
+    """`mask_points`, for a caller that has checked the shapes."""
+    batch, total, channels = points.shape
+    if use_triton(backend, points) and batch > 0:
+        traced = torch.compiler.is_compiling()
+        transformed = not traced and backend == "auto" and torch._C._are_functorch_transforms_active()
+        if total * channels <= _MOST_NUMBERS and not transformed:
+            learns = (
+                points.requires_grad
+                or (matrix is not None and matrix.requires_grad)
+                or (noise is not None and noise.requires_grad)
+            )
+            # The registered op's dispatch takes longer than the kernel does.
+            registered = traced or (learns and torch.is_grad_enabled())
+            run = mask_op if registered else lazy_module("masking.launch").launch
+            return run(points, scores, size, counts, lengths, keep_highest, matrix, noise)
+        if backend == "triton":
+            raise ValueError(
+                f"Triton takes clouds of up to 2³⁰ numbers, got {total} points of {channels} channels"
+            )
     if points.is_cpu and lengths is None and batch > 0 and not forces_torch(backend):
         indices = cpu.survivors(scores.detach(), size, counts, keep_highest)
     else:
@@ -64,7 +90,8 @@ def mask_points(
     return (kept if matrix is None else warp(kept, matrix, noise)), indices
 
 
-def _launch(
+@torch.library.custom_op("desenat::mask_points", mutates_args=())
+def mask_op(
     points: Tensor,
     scores: Tensor,
     size: int,
@@ -74,12 +101,9 @@ def _launch(
     matrix: Tensor | None,
     noise: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    return triton_module("masking.triton_kernels").launch(
+    return lazy_module("masking.launch").launch(
         points, scores, size, counts, lengths, keep_highest, matrix, noise
     )
-
-
-mask_op = torch.library.custom_op("desenat::mask_points", _launch, mutates_args=())
 
 
 @mask_op.register_fake
