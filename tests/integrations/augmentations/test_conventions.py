@@ -8,13 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch._subclasses import FakeTensorMode
 
-from desenat_integrations.augmentations import PointCutMix, PointMixup, PointWOLF, RSMix, WOLFMix
+from desenat_integrations.augmentations import PointCutMix, PointMixup, PointWOLF, RegionMix, RSMix, WOLFMix
 
 ON_DEVICE = {
     "mixup-approximate": partial(PointMixup, matching="approximate"),
     "cutmix_r-approximate": partial(PointCutMix, "random", matching="approximate"),
     "cutmix_k-approximate": partial(PointCutMix, "knn", matching="approximate"),
     "rsmix": RSMix,
+    "region_mix": RegionMix,
     "pointwolf": PointWOLF,
     "wolfmix": WOLFMix,
 }

@@ -242,7 +242,7 @@ def test_damage_is_one_pass_on_clouds_damaged_as_its_options_say():
 
 def test_only_the_baseline_and_the_leaderboards_augmentations_are_strict():
     ours = {name: kind.track for name, kind in METHODS.items() if kind.__module__.startswith("desenat")}
-    strict = {"standard", "mixup", "cutmix_r", "cutmix_k", "rsmix", "pointwolf", "wolfmix"}
+    strict = {"standard", "mixup", "cutmix_r", "cutmix_k", "rsmix", "pointwolf", "wolfmix", "region_mix"}
     assert ours == {name: "strict" if name in strict else "open" for name in ours}
 
 
