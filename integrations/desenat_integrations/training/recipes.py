@@ -11,6 +11,7 @@ from desenat_integrations.runs.settings import Default, Settings, check_type
 from desenat_integrations.training.initial import with_initial_model
 from desenat_integrations.training.methods import METHODS, find_method
 from desenat_integrations.training.methods.adversarial import SCORES
+from desenat_integrations.training.methods.base import PART_METHODS
 from desenat_kernels.checks import check_count
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -73,8 +74,8 @@ def resolve_settings(*layers: Mapping[str, Any], out: Path | None = None) -> Set
 def complete(settings: Settings, out: Path | None = None) -> Settings:
     """Fill in the method's options, so that a run records them all, and refuse those that it would ignore."""
     defaults = find_method(settings.method).defaults
-    if settings.task == "parts" and not find_method(settings.method).parts:
-        able = ", ".join(name for name in sorted(METHODS) if METHODS[name].parts)
+    if settings.task == "parts" and find_method(settings.method) not in PART_METHODS:
+        able = ", ".join(name for name in sorted(METHODS) if METHODS[name] in PART_METHODS)
         raise ValueError(f"the method {settings.method} cannot train parts. These can (--method): {able}")
     for name, value in settings.options.items():
         if not defaults:

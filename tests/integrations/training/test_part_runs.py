@@ -9,11 +9,12 @@ import torch
 from desenat_integrations import PointDataset, Report, load_model
 from desenat_integrations.data import save_npz
 from desenat_integrations.training import train
-from desenat_integrations.training.methods import METHODS
+from desenat_integrations.training.methods import METHODS, Method
+from desenat_integrations.training.methods.base import PART_METHODS
 from desenat_integrations.training.recipes import resolve_settings
 from desenat_integrations.workflows.reports import load_reports
 
-ABLE = sorted(name for name, method in METHODS.items() if method.parts)
+ABLE = sorted(name for name, method in METHODS.items() if method in PART_METHODS)
 
 
 def halves(count, categories=2):
@@ -37,6 +38,12 @@ def test_each_able_method_learns_the_parts_of_a_sample_of_points(parts, method):
     run = train(parts(method=method, options=options, split="fit", train_points=24), "run", cpu=True)
     # Labels that lost their points would give a third.
     assert run.metrics()[-1]["val_miou"] > 0.7
+
+
+def test_a_method_keeps_its_own_members_named_parts_and_inputs():
+    method = Method(torch.nn.Identity(), None, {})
+    method.parts, method.inputs = torch.nn.ReLU(), torch.nn.Tanh()
+    assert [method.model, method.parts, method.inputs] == list(method.children())
 
 
 def test_the_defaults_are_the_papers():

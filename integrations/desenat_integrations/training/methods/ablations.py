@@ -23,7 +23,9 @@ class FilterAlone(Adversarial, name="shapley_filter", track="open", parts=True):
 
     def forward(self, batch: Batch) -> Tensor:
         points, sources = self.filter(batch.points, batch.scores, return_indices=True)
-        return self.cross_entropy(self.model(points, *self.inputs(batch)), self.labels_at(batch, sources))
+        return self.cross_entropy(
+            self.model(points, *self.job.inputs(batch)), self.job.labels_at(batch, sources)
+        )
 
 
 class RandomFilter(FilterAlone, name="random_filter", track="open", parts=True):
@@ -45,4 +47,6 @@ class PerturbAlone(Method, name="spatial", track="open", parts=True):
         self.perturb = make_perturb(options)
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.cross_entropy(self.model(self.perturb(batch.points), *self.inputs(batch)), batch.labels)
+        return self.cross_entropy(
+            self.model(self.perturb(batch.points), *self.job.inputs(batch)), batch.labels
+        )

@@ -13,6 +13,8 @@ from desenat_aug.inference import at_sources
 from desenat_kernels.checks import check_choice
 
 METHODS: dict[str, type["Method"]] = {}
+# Those that also train part models. An attribute could clash with one of a user's subclass.
+PART_METHODS: set[type["Method"]] = set()
 # The label that torch's losses and ours leave out.
 IGNORED = -100
 
@@ -41,9 +43,22 @@ class Job:
     augment: str = "none"
     categories: Tensor | None = None  # (shapes,) on the device, for parts; `classes` then counts the parts
 
+    def inputs(self, batch: Batch) -> tuple[Tensor, ...]:
+        """What the model takes after the points: for parts the `(B,)` categories, and otherwise nothing."""
+        return () if self.categories is None else (self.categories[batch.rows],)
+
+    def labels_at(self, batch: Batch, sources: Tensor) -> Tensor:
+        """The labels of a view whose points came from `(B, M)` places in the batch, or were added at -1."""
+        if self.categories is None:
+            return batch.labels
+        labels = at_sources("labels", batch.labels, sources.clamp(min=0), batch.points.shape[1])
+        return labels.masked_fill(sources < 0, IGNORED)
+
 
 class Method(nn.Module):
     """Turns a batch into a loss. `class Mine(Method, name="mine", track="open")` makes it `--method mine`.
+
+    With `parts=True`, which is not inherited, it also trains part models.
 
     `forward` is what DDP and `torch.compile` wrap, so it makes every pass through `self.model`.
     Whatever must outlive a step goes in `self.state`: tensors created in `__init__` on `job.device` and
@@ -62,14 +77,12 @@ class Method(nn.Module):
     track: ClassVar[str] = "undeclared"
     """`"strict"` obeys PointCloud-C's rule on what a model may train on, and `"open"` does not."""
 
-    parts: ClassVar[bool] = False
-    """Whether it also trains part models. A subclass says so itself, as `class Mine(Method, parts=True)`."""
-
     def __init_subclass__(
         cls, name: str | None = None, track: str | None = None, parts: bool = False
     ) -> None:
         super().__init_subclass__()
-        cls.parts = parts or vars(cls).get("parts", False)
+        if parts:
+            PART_METHODS.add(cls)
         # Never inherited: a subclass may train on anything.
         cls.track = track or vars(cls).get("track", "undeclared")
         check_choice("track", cls.track, ("strict", "open", "undeclared"))
@@ -97,17 +110,6 @@ class Method(nn.Module):
     def graph_obstacle(self) -> str | None:
         """Why a step cannot be replayed from a CUDA graph; `None` if it has one shape and never syncs."""
         return None
-
-    def inputs(self, batch: Batch) -> tuple[Tensor, ...]:
-        """What the model takes after the points: for parts the `(B,)` categories, and otherwise nothing."""
-        return () if self.job.categories is None else (self.job.categories[batch.rows],)
-
-    def labels_at(self, batch: Batch, sources: Tensor) -> Tensor:
-        """The labels of a view whose points came from `(B, M)` places in the batch, or were added at -1."""
-        if self.job.categories is None:
-            return batch.labels
-        labels = at_sources("labels", batch.labels, sources.clamp(min=0), batch.points.shape[1])
-        return labels.masked_fill(sources < 0, IGNORED)
 
     def cross_entropy(self, logits: Tensor, target: Tensor) -> Tensor:
         if self.job.categories is None or target.is_floating_point():

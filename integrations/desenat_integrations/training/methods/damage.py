@@ -20,4 +20,6 @@ class Damage(Method, name="damage", track="open", parts=True):
 
     def forward(self, batch: Batch) -> Tensor:
         points, sources = self.damage(batch.points, return_indices=True)
-        return self.cross_entropy(self.model(points, *self.inputs(batch)), self.labels_at(batch, sources))
+        return self.cross_entropy(
+            self.model(points, *self.job.inputs(batch)), self.job.labels_at(batch, sources)
+        )

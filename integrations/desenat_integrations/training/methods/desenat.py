@@ -38,7 +38,7 @@ class SelfDistilled(Adversarial, name="desenat_sd", track="open", parts=True):
         return {}
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.step(batch.points, batch.labels, batch.scores, inputs=self.inputs(batch) or None).loss
+        return self.step(batch.points, batch.labels, batch.scores, inputs=self.job.inputs(batch) or None).loss
 
 
 class SingleView(SelfDistilled, name="desenat", track="open", parts=True):

@@ -23,4 +23,4 @@ class Plus(Method, name="desenat_plus", track="open", parts=True):
         self.step = DesenATPlus(model, chance=options["chance"], copies=options["copies"], loss=loss)
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.step(batch.points, batch.labels, inputs=self.inputs(batch) or None).loss
+        return self.step(batch.points, batch.labels, inputs=self.job.inputs(batch) or None).loss

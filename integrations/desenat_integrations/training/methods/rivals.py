@@ -75,4 +75,4 @@ class Warp(Method, name="pointwolf", track="strict", parts=True):
         self.warp = PointWOLF(**options, scale_shift=job.augment == "scale_shift")
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.cross_entropy(self.model(self.warp(batch.points), *self.inputs(batch)), batch.labels)
+        return self.cross_entropy(self.model(self.warp(batch.points), *self.job.inputs(batch)), batch.labels)

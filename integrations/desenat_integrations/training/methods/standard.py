@@ -9,4 +9,4 @@ class Standard(Method, name="standard", track="strict", parts=True):
     """Cross-entropy on the clouds as they are."""
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.cross_entropy(self.model(batch.points, *self.inputs(batch)), batch.labels)
+        return self.cross_entropy(self.model(batch.points, *self.job.inputs(batch)), batch.labels)
