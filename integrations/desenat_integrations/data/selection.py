@@ -129,8 +129,12 @@ class Selection:
         shape = read_columns(stored, options) if isinstance(stored, Path) else options.select(stored)
         if self.part_column is None:
             return shape._replace(parts=parts)
+        parts = shape.points[:, -1]
+        # By value, as one column may be chosen by name and again by number.
+        if (parts == shape.points[:, 3:-1].T).all(axis=1).any() and (parts != parts[:1]).any():
+            warnings.warn("a channel equals the parts, so the model can read its answers", stacklevel=1)
         # The labels belong to a mesh's vertices, so its faces are not sampled.
-        return Shape(shape.points[:, :-1], shape.names[:-1], parts=shape.points[:, -1])
+        return Shape(shape.points[:, :-1], shape.names[:-1], parts=parts)
 
 
 def select(

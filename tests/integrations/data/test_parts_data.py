@@ -66,3 +66,9 @@ def test_own_labels_stay_with_their_points(tmp_path, suffix, sampling, size):
 def test_unusable_labels_are_refused_under_the_files_name(tmp_path, label, column, message):
     with pytest.raises(ValueError, match=f"one.csv.*{message}"):
         load_dataset(write(tmp_path, np.array([[label, 0, 0, 1], [0, 1, 0, 0]])), part_column=column)
+
+
+@pytest.mark.parametrize(("columns", "column"), [("xyz,label", "label"), ("xyz,label", 0), ("1,2,3,0", "0")])
+def test_labels_that_are_a_channel_too_give_a_warning(tmp_path, columns, column):
+    with pytest.warns(UserWarning, match="can read its answers"):
+        load_dataset(write(tmp_path, np.eye(4)), columns=columns, part_column=column)
