@@ -7,10 +7,11 @@ from desenat_aug.attribution.regions import nearest
 from desenat_aug.sampling import Sampler
 from desenat_integrations._support.clouds import coordinates, with_coordinates
 from desenat_integrations.augmentations._mix import Mix
+from desenat_kernels import farthest_point_sample
 from desenat_kernels.checks import check_floating, check_points, check_same_device
 from desenat_kernels.clouds import gather_points
 
-_REGIONS = 16
+_REGIONS, _CANDIDATES = 16, 256
 _MOST_TAKEN = 0.5
 
 
@@ -74,8 +75,10 @@ class RegionMix(Mix):
 def _lowest_first(clouds: Tensor, scores: Tensor | None, sampler: Sampler) -> Tensor:
     """Each cloud's points in the order of their scores, or of random regions. Ties come in random order."""
     batch, count, _ = clouds.shape
+    shuffled = sampler.uniform(batch, count).argsort(dim=1)
     if scores is None:
         xyz = coordinates(clouds).detach()
-        scores = nearest(xyz, gather_points(xyz, sampler.integers(0, count, batch, _REGIONS)))
-    shuffled = sampler.uniform(batch, count).argsort(dim=1)
+        some = gather_points(xyz, shuffled[:, :_CANDIDATES])
+        centres = gather_points(some, farthest_point_sample(some, min(count, _REGIONS)))
+        scores = sampler.uniform(batch, _REGIONS).gather(1, nearest(xyz, centres))
     return shuffled.gather(1, scores.gather(1, shuffled).argsort(dim=1, stable=True))

@@ -182,7 +182,7 @@ def test_pskd_target_moves_toward_the_last_epochs_prediction_as_scheduled():
     assert method.target(batch(B)).equal(label)
 
 
-@pytest.mark.parametrize("name", ["cutmix_r", "cutmix_k", "rsmix", "wolfmix"])
+@pytest.mark.parametrize("name", ["cutmix_r", "cutmix_k", "rsmix", "wolfmix", "region_mix"])
 def test_the_labels_share_is_the_points_share(name):
     method, given = build(name), batch()
     for _ in range(4):
@@ -190,6 +190,14 @@ def test_the_labels_share_is_the_points_share(name):
         shares = F.one_hot(method.model.inputs[-1][..., 3].long(), C).float().mean(1)
         torch.testing.assert_close(loss, F.cross_entropy(method.model.outputs[-1], shares))
     assert any((seen[..., 3] != given.points[..., 3]).any() for seen in method.model.inputs)
+
+
+def test_region_mix_distils_the_prediction_for_each_points_clean_cloud():
+    method, given = build("region_mix", distill=0.25, shapley=True), batch()
+    loss = method(given)
+    (seen,), (logits,) = method.model.inputs, method.model.outputs
+    taught = 0.75 * torch.eye(C) + 0.25 * method.model(given.points).softmax(1)
+    torch.testing.assert_close(loss, F.cross_entropy(logits, taught[seen[..., 3].long()].mean(1)))
 
 
 @pytest.mark.parametrize(("name", "one_patch"), [("cutmix_r", False), ("cutmix_k", True)])
