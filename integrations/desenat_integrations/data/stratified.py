@@ -37,12 +37,19 @@ def prepare_scans(
     scans: Tensor, num_points: int, *, normalize: bool, turned: Sequence[Sequence[int]]
 ) -> Tensor:
     """`(B, N, 3+F)` scans to `(B, num_points, 3+F)` float32. `turned` lists the vectors that are z up."""
+    # Repeats have no weight, so padding does not move the centre.
     rows, once = stratified_rows(scans.shape[1], num_points)
+    return prepare_points(scans.index_select(1, rows), once, normalize=normalize, turned=turned)
+
+
+def prepare_points(
+    points: Tensor, counted: Tensor, *, normalize: bool, turned: Sequence[Sequence[int]]
+) -> Tensor:
+    """Centre the chosen `points` of scans on those that the `(N,)` mask `counted` holds; scale; and turn."""
     # Survey coordinates are so far from the origin that float32 would lose the shape.
-    points = scans.index_select(1, rows).double()
+    points = points.double()
     if normalize:
-        # Repeats have no weight, so padding does not move the centre.
-        weights, xyz = once.double()[:, None], points[..., :3]
+        weights, xyz = counted.double()[:, None], points[..., :3]
         xyz = xyz - (xyz * weights).sum(1, keepdim=True) / weights.sum()
         radius = (xyz * xyz).sum(2, keepdim=True).amax(1, keepdim=True).sqrt()
         points = torch.cat([xyz / (radius + (radius == 0).double()), points[..., 3:]], dim=2)

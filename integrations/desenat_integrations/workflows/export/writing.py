@@ -1,0 +1,150 @@
+"""Converting a run, checking the result against the run, and writing it."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from desenat_aug.calling import call_model
+from desenat_integrations._support.files import PathLike, replacing
+from desenat_integrations.data.loading import load_scan
+from desenat_integrations.runs import Run, load_model, open_run
+from desenat_integrations.workflows.export.pipeline import Pipeline, named_colors, nearest_point
+
+try:
+    import onnx
+    import onnxruntime  # type: ignore[import-untyped]
+
+    from desenat_integrations.workflows.export import permutation, searches
+except ModuleNotFoundError as error:
+    raise ImportError(f'this needs {error.name}: pip install "desenat-aug[export]"') from error
+
+# Of the logits' size. Rounding gives about 1e-6, and more where it swaps two nearly equal neighbours.
+_TOLERANCE = 5e-3
+
+
+def export_onnx(run: PathLike | Run, out: PathLike) -> float:
+    """Write a finished run as one ONNX file of standard operators, which holds its preparation of raw scans.
+
+    `run` is a folder or `"pretrained:NAME"`. The graph maps `points`, `(B, N, 3+F)` float32 as the scanner gave
+    them, to `(B, C)` `logits`. A part model also takes `(B,)` int64 `categories`, and gives `(B, P, N)`.
+
+    The file is first run in ONNX Runtime on scans of several sizes. Returns the largest difference from the
+    run's own logits, as a share of their size.
+
+    Raises:
+        ValueError: The model cannot be exported, or the file disagrees with it. Nothing is written.
+    """
+    run, out = run if isinstance(run, Run) else open_run(run), Path(out)
+    if out.suffix.lower() != ".onnx" or out.is_dir():
+        raise ValueError(f"the file to write must end in .onnx, and not be a folder, got {out}")
+    model = load_model(run).requires_grad_(False)
+    with replacing(out) as partial:
+        # An unwritable place is told before the slow part.
+        partial.touch()
+        try:
+            graph = to_onnx(Pipeline(model, run.preparation), _inputs(run, np.ones((2, 300, run.channels))))
+            onnx.helper.set_model_props(graph, _metadata(run))
+            partial.write_bytes(graph.SerializeToString())
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(_first_cause(error)).strip().partition("\n")[0]
+            raise ValueError(f"{run.settings.model} cannot be exported to ONNX: {cause}") from error
+        difference = _check(run, model, partial)
+    if run.settings.drop_nan:
+        warnings.warn("the file drops no points: remove those with NaN first", stacklevel=2)
+    if run.settings.scale_colors and run.channels > 3 and not named_colors(run.preparation):
+        warnings.warn(
+            "the run's columns name no colours, so the file scales none: give it colours from 0 to 1",
+            stacklevel=2,
+        )
+    return difference
+
+
+def to_onnx(module: nn.Module, inputs: dict[str, Tensor]) -> Any:
+    """The `ModelProto` of a module, for any B, and for any N of its first input."""
+    free = torch.export.Dim.DYNAMIC
+    axes = [{0: free, 1: free}, *[{0: free}] * (len(inputs) - 1)]
+    with _quiet(), torch.no_grad():
+        program = torch.onnx.export(
+            module.eval(),
+            tuple(inputs.values()),
+            input_names=list(inputs),
+            output_names=["logits"],
+            dynamic_shapes=axes,
+            opset_version=searches.OPSET,
+            custom_translation_table=searches.translations(permutation.random_rows, searches.nearest_point),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    return program.model_proto
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter logs and warns about itself, in ways that no user can act on."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    return error if error.__cause__ is None else _first_cause(error.__cause__)
+
+
+def _metadata(run: Run) -> dict[str, str]:
+    known = {"classes": run.classes, "category_parts": run.category_parts, "columns": run.preparation.chosen}
+    return {name: json.dumps(value) for name, value in known.items() if value is not None}
+
+
+def _inputs(run: Run, scans: np.ndarray) -> dict[str, Tensor]:
+    inputs = {"points": torch.from_numpy(scans).float()}
+    if run.category_parts is not None:
+        inputs["categories"] = torch.arange(len(scans)) % len(run.classes)
+    return inputs
+
+
+def _probes(run: Run) -> Iterator[np.ndarray]:
+    """Batches of scans that are smaller than the model's input, as large, and larger, away from the origin."""
+    random, wanted = np.random.default_rng(0), run.settings.num_points
+    for batch, size in ((1, 16), (3, wanted // 3 + 1), (1, wanted), (2, 5 * wanted + 3)):
+        scans = random.random((batch, size, run.channels))
+        scans[..., :3] = (scans[..., :3] - 0.5) * random.uniform(0.3, 1.1, (batch, 1, 3))
+        if run.preparation.normalize:
+            scans[..., :3] = 20 * scans[..., :3] + [300, -100, 10]
+        scans[..., named_colors(run.preparation)] *= 255
+        yield scans
+
+
+@torch.no_grad()
+def _check(run: Run, model: nn.Module, file: Path) -> float:
+    """Hold the file against the model behind the loader's own preparation."""
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    differences = []
+    for probe in _probes(run):
+        inputs = _inputs(run, probe)
+        scans = inputs["points"]
+        clouds = torch.stack([load_scan(scan, run.preparation)[0] for scan in scans.numpy()])
+        expected = call_model(model, clouds, inputs.get("categories"))
+        if run.category_parts is not None:
+            chosen = scans[:, run.preparation.rows(scans.shape[1], even_order=False)]
+            expected = expected.take_along_dim(nearest_point(chosen, scans)[:, None], 2)
+        (logits,) = session.run(None, {name: value.numpy() for name, value in inputs.items()})
+        differences.append(float((torch.from_numpy(logits) - expected).norm() / expected.norm()))
+        if not differences[-1] <= _TOLERANCE:
+            raise ValueError(
+                f"the ONNX file of {run} was not written: on scans of {scans.shape[1]} points its logits "
+                f"differ from the model's by {differences[-1]:.2g} of their size"
+            )
+    return max(differences)
