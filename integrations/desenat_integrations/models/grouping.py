@@ -32,12 +32,17 @@ def at_most(count: int, size: int) -> int:
     return size
 
 
+def _worth_finding(count: int, size: int) -> int:
+    """Past `size` a search repeats itself, which changes no maximum. One exported graph serves every size."""
+    return count if torch.compiler.is_exporting() else at_most(count, size)
+
+
 def sample_centres(xyz: Tensor, count: int) -> Tensor:
-    return farthest_point_sample(xyz, at_most(count, xyz.shape[1]))
+    return farthest_point_sample(xyz, _worth_finding(count, xyz.shape[1]))
 
 
 def ball_neighbours(xyz: Tensor, centres: Tensor, radius: float, k: int) -> Tensor:
-    return ball_query(xyz, centres, radius, at_most(k, xyz.shape[1]))
+    return ball_query(xyz, centres, radius, _worth_finding(k, xyz.shape[1]))
 
 
 def nearest_neighbours(features: Tensor, k: int) -> Tensor:
@@ -118,7 +123,7 @@ class EdgeConv(GroupedMLP):
 
     def forward(self, features: Tensor) -> Tensor:
         """`(B, N, F)` to `(B, N, out)`."""
-        neighbours = nearest_neighbours(features, self.k)
+        neighbours = knn(features, features, _worth_finding(self.k, features.shape[1]))
         if not takes_shortcuts(self[0]):
             differences = group(features, neighbours) - features[:, :, None]
             return self.over_rows(

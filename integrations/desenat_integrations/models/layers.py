@@ -43,7 +43,7 @@ class _MaxPool(torch.autograd.Function):
 def normalise(norm: nn.BatchNorm1d, x: Tensor) -> Tensor:
     """BatchNorm over every axis but the last. A single row has no variance, and takes the running one."""
     rows = x.flatten(0, -2)
-    if rows.shape[0] == 1 and norm.training and getattr(norm, "running_mean", None) is not None:
+    if norm.training and rows.shape[0] == 1 and getattr(norm, "running_mean", None) is not None:
         rows = F.batch_norm(rows, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps)
     else:
         rows = norm(rows)

@@ -47,9 +47,17 @@ class PartModel(nn.Module):
         raise NotImplementedError
 
 
-def nearest_centres(xyz: Tensor, centres: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Each point's `(B, N, k)` nearest centres, and their weights by inverse squared distance."""
-    nearest = knn(centres, xyz, k)
+def nearest_centres(xyz: Tensor, centres: Tensor, k: int, first: int | None = None) -> tuple[Tensor, Tensor]:
+    """Each point's `(B, N, k)` nearest centres, and their weights by inverse squared distance.
+
+    With `first`, only so many of the centres count.
+    """
+    if first is None:
+        nearest = knn(centres, xyz, k)
+    else:
+        counted = torch.arange(centres.shape[1], device=xyz.device)[:, None] < first
+        nearest = knn(centres.where(counted, torch.inf), xyz, k)
+        nearest = nearest.index_select(2, torch.arange(k, device=xyz.device) % first)
     # By planes, as torch is slow over an innermost axis of three.
     index = nearest.mT.flatten(1)[:, None].expand(-1, 3, -1)
     offsets = centres.mT.gather(2, index).unflatten(2, (k, -1)) - xyz.mT.contiguous()[:, :, None]
@@ -57,12 +65,12 @@ def nearest_centres(xyz: Tensor, centres: Tensor, k: int) -> tuple[Tensor, Tenso
     return nearest, (weights / weights.sum(1, keepdim=True)).mT
 
 
-def interpolate(features: Tensor, centres: Tensor, xyz: Tensor) -> Tensor:
+def interpolate(features: Tensor, centres: Tensor, xyz: Tensor, first: int | None = None) -> Tensor:
     """`(B, M, C)` features of centres at `(B, N, 3)` points, from the three nearest."""
-    nearest, weights = nearest_centres(xyz, centres, 3)
-    first, second, third = (gather_points(features, index).squeeze(2) for index in nearest.split(1, 2))
+    nearest, weights = nearest_centres(xyz, centres, 3, first)
+    one, two, three = (gather_points(features, index).squeeze(2) for index in nearest.split(1, 2))
     a, b, c = weights.to(features.dtype).split(1, 2)
-    return (first * a).addcmul(second, b).addcmul(third, c)
+    return (one * a).addcmul(two, b).addcmul(three, c)
 
 
 def side_by_side(rows: Tensor, *others: Tensor) -> Tensor:

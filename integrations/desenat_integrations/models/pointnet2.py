@@ -107,6 +107,8 @@ class PointNet2Parts(PartModel):
         coarse_xyz, coarse = self.stages[1](fine_xyz, fine)
         whole = self.whole.pooled(side_by_side(coarse, coarse_xyz))
         coarse = self.to_coarse.each(side_by_side(coarse, whole[:, None]))
-        fine = self.to_fine.each(side_by_side(fine, interpolate(coarse, coarse_xyz, fine_xyz)))
-        rows = side_by_side(interpolate(fine, fine_xyz, points[..., :3]), category, points)
+        # In an exported program, the centres of a small cloud repeat.
+        first = points.shape[1] if torch.compiler.is_exporting() else None
+        fine = self.to_fine.each(side_by_side(fine, interpolate(coarse, coarse_xyz, fine_xyz, first)))
+        rows = side_by_side(interpolate(fine, fine_xyz, points[..., :3], first), category, points)
         return self.head(self.to_points.each(rows))
