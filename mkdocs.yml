@@ -38,6 +38,7 @@ nav:
   - loop.md
   - scenes.md
   - models.md
+  - deployment.md
   - method.md
   - results.md
   - api.md

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from desenat_integrations.models import create_model
     from desenat_integrations.runs import load_model
     from desenat_integrations.scores import ScoredDataset, load_scores
+    from desenat_integrations.workflows.export import export_onnx
     from desenat_integrations.workflows.predicting import Prediction, classify, segment
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "corrupt",
     "create_model",
     "evaluate",
+    "export_onnx",
     "load_dataset",
     "load_model",
     "load_scores",
@@ -44,6 +46,7 @@ _HOMES = {
     "corrupt": "benchmarks",
     "create_model": "models",
     "evaluate": "evaluation",
+    "export_onnx": "workflows.export",
     "load_dataset": "data",
     "load_model": "runs",
     "load_scores": "scores",

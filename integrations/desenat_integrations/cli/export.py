@@ -16,4 +16,6 @@ def export(
     from desenat_integrations.workflows.export import export_onnx
 
     difference = export_onnx(run, out)
-    typer.echo(f"Saved {printable(out)}. Its logits are the model's to within {difference:.1e} of their size.")
+    typer.echo(
+        f"Saved {printable(out)}. Its logits are the model's to within {difference:.1e} of their size."
+    )

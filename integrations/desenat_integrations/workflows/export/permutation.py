@@ -1,14 +1,14 @@
 """The rows that `sampling="random"` reads, in ONNX operators, for any number of points.
 
 They are the start of `numpy.random.default_rng(0).permutation(N)`: a Fisher-Yates shuffle, which draws from
-PCG64 by rejection. A loop over the points would take seconds, so each of the three steps works on whole arrays.
+PCG64 by rejection. A loop over the points would take seconds, so each step works on whole arrays.
 """
 
 from typing import Any
 
 import numpy as np
-from onnxscript import script
 from onnxscript import opset18 as op
+from onnxscript import script
 
 from desenat_integrations.workflows.export.searches import Integers, constant
 
@@ -19,7 +19,8 @@ _DOUBLINGS = 32
 
 def random_rows(scans: Any, wanted: int) -> Any:
     """`(wanted,)` rows of `(B, N, C)` scans, as `ReadOptions.rows` gives them."""
-    size = op.Gather(op.Shape(scans), constant(1))
+    # An empty scan then fails where its rows are read, and not in a division by zero.
+    size = op.Max(op.Gather(op.Shape(scans), constant(1)), constant(1))
     places = op.Range(constant(0), constant(wanted), constant(1))
     # A draw is accepted more often than not, and a state gives two.
     draws = _draws(_states(op.Add(size, constant(64)), *map(constant, _jumps())))
@@ -48,7 +49,9 @@ def _jumps() -> tuple[np.ndarray, ...]:
 
 
 @script(default_opset=op)
-def _states(count: Integers, first: Integers, factors: Integers, terms: Integers, carry: Integers) -> Integers:
+def _states(
+    count: Integers, first: Integers, factors: Integers, terms: Integers, carry: Integers
+) -> Integers:
     """At least `count` successive states, as `(T, 4)` words."""
     states = op.Identity(first)
     doubling = op.Constant(value_int=0)
@@ -122,12 +125,16 @@ def _first_rows(partners: Any, size: Any, wanted: int) -> Any:
     # A first place takes what the next higher place with the same partner left there.
     keys = op.Compress(op.Add(op.Mul(partners, size), places), op.Less(partners, constant(wanted)))
     keys, _ = op.TopK(keys, op.Shape(keys), largest=0)
-    following = op.Concat(op.Slice(keys, constant([1]), op.Shape(keys)), op.Unsqueeze(op.Neg(size), constant([0])), axis=0)
+    following = op.Concat(
+        op.Slice(keys, constant([1]), op.Shape(keys)), op.Unsqueeze(op.Neg(size), constant([0])), axis=0
+    )
     shared = op.Equal(op.Div(following, size), op.Div(keys, size))
     earlier = op.ScatterElements(never, op.Mod(keys, size), op.Where(shared, op.Mod(following, size), size))
     earlier, partners = (op.Slice(each, constant([0]), constant([wanted])) for each in (earlier, partners))
     written = op.Less(earlier, size)
-    origins = _follow(op.Where(written, earlier, zero), op.Where(op.Less(last_writer, size), last_writer, places))
+    origins = _follow(
+        op.Where(written, earlier, zero), op.Where(op.Less(last_writer, size), last_writer, places)
+    )
     return op.Where(written, origins, partners)
 
 

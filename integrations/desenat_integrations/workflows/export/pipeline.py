@@ -33,7 +33,9 @@ def _(points: Tensor, queries: Tensor) -> Tensor:
 
 def named_colors(preparation: ReadOptions) -> list[int]:
     """The channels that the run scales as colours, as far as its columns name them."""
-    return [place for place, name in enumerate(preparation.names) if preparation.scale_colors and name in COLORS]
+    return [
+        place for place, name in enumerate(preparation.names) if preparation.scale_colors and name in COLORS
+    ]
 
 
 class Pipeline(nn.Module):
@@ -56,8 +58,14 @@ class Pipeline(nn.Module):
         finite = ((points * 0).sum((1, 2)) == 0)[:, None, None]
         chosen = points.index_select(1, rows).where(finite, 0.0)
         cloud = prepare_points(
-            self._with_scaled_colors(chosen, points), counted, normalize=options.normalize, turned=options.turned
+            self._with_scaled_colors(chosen, points),
+            counted,
+            normalize=options.normalize,
+            turned=options.turned,
         )
+        if categories is not None:
+            # ONNX would count a negative one from the end. One past the end is an error.
+            categories = categories.where(categories >= 0, 2**31)
         logits = select_logits(call_model(self.model, cloud, categories), None)
         if categories is None:
             return logits.where(finite[:, 0], torch.nan)

@@ -85,7 +85,9 @@ def ball_query(points: Any, centres: Any, radius: float, k: int, engine: str) ->
     size = points.shape[1]
     distances = _squared_distances(points, centres, 3)
     inside = op.Less(distances, constant(radius * radius, np.float32))
-    hits, _ = _lowest(op.Where(inside, constant(np.arange(size), np.float32), constant(size, np.float32)), min(k, size))
+    hits, _ = _lowest(
+        op.Where(inside, constant(np.arange(size), np.float32), constant(size, np.float32)), min(k, size)
+    )
     hits = op.Cast(hits, to=_TYPES.INT64)
     if k > size:
         hits = op.Pad(hits, constant([0, 0, 0, 0, 0, k - size]), constant(size))
@@ -107,12 +109,16 @@ def distinct_points(points: Any) -> tuple[Any, Any]:
     for channel in reversed(channels[:-1]):
         order = op.GatherElements(order, _lowest(op.GatherElements(channel, order, axis=1), size)[1], axis=1)
     before = op.Gather(order, constant(np.arange(size) - 1), axis=1)
-    same = [op.Equal(*(op.GatherElements(each, rows, axis=1) for rows in (order, before))) for each in channels]
+    same = [
+        op.Equal(*(op.GatherElements(each, rows, axis=1) for rows in (order, before))) for each in channels
+    ]
     differs = op.Cast(op.Not(reduce(op.And, same, constant(np.arange(size) > 0, bool))), to=_TYPES.INT64)
     places = op.CumSum(differs, constant(1))
     # Repeats add 0 to the place of their point.
     zeros = op.Mul(order, constant(0))
-    listed = op.ScatterElements(zeros, op.Sub(places, constant(1)), op.Mul(order, differs), axis=1, reduction="add")
+    listed = op.ScatterElements(
+        zeros, op.Sub(places, constant(1)), op.Mul(order, differs), axis=1, reduction="add"
+    )
     return listed, op.Gather(places, constant([-1]), axis=1)
 
 
@@ -130,7 +136,9 @@ def canonical_order(points: Any) -> Any:
 def _bits(values: Any) -> Any:
     """`(B, N)` float32 values, read as int32. This opset has no operator for it."""
     sizes = op.Cast(op.Abs(values), to=_TYPES.DOUBLE)
-    reached = op.GreaterOrEqual(op.Unsqueeze(sizes, constant([2])), constant(2.0 ** np.arange(-125, 128), float))
+    reached = op.GreaterOrEqual(
+        op.Unsqueeze(sizes, constant([2])), constant(2.0 ** np.arange(-125, 128), float)
+    )
     exponents = op.ReduceSum(op.Cast(reached, to=_TYPES.INT64), constant([2]), keepdims=0)
     steps = op.Div(sizes, op.Gather(constant(2.0 ** np.arange(-149, 105), float), exponents))
     bits = op.Add(op.Mul(exponents, constant(2**23)), op.Cast(steps, to=_TYPES.INT64))

@@ -3,8 +3,9 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from desenat_integrations.workflows.export.pipeline import Pipeline, named_color
 
 try:
     import onnx
-    import onnxruntime  # type: ignore[import-untyped]
+    import onnxruntime
 
     from desenat_integrations.workflows.export import permutation, searches
 except ModuleNotFoundError as error:
@@ -33,8 +34,8 @@ _TOLERANCE = 5e-3
 def export_onnx(run: PathLike | Run, out: PathLike) -> float:
     """Write a finished run as one ONNX file of standard operators, which holds its preparation of raw scans.
 
-    `run` is a folder or `"pretrained:NAME"`. The graph maps `points`, `(B, N, 3+F)` float32 as the scanner gave
-    them, to `(B, C)` `logits`. A part model also takes `(B,)` int64 `categories`, and gives `(B, P, N)`.
+    `run` is a folder or `"pretrained:NAME"`. The graph maps `points`, `(B, N, 3+F)` float32 as the scanner
+    gave them, to `(B, C)` `logits`. A part model also takes `(B,)` int64 `categories`, and gives `(B, P, N)`.
 
     The file is first run in ONNX Runtime on scans of several sizes. Returns the largest difference from the
     run's own logits, as a share of their size.
@@ -94,11 +95,11 @@ def to_onnx(module: nn.Module, inputs: dict[str, Tensor]) -> Any:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter logs and warns about itself, in ways that no user can act on."""
+    """The exporter logs, warns and prints about itself, in ways that no user can act on."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
             yield
     finally:
         logging.disable(before)
@@ -121,7 +122,7 @@ def _inputs(run: Run, scans: np.ndarray) -> dict[str, Tensor]:
 
 
 def _probes(run: Run) -> Iterator[np.ndarray]:
-    """Batches of scans that are smaller than the model's input, as large, and larger, away from the origin."""
+    """Batches of scans with fewer points than the model's input, as many, and more."""
     random, wanted = np.random.default_rng(0), run.settings.num_points
     for batch, size in ((1, 16), (3, wanted // 3 + 1), (1, wanted), (2, 5 * wanted + 3)):
         scans = random.random((batch, size, run.channels))
