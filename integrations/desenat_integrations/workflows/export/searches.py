@@ -166,5 +166,6 @@ def _nearest(x: Floats, y: Floats, z: Floats, queries: Floats) -> Integers:
 
 def translations(*functions: Callable[..., Any]) -> dict[Any, Callable[..., Any]]:
     """The exporter's table: each of these functions, and of `functions`, stands for the op of its name."""
+    kernels: tuple[Callable[..., Any], ...]
     kernels = (farthest_point_sample, knn, ball_query, neighbour_max, distinct_points, canonical_order)
     return {getattr(torch.ops.desenat, each.__name__).default: each for each in (*kernels, *functions)}

@@ -87,6 +87,7 @@ def to_onnx(module: nn.Module, inputs: dict[str, Tensor]) -> Any:
     assert program is not None
     graph = program.model.graph
     # The exporter's notes hold paths of this machine.
+    holder: Any
     for holder in (graph, *graph.all_nodes(), *graph.inputs, *graph.outputs, *graph.initializers.values()):
         holder.metadata_props.clear()
     program.rename_axes(dict(zip(map(str, graph.inputs[0].shape or ()), "BN", strict=False)))
