@@ -69,6 +69,13 @@ def test_sampling_matches_the_reference(check_in_tree, clouds, count):
     check_in_tree(farthest_point_sample, clouds[0], count)
 
 
+def test_queries_that_are_not_finite_match_the_reference(check_in_tree):
+    points, queries = torch.randn(2, 600, 3), torch.randn(2, 9, 3)
+    queries[:, 1:4].diagonal(dim1=1, dim2=2).copy_(torch.tensor([nan, inf, -inf]))
+    check_in_tree(knn, points, queries, 5)
+    check_in_tree(ball_query, points, queries, 1, 5)
+
+
 def test_a_lidar_frame_matches_the_reference(real_data, trees):
     path = real_data / "semantickitti/sequences/08/velodyne/000000.bin"
     if not path.exists():

@@ -138,7 +138,7 @@ def _cycled(indices: Tensor, count: int) -> Tensor:
     return indices.index_select(-1, torch.arange(count, device=indices.device) % found)
 
 
-def _op(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _op(function: Callable[..., Tensor]) -> torch._ops.OpOverload:
     """As `torch.library.custom_op`, whose first call would spend over a second importing the compiler."""
     name = function.__name__.lstrip("_")
     schema = torch.library.infer_schema(function, mutates_args=())

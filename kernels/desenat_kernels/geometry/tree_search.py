@@ -77,6 +77,11 @@ def neighbours(
         planes = clouds[cloud]
         x, y, z = queries[cloud, query, 0], queries[cloud, query, 1], queries[cloud, query, 2]
         in_ball, wanted, held = limit != NEAREST, k, 0
+        if x == np.inf:
+            # Every point ties, at infinity. Depth cameras give many such queries, and their walks are long.
+            held = 1 if in_ball else k
+            for slot in range(held):
+                shortlist[1, slot] = slot
         while not held:
             # Only what comes before this key and index can still be among the best.
             bound, last = infinity, LAST
@@ -101,8 +106,8 @@ def neighbours(
                     store(shortlist, (2, 0), keys)
                     store(shortlist, (3, 0), indices)
                     while within:
-                        lane, slot = np.uint64(trailing_zeros(within)), np.uint64(held)
-                        shortlist[0, slot], shortlist[1, slot] = shortlist[2, lane], shortlist[3, lane]
+                        lane, free = np.uint64(trailing_zeros(within)), np.uint64(held)
+                        shortlist[0, free], shortlist[1, free] = shortlist[2, lane], shortlist[3, lane]
                         within &= within - 1
                         held += 1
                     if held >= room:
