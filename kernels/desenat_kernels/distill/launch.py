@@ -50,7 +50,7 @@ class Plan(NamedTuple):
 
 @lru_cache(maxsize=2048)
 def _plan(shape: torch.Size, options: LossOptions, device: int, *dtypes: Any) -> Plan:
-    batch, classes, points = (*shape, None)[:3]
+    batch, classes, points = shape[0], shape[1], shape[2] if len(shape) == 3 else None
     rows, per_row, mean = batch * (points or 1), options.reduction == "none", options.reduction == "mean"
     clean, adv, target, _ = dtypes
     soft = target is not None and target.is_floating_point

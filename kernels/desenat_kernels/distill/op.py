@@ -108,7 +108,7 @@ class _Eager(torch.autograd.Function):
 
 
 # `Function.apply` without its preparations for `torch.func`, which take as long as the rest of it.
-_apply = super(torch.autograd.Function, _Eager).apply  # type: ignore[misc]
+_apply = super(torch.autograd.Function, _Eager).apply
 
 
 @torch.library.custom_op(
