@@ -100,11 +100,28 @@ def _has_build_tools() -> bool:
     return False
 
 
+def _numba_can_compile() -> bool:
+    return _numba_works()
+
+
+_numba_can_compile._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+@cache
+def _numba_works() -> bool:
+    """Another package may have brought a numba that refuses this NumPy. Warns once."""
+    try:
+        return not import_module("numba").config.DISABLE_JIT
+    except (ImportError, OSError) as error:
+        warnings.warn(f"numba failed to load, so plain torch runs instead: {error}", stacklevel=1)
+        return False
+
+
 def choose_engine(backend: Backend, tensor: Tensor) -> str:
     """For an op that has all three: the name of the module that handles `tensor`."""
     if use_triton(backend, tensor):
         return "triton_kernels"
-    if _HAS_NUMBA and tensor.is_cpu and not forces_torch(backend):
+    if _HAS_NUMBA and tensor.is_cpu and not forces_torch(backend) and _numba_can_compile():
         return "numba_kernels"
     return "reference"
 

@@ -16,8 +16,18 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+
+def cached_jit(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile at the first call, to run without the GIL, and keep the result on disk if there is a place."""
+    jit = partial(njit, nogil=True, error_model="numpy", **options)
+    try:
+        return jit(cache=True)(function)
+    except RuntimeError:  # no folder can be written to, as in a read-only container
+        return jit(function)
+
+
 # Kernels allocate nothing, so they can do without reference counts, which cost an atomic for each array.
-kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
+kernel = partial(cached_jit, _nrt=False, no_cfunc_wrapper=True)
 helper = njit(
     error_model="numpy", forceinline=True, _nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True
 )
@@ -133,7 +143,6 @@ for _function, _name in {
     operator.or_: "or_",
     operator.xor: "xor",
     operator.lshift: "shl",
-    operator.rshift: "ashr",
     operator.lt: "<",
     operator.le: "<=",
     operator.gt: ">",

@@ -7,15 +7,14 @@ DataLoader workers. numba's cache does not notice a change to `spec`, so touch t
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
 from desenat_kernels.damage import spec
 from desenat_kernels.damage.spec import DamageOptions
+from desenat_kernels.simd import cached_jit
 
 _WORD, _LOW_BITS = 2**32 - 1, 2**31 - 1
-_jit = njit(nogil=True, cache=True, error_model="numpy")
 
 Vector = tuple[float, float, float]
 
@@ -35,7 +34,7 @@ def damage(points: Tensor, seeds: Tensor, options: DamageOptions, damaged: Tenso
     )
 
 
-@_jit
+@cached_jit
 def _damage(
     points: NDArray,
     seeds: NDArray,
@@ -85,7 +84,7 @@ def _damage(
         _add_clutter(moved, cloud, seed, drawn[cloud], frames, normals, damaged[cloud], sources[cloud])
 
 
-@_jit
+@cached_jit
 def _mix(word: int) -> int:
     word &= _WORD
     word = (word ^ word >> 16) * spec.MIX_FIRST & _WORD
@@ -93,37 +92,37 @@ def _mix(word: int) -> int:
     return word ^ word >> 15
 
 
-@_jit
+@cached_jit
 def _bits(seed: int, stream: int, counter: int) -> int:
     return _mix(_mix(seed + stream * spec.STEP) + counter * spec.STEP)
 
 
-@_jit
+@cached_jit
 def _uniform(seed: int, stream: int, counter: int) -> float:
     return (_bits(seed, stream, counter) >> 8) / 2**24
 
 
-@_jit
+@cached_jit
 def _signed(seed: int, stream: int, counter: int) -> float:
     return 2 * _uniform(seed, stream, counter) - 1
 
 
-@_jit
+@cached_jit
 def _integer(seed: int, stream: int, counter: int, limit: int) -> int:
     return _bits(seed, stream, counter) * limit >> 32
 
 
-@_jit
+@cached_jit
 def _strength(drawn: NDArray, kind: int) -> float:
     return drawn[kind] if drawn[kind] > 0 else 0.0
 
 
-@_jit
+@cached_jit
 def _level(seed: int, drawn: NDArray, kind: int) -> float:
     return _strength(drawn, kind) * _uniform(seed, kind, 0)
 
 
-@_jit
+@cached_jit
 def _mean(cloud: NDArray) -> Vector:
     x = y = z = 0.0
     for i in range(len(cloud)):
@@ -131,12 +130,12 @@ def _mean(cloud: NDArray) -> Vector:
     return x / len(cloud), y / len(cloud), z / len(cloud)
 
 
-@_jit
+@cached_jit
 def _offset(cloud: NDArray, i: int, origin: Vector | NDArray) -> Vector:
     return cloud[i, 0] - origin[0], cloud[i, 1] - origin[1], cloud[i, 2] - origin[2]
 
 
-@_jit
+@cached_jit
 def _radius(cloud: NDArray, centre: Vector, factors: Vector) -> float:
     squared = 1e-12
     for i in range(len(cloud)):
@@ -145,7 +144,7 @@ def _radius(cloud: NDArray, centre: Vector, factors: Vector) -> float:
     return math.sqrt(squared)
 
 
-@_jit
+@cached_jit
 def _rotate_about(matrix: NDArray, axis: int, angle: float) -> None:
     cos, sin, first, second = math.cos(angle), math.sin(angle), (axis + 1) % 3, (axis + 2) % 3
     for row in range(3):
@@ -153,14 +152,14 @@ def _rotate_about(matrix: NDArray, axis: int, angle: float) -> None:
         matrix[row, first], matrix[row, second] = u * cos + v * sin, v * cos - u * sin
 
 
-@_jit
+@cached_jit
 def _identity() -> NDArray:
     matrix = np.zeros((3, 3))
     matrix[0, 0] = matrix[1, 1] = matrix[2, 2] = 1
     return matrix
 
 
-@_jit
+@cached_jit
 def _times(x: float, y: float, z: float, matrix: NDArray) -> Vector:
     return (
         x * matrix[0, 0] + y * matrix[1, 0] + z * matrix[2, 0],
@@ -169,7 +168,7 @@ def _times(x: float, y: float, z: float, matrix: NDArray) -> Vector:
     )
 
 
-@_jit
+@cached_jit
 def _warp(cloud: NDArray, seed: int, drawn: NDArray, frame: NDArray, up: int, normals: int) -> None:
     if not (
         drawn[spec.STRETCH] >= 0 or drawn[spec.YAW] >= 0 or drawn[spec.ROTATE] >= 0 or drawn[spec.SHEAR] >= 0
@@ -199,7 +198,7 @@ def _warp(cloud: NDArray, seed: int, drawn: NDArray, frame: NDArray, up: int, no
         _turn_normals(cloud, normals, matrix)
 
 
-@_jit
+@cached_jit
 def _turn_normals(cloud: NDArray, start: int, matrix: NDArray) -> None:
     # The cofactors are the inverse transpose times the determinant, which is positive.
     cofactors = np.empty((3, 3))
@@ -213,7 +212,7 @@ def _turn_normals(cloud: NDArray, start: int, matrix: NDArray) -> None:
         cloud[i, start], cloud[i, start + 1], cloud[i, start + 2] = x * scale, y * scale, z * scale
 
 
-@_jit
+@cached_jit
 def _jitter(cloud: NDArray, seed: int, sigma: float) -> None:
     if sigma == 0:
         return
@@ -231,7 +230,7 @@ def _jitter(cloud: NDArray, seed: int, sigma: float) -> None:
         cloud[i, 2] += sigma * math.sqrt(-math.log(draws[1, i])) * math.cos(draws[3, i])
 
 
-@_jit
+@cached_jit
 def _order_keys(cloud: NDArray, seed: int, reach: float, frame: NDArray) -> NDArray:
     keys = np.empty(len(cloud), np.uint32)
     if not reach >= 0:
@@ -254,7 +253,7 @@ def _order_keys(cloud: NDArray, seed: int, reach: float, frame: NDArray) -> NDAr
     return keys
 
 
-@_jit
+@cached_jit
 def _drop_cells(cloud: NDArray, seed: int, share: float, keys: NDArray) -> None:
     if share == 0:
         return
@@ -274,7 +273,7 @@ def _drop_cells(cloud: NDArray, seed: int, share: float, keys: NDArray) -> None:
         keys[i] |= dropped[i]
 
 
-@_jit
+@cached_jit
 def _drop_hidden(cloud: NDArray, seed: int, thickness: float, side: int, keys: NDArray) -> None:
     if not thickness >= 0:
         return
@@ -297,13 +296,13 @@ def _drop_hidden(cloud: NDArray, seed: int, thickness: float, side: int, keys: N
         keys[i] |= np.int64(seen[i, 2] - nearest[pixels[i]] > thickness) << 31
 
 
-@_jit
+@cached_jit
 def _pixel(position: float, side: int) -> int:
     # Compared before the cast, which is undefined for NaN.
     return int(position) if 0 <= position < side else side - 1
 
 
-@_jit
+@cached_jit
 def _argsort(keys: NDArray) -> NDArray:
     """A stable radix sort, a byte at a time: in linear time, and with no branch to mispredict."""
     total = len(keys)
@@ -327,7 +326,7 @@ def _argsort(keys: NDArray) -> NDArray:
     return order
 
 
-@_jit
+@cached_jit
 def _add_clutter(
     moved: NDArray,
     cloud: int,
