@@ -1,5 +1,8 @@
 """Benchmarks time the variants of a case; `python -m bench.tables` sets each beside its "ours"."""
 
+import os
+import subprocess
+import sys
 import tracemalloc
 from itertools import accumulate
 from statistics import median
@@ -48,6 +51,22 @@ def timed_in_turn(benchmark):
         benchmark.pedantic(one_round, rounds=rounds)
         benchmark.extra_info["in_turn"] = {name: median(times) for name, times in seconds.items()}
         return benchmark.extra_info["in_turn"]
+
+    return run
+
+
+@pytest.fixture
+def check_first_call(timed_in_turn, tmp_path):
+    def run(script, *, case):
+        """Run a script that prints its seconds, numba's import included: with an empty cache, then again."""
+
+        def first_call():
+            environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+            return float(subprocess.check_output([sys.executable, "-c", script], env=environment))
+
+        variants = {"without numba's cache": first_call, "ours": first_call}
+        seconds = timed_in_turn(variants, case=f"First call of a process, {case}", rounds=1, self_timed=True)
+        assert seconds["ours"] < seconds["without numba's cache"] / 2
 
     return run
 

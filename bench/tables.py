@@ -1,6 +1,6 @@
 """Turn runs of `pytest --benchmark-only --benchmark-json FILE` into the table and plot of the docs.
 
-python -m bench.tables FILE... [--into docs/results.md --section cpu] [--plot docs/img/speed.png]
+python -m bench.tables FILE... [--into docs/results.md --section cpu] [--times] [--plot docs/img/speed.png]
 """
 
 import argparse
@@ -24,9 +24,10 @@ def read_cases(runs):
     return cases
 
 
-def describe_machine(run):
-    machine = run["machine_info"]
-    hardware = machine["gpu"] or f"{machine['cpu']['brand_raw']}, {machine['threads']} threads"
+def describe_machine(runs):
+    machine = runs[0]["machine_info"]
+    threads = " or ".join(map(str, sorted({run["machine_info"]["threads"] for run in runs})))
+    hardware = machine["gpu"] or f"{machine['cpu']['brand_raw']}, {threads} threads"
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     return f"{hardware}; Python {machine['python_version']}, {versions}. Medians; inputs drawn with seed 0."
 
@@ -50,6 +51,16 @@ def listed(named_ratios):
         f"{name} {ratio:,.{0 if ratio >= 100 else 1 if ratio >= 10 else 2}f}×"
         for name, ratio in named_ratios.items()
     )
+
+
+def table_of_times(cases):
+    rows = []
+    for case, variants in cases.items():
+        others = ", ".join(duration(variants[name]["seconds"]) for name in variants if name != "ours")
+        rows.append(
+            [case, duration(variants["ours"]["seconds"]), listed(ratios(variants, "seconds")), others]
+        )
+    return markdown_table(["Case", "Ours", "Others' time ÷ ours", "Others' time"], rows)
 
 
 def table(cases):
@@ -78,8 +89,8 @@ def _bandwidth(figures):
     return figures["moved_bytes"] / min(figures["seconds"], figures["replay_seconds"])
 
 
-def section(runs):
-    return f"{describe_machine(runs[0])}\n\n{table(read_cases(runs))}"
+def section(runs, layout=table):
+    return f"{describe_machine(runs)}\n\n{layout(read_cases(runs))}"
 
 
 def plot(cases, title, path):
@@ -113,15 +124,17 @@ def main():
         "--into", type=Path, help="a Markdown page to update; by default the table is printed"
     )
     parser.add_argument("--section", default="cpu", help="the marked section of that page")
+    parser.add_argument("--times", action="store_true", help="give the others' times in place of memory")
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     runs = [json.loads(path.read_bytes()) for path in arguments.runs]
+    text = section(runs, table_of_times if arguments.times else table)
     if arguments.into:
-        replace_section(arguments.into, arguments.section, section(runs))
+        replace_section(arguments.into, arguments.section, text)
     else:
-        print(section(runs))
+        print(text)
     if arguments.plot:
-        plot(read_cases(runs), describe_machine(runs[0]).partition(";")[0], arguments.plot)
+        plot(read_cases(runs), describe_machine(runs).partition(";")[0], arguments.plot)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,6 @@
 """The CPU loss against its fastest peer, the closed form under `torch.compile`, and its first call."""
 
 import os
-import subprocess
-import sys
 from functools import partial
 
 import pytest
@@ -56,15 +54,5 @@ def test_ahead_of_compiled(timed_in_turn, threads, shape, calls, target):
     assert seconds["compiled"] / seconds["ours"] >= target
 
 
-def test_first_call(timed_in_turn, tmp_path_factory):
-    """In a new process, with the import of numba. Each round empties the cache, and then finds it full."""
-    environment = dict(os.environ)
-
-    def first_call(*, cached):
-        if not cached:
-            environment["NUMBA_CACHE_DIR"] = str(tmp_path_factory.mktemp("numba"))
-        return float(subprocess.check_output([sys.executable, "-c", FIRST_CALL], env=environment))
-
-    variants = {"no cache": partial(first_call, cached=False), "ours": partial(first_call, cached=True)}
-    seconds = timed_in_turn(variants, case="first call of the CPU loss, cached", rounds=2, self_timed=True)
-    assert seconds["ours"] < seconds["no cache"] / 2
+def test_first_call(check_first_call):
+    check_first_call(FIRST_CALL, case="loss 32×40, forward and backward")

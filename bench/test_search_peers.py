@@ -4,9 +4,6 @@ Both sides build their tree in every call, and use `OMP_NUM_THREADS` threads whe
 at several settings, and its best counts.
 """
 
-import os
-import subprocess
-import sys
 from functools import partial
 
 import numpy as np
@@ -47,7 +44,8 @@ def ratio(timed_in_turn, benchmark):
         }
         for call in calls.values():
             call()
-        timed_in_turn(calls, case=case, rounds=5)
+        threads = torch.get_num_threads()
+        timed_in_turn(calls, case=f"{case}, {threads} thread{'s' * (threads > 1)}", rounds=5)
         seconds = benchmark.extra_info["in_turn"]
         best = {name: min(seconds[key] for key in calls if key[0] == name) for name, _ in calls}
         benchmark.extra_info["in_turn"] = best
@@ -144,12 +142,5 @@ FIRST_CALLS = {
 
 
 @pytest.mark.parametrize("case", FIRST_CALLS, ids=["small", "knn", "ball", "sampling"])
-def test_first_call(benchmark, tmp_path, case):
-    def first_call():
-        command = [sys.executable, "-c", FIRST_CALL.format(FIRST_CALLS[case])]
-        return float(subprocess.check_output(command, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}))
-
-    benchmark.group = f"First call of a process, {case}"
-    compiling, cached = benchmark.pedantic(lambda: (first_call(), first_call()), rounds=1)
-    benchmark.extra_info["in_turn"] = {"ours": cached, "without numba's cache": compiling}
-    assert cached < compiling
+def test_first_call(check_first_call, case):
+    check_first_call(FIRST_CALL.format(FIRST_CALLS[case]), case=case)
