@@ -106,3 +106,25 @@ def deployment(results):
         f"{markdown_table(['Backbone', 'Track', 'Seeds', 'Reported', 'Deployed'], rows)}\n\n"
         f"{first['shapes']} test scans. Measured on {first['hardware']}, torch {first['versions']['torch']}."
     )
+
+
+def export(results):
+    rows = []
+    for data, result in results["datasets"].items():
+        agreement, times = result["agreement"], result["milliseconds"]
+        rows.append(
+            [
+                f"`{result['model']}`",
+                data,
+                " to ".join(f"{size:,}" for size in dict.fromkeys(agreement["points"])),
+                f"{agreement['same']:,} of {agreement['answers']:,}",
+                *(f"{each['onnxruntime']:.1f} / {each['eager']:.1f}" for each in times.values()),
+            ]
+        )
+    header = ["Model", "Scans", "Points", "Same answer", *(f"ms, {int(size):,} points" for size in times)]
+    versions = result["versions"]
+    return (
+        f"{markdown_table(header, rows)}\n\nTimes are ONNX Runtime's / eager torch's, from a raw scan. "
+        f"Measured on {result['hardware']}, onnxruntime {versions['onnxruntime']}, "
+        f"torch {versions['torch']}."
+    )

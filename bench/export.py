@@ -1,9 +1,10 @@
 """An exported run against `desenat predict`, and its time for one scan against eager torch's.
 
-python -m bench.export RUN DATA RESULTS.json --python ENV/bin/python [--resized 5]
+python -m bench.export RUN DATA bench/results/export.json --python ENV/bin/python [--resized 5]
 
 ENV needs only onnxruntime and numpy. Each test shape is given as it is stored, and `--resized` more times
 at sizes from 16 to 100,000 points. A part run is compared point by point with `segment`.
+The results file keeps the latest measurement for each dataset.
 """
 
 import argparse
@@ -21,11 +22,12 @@ import onnxruntime
 import torch
 
 from desenat_integrations import export_onnx, load_model, segment
-from desenat_integrations._support.files import write_json
+from desenat_integrations._support.files import read_json, write_json
 from desenat_integrations.data.loading import load_scan
 from desenat_integrations.data.selection import select
 from desenat_integrations.runs import open_run
 from desenat_integrations.runs.machine import hardware, versions
+from desenat_integrations.runs.pretrained_models import pretrained_name
 
 TIMED_SIZES = (1024, 100_000)
 TURNS = 41
@@ -141,7 +143,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         export_onnx(run, file := Path(name, "model.onnx"))
         results = {
-            "model": run.settings.model,
+            "model": str(run) if pretrained_name(run.path) else run.settings.model,
             "sampling": run.preparation.sampling,
             "bytes": file.stat().st_size,
             "agreement": agreement(run, scans, file.parent, arguments.python),
@@ -151,7 +153,10 @@ def main():
             "hardware": hardware(torch.device("cpu")),
             "versions": versions() | {"onnxruntime": onnxruntime.__version__},
         }
-    write_json(arguments.results, "export", 1, results)
+    before = read_json(arguments.results, "export", 1)["datasets"] if arguments.results.exists() else {}
+    write_json(
+        arguments.results, "export", 1, {"datasets": before | {arguments.data.resolve().name: results}}
+    )
     print(json.dumps(results, indent=1))
 
 
