@@ -2,11 +2,14 @@ import re
 import shlex
 import shutil
 import sys
+from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 import pytest
+import torch
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -17,6 +20,14 @@ from desenat_integrations.training.methods import METHODS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+class Net(torch.nn.Linear):
+    def __init__(self, num_classes):
+        super().__init__(3, num_classes)
+
+    def forward(self, points):
+        return super().forward(points).amax(1)
 
 
 def blocks(page, language):
@@ -37,6 +48,12 @@ def desenat(*arguments):
     return result.output
 
 
+def run_commands(page):
+    """Run a page's commands in order, with shorter training, and return what they print."""
+    shorter = ["--epochs", "1", "--num-points", "64"]
+    return "".join(desenat(*line, *shorter * (line[0] == "train")) for line in commands(page))
+
+
 @pytest.fixture(scope="module")
 def tutorial(tmp_path_factory):
     """A folder of scans, after the commands of the first page with shorter training, and their output."""
@@ -51,9 +68,23 @@ def tutorial(tmp_path_factory):
     np.savetxt(folder / "new_scan.ply", shapes.points[0], header=f"{header}end_header", comments="")
     with pytest.MonkeyPatch.context() as change:
         change.chdir(folder)
-        shorter = ["--epochs", "1", "--num-points", "64"]
-        lines = commands(ROOT / "docs" / "index.md")
-        return folder, "".join(desenat(*line, *shorter * (line[0] == "train")) for line in lines)
+        return folder, run_commands(ROOT / "docs" / "index.md")
+
+
+@pytest.mark.filterwarnings("ignore:.* has only")
+def test_the_readmes_commands_run_and_write_what_they_name(tutorial, tmp_path, monkeypatch):
+    """Beside the first page's files, they may use new_scans/, and my_nets:make with best.pth."""
+    shutil.copytree(tutorial[0] / "scans", tmp_path / "scans")
+    shutil.copy(tutorial[0] / "new_scan.ply", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DESENAT_CACHE", str(tmp_path / "cache"))
+    shutil.copytree(next(Path("scans").glob("*/test")), "new_scans")
+    monkeypatch.setitem(sys.modules, "my_nets", SimpleNamespace(make=Net))
+    torch.save({"model_state_dict": Net(len([*Path("scans").iterdir()])).state_dict()}, "best.pth")
+    assert "new_scan.ply\t" in run_commands(ROOT / "README.md")
+    words = [word for line in commands(ROOT / "README.md") for word in line]
+    written = [name for flag, name in pairwise(words) if flag in ("--out", "--json")]
+    assert [name for name in written if not Path(name).exists()] == []
 
 
 def test_the_first_page_explains_the_words_that_its_commands_print(tutorial):
