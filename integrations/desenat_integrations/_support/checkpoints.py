@@ -4,6 +4,7 @@ import pickle
 import re
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from textwrap import shorten
 from typing import Any
@@ -13,6 +14,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import nn
 from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
+from torch.serialization import add_safe_globals, clear_safe_globals, get_safe_globals
 
 from desenat_integrations._support.tensors import read_tensors
 
@@ -81,8 +83,13 @@ def load_weights(model: nn.Module, path: Path, key: str | None = None) -> None:
     try:
         model.load_state_dict(state)
     except RuntimeError as error:
-        faults = [shorten(line, 300) for line in str(error).splitlines()[1:7]] or [str(error)]
-        raise ValueError("\n  ".join([f"{path} does not fit the model:", *faults])) from error
+        raise ValueError(f"{path} does not fit the model:{misfits(error)}") from error
+
+
+def misfits(error: RuntimeError) -> str:
+    """The first faults that `load_state_dict` found, a short line each."""
+    lines = [shorten(line, 300) for line in str(error).splitlines()[1:7]] or [str(error)]
+    return "".join(f"\n  {line}" for line in lines)
 
 
 def _read(path: Path) -> Mapping:
@@ -92,7 +99,7 @@ def _read(path: Path) -> Mapping:
                 is_ours = (file.metadata() or {}).get("format") == "desenat-weights"
             # A run's weights have a checksum.
             return read_tensors(path, "weights")[0] if is_ours else load_file(path)
-        with torch.serialization.safe_globals(_STAND_INS):
+        with _standing_in():
             stored = torch.load(path, "cpu", weights_only=True)
     except (FileNotFoundError, PermissionError):
         raise
@@ -104,11 +111,29 @@ def _read(path: Path) -> Mapping:
                 "Save the weights alone: torch.save(model.state_dict(), FILE)"
             ) from error
         raise ValueError(
-            f"{path} is damaged, or is not a state_dict from torch.save or safetensors"
+            f"{path} is damaged, or is not a state_dict from safetensors or from torch.save with its "
+            "default pickle_protocol"
         ) from error
     if not isinstance(stored, Mapping):
         raise ValueError(f"{path} holds a {type(stored).__name__}, not a state_dict")
     return stored
+
+
+@contextmanager
+def _standing_in() -> Iterator[None]:
+    """Other libraries allow some of the same names, and of two entries for a name torch takes either."""
+
+    def name(entry: Any) -> str:
+        return entry[1] if isinstance(entry, tuple) else f"{entry.__module__}.{entry.__qualname__}"
+
+    before, ours = get_safe_globals(), {*map(name, _STAND_INS)}
+    clear_safe_globals()
+    add_safe_globals([*_STAND_INS, *(entry for entry in before if name(entry) not in ours)])
+    try:
+        yield
+    finally:
+        clear_safe_globals()
+        add_safe_globals(before)
 
 
 def _inside(stored: Mapping, key: str) -> Mapping:

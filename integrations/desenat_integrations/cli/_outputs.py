@@ -19,6 +19,20 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None],
             raise ValueError(f"{path} is a folder: give the name of a file to write")
         if _identity(path) in read:
             raise ValueError(f"{path} is an input, and would be overwritten: choose another name")
+        # The shell turns `--json scans/*` into an output that is the first scan.
+        if _may_hold_shapes(path):
+            raise ValueError(f"{path} may be a scan, and would be overwritten: choose another name")
+
+
+def _may_hold_shapes(path: Path) -> bool:
+    from desenat_integrations.data.formats.labelled_ply import is_labelled_ply
+    from desenat_integrations.data.shapes import SUFFIXES
+
+    if path.suffix.lower() not in (*SUFFIXES, ".h5", ".hdf5", ".npz") or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        is_json = file.read(1) == b"{"
+    return not (is_json or is_labelled_ply(path))
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -5,6 +5,9 @@ from typing import Any
 
 from desenat_integrations._support.files import parse_toml
 
+# As a word, "False" would be true.
+_PYTHON = {"True": True, "False": False, "None": None}
+
 
 def split_pairs(flag: str, pairs: list[str] | None) -> dict[str, str]:
     found: dict[str, str] = {}
@@ -19,7 +22,7 @@ def split_pairs(flag: str, pairs: list[str] | None) -> dict[str, str]:
 
 
 def parse_pairs(flag: str, pairs: list[str] | None) -> dict[str, Any]:
-    """Read each value as TOML (`0.5`, `true`, `[0.5, 1]`), or as the word that it is (`repeat`)."""
+    """Read each value as TOML (`0.5`, `true`, `[0.5, 1]`), as `False` or `None`, or as a word (`repeat`)."""
     return {key: _parse(f"{flag} {key}", value) for key, value in split_pairs(flag, pairs).items()}
 
 
@@ -27,6 +30,6 @@ def _parse(name: str, text: str) -> Any:
     try:
         return parse_toml(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        return text
+        return _PYTHON.get(text, text)
     except ValueError as error:
         raise ValueError(f"cannot read {name}: {error}") from error

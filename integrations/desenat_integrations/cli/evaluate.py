@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @reading_flags()
 def evaluate(
     run: Annotated[
-        Path | None, typer.Argument(help="A finished run's folder. Or give --model and --weights.")
+        Path | None, typer.Argument(help="A run's folder, or pretrained:NAME. Or give --model and --weights.")
     ] = None,
     benchmark: Annotated[
         str | None,

@@ -15,7 +15,7 @@ from desenat_integrations.cli._reading import reading_flags
 
 @reading_flags("columns", "drop_nan", "scale_colors", "suffixes", "max_bytes")
 def predict(
-    run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
+    run: Annotated[Path, typer.Argument(help="A finished run's folder, or pretrained:NAME.")],
     files: Annotated[list[Path], typer.Argument(help="Files of one shape each, or folders of them.")],
     z_up: Annotated[
         bool | None, Option(help="The files are z up: rotate them to y up. [default: as in training]")
@@ -36,13 +36,7 @@ def predict(
     from desenat_integrations.runs import open_run
     from desenat_integrations.runs.other_data import reading_as
     from desenat_integrations.workflows.predicting import Trained
-    from desenat_integrations.workflows.scan_files import (
-        check_no_scan,
-        classify_files,
-        find_scans,
-        ply_paths,
-        segment_files,
-    )
+    from desenat_integrations.workflows.scan_files import classify_files, find_scans, ply_paths, segment_files
 
     opened = reading_as(open_run(run), reading | ({} if z_up is None else {"z_up": z_up}))
     if opened.category_parts is None and (category is not None or out is not None):
@@ -52,7 +46,6 @@ def predict(
     scans = find_scans(files, opened.settings.suffixes if "suffixes" in reading else None)
     targets = [] if out is None else ply_paths(files, scans, out)
     check_outputs([*targets, json], scans, opened)
-    check_no_scan([*targets, json])
     trained = Trained.of(opened)
 
     results = []

@@ -8,7 +8,7 @@ import torch
 
 from desenat_integrations._support.files import PathLike
 from desenat_integrations.data.clouds import ReadOptions, check_layout, check_values
-from desenat_integrations.data.columns import default_names, scaled_colors, unscaled_colors
+from desenat_integrations.data.columns import XYZ, default_names, scaled_colors, unscaled_colors
 from desenat_integrations.data.dataset import PointDataset
 from desenat_integrations.data.limits import MAX_BYTES, MAX_CLASSES, check_memory
 from desenat_integrations.data.selection import Selection, select
@@ -103,11 +103,6 @@ def load_dataset(
     return PointDataset(points, torch.from_numpy(source.labels[rows]), source.classes, meshes, parts)
 
 
-def load_file(file: Path, options: ReadOptions) -> torch.Tensor:
-    """The points `(N, 3+F)` of a file that holds one shape."""
-    return load_scan(file, options)[0]
-
-
 def load_scan(scan: Path | np.ndarray, options: ReadOptions) -> tuple[torch.Tensor, int]:
     """One shape's final points `(N, 3+F)`, and how many it had. An array holds the chosen columns."""
     if isinstance(scan, np.ndarray):
@@ -122,7 +117,9 @@ def _from_array(points: np.ndarray, options: ReadOptions) -> tuple[torch.Tensor,
     if points.ndim != 2:
         raise ValueError(f"one scan must be (points, 3+F), got {points.shape}")
     check_layout(points.shape, points.dtype)
-    points = points[:, :3] if options.xyz_only else points
+    # An array has no names, so its further columns can be dropped only if xyz is known to come first.
+    if options.xyz_only and options.chosen in (XYZ, (0, 1, 2)):
+        points = points[:, :3]
     if options.columns and points.shape[1] != len(options.names):
         raise ValueError(f"the scan must have the columns {options.chosen}, got shape {points.shape}")
     if options.drop_nan:

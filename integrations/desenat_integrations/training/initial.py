@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from desenat_aug.inference import eval_mode
+from desenat_integrations._support.checkpoints import misfits
 from desenat_integrations._support.files import replacing
 from desenat_integrations.runs import Run, Settings, open_run
 from desenat_integrations.runs.folder import RECORD, read_state, recorded_settings
@@ -79,7 +80,7 @@ def load_initial(model: nn.Module, initial: Run, run: Run, task: Task, batch: tu
     except RuntimeError as error:
         raise ValueError(
             f"the weights of {run.settings.init}, a {initial.settings.model}, do not fit this run's "
-            f"{run.settings.model}: {error}"
+            f"{run.settings.model}:{misfits(error)}"
         ) from error
 
 

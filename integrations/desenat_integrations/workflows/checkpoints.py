@@ -72,6 +72,8 @@ class Checkpoint:
             if "size mismatch" not in str(error):
                 raise
             found = ", ".join(f"{name}={size}" for name, size in sizes.items())
+            if ":" in self.model and callable(factory := import_object("model", self.model)):
+                found += f", and {self.model} takes {signature(factory)}"
             raise ValueError(
                 f"{error}\nThe data gives {found}. Set the model's sizes with --model-option."
             ) from error

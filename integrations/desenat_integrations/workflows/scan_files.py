@@ -3,14 +3,14 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from desenat_integrations._support.names import check_name
-from desenat_integrations.data.formats.labelled_ply import is_labelled_ply, write_labelled_ply
+from desenat_integrations.data.formats.labelled_ply import write_labelled_ply
 from desenat_integrations.data.shapes import SUFFIXES
 from desenat_integrations.data.stored import visible
 from desenat_integrations.evaluation.inference import Device
@@ -89,13 +89,6 @@ def ply_paths(given: Sequence[Path], files: Sequence[Path], out: Path) -> list[P
         [_absolute(path) if path.is_dir() else _absolute(path).parent for path in given]
     )
     return [out / f"{_absolute(file).relative_to(root)}{_WRITTEN}" for file in files]
-
-
-def check_no_scan(outputs: Iterable[Path | None]) -> None:
-    """The shell turns `--json scans/*` into an output that is the first scan."""
-    for path in filter(None, outputs):
-        if path.suffix.lower() in SUFFIXES and path.is_file() and not is_labelled_ply(path):
-            raise ValueError(f"{path} may be a scan, and would be overwritten: choose another name")
 
 
 def _absolute(path: Path) -> Path:

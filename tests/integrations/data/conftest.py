@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from desenat_integrations.data.clouds import ReadOptions
-from desenat_integrations.data.loading import load_file
+from desenat_integrations.data.loading import load_scan
 
 
 @pytest.fixture
@@ -28,6 +28,6 @@ def load(put):
     """The points of such a file, not normalised unless asked."""
 
     def load(name, content, **options):
-        return load_file(put(name, content), ReadOptions(**{"normalize": False, **options})).numpy()
+        return load_scan(put(name, content), ReadOptions(**{"normalize": False, **options}))[0].numpy()
 
     return load

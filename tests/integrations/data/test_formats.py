@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from desenat_integrations.data import Mesh
 from desenat_integrations.data.clouds import ReadOptions
-from desenat_integrations.data.loading import load_file
+from desenat_integrations.data.loading import load_scan
 from desenat_integrations.data.shapes import SUFFIXES, read_columns, read_shape
 
 laspy, meshio, pandas, plyfile, pypcd4, stl, trimesh = map(
@@ -134,7 +134,7 @@ def test_a_damaged_file_never_crashes_or_quietly_shrinks(tmp_path, name):
         path.write_bytes(copy)
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as warned:
             try:
-                assert load_file(path, ReadOptions(num_points=8, max_bytes=2**20)).isfinite().all()
+                assert load_scan(path, ReadOptions(num_points=8, max_bytes=2**20))[0].isfinite().all()
             except ValueError as error:
                 assert name in str(error)  # noqa: PT017
                 refused += 1
@@ -182,7 +182,7 @@ def test_an_organised_pcd_with_holes_and_packed_colours(tmp_path, encoding):
     cloud.save(tmp_path / "a.pcd", pypcd4.Encoding(encoding))
     options = ReadOptions(normalize=False, columns="xyz,colors", drop_nan=True, scale_colors=True)
     with pytest.warns(UserWarning, match="dropped 20 points"):
-        points = load_file(tmp_path / "a.pcd", options)
+        points = load_scan(tmp_path / "a.pcd", options)[0]
     np.testing.assert_allclose(points, [[1, 2, 3, 1, 0, 0.2], [4, 5, 6, 0, 0.4, 0]] * 20)
 
 
@@ -238,7 +238,7 @@ def test_the_formats_public_files(real_data):
     for path in paths:
         if path.name in refusals:
             with pytest.raises(ValueError, match=refusals[path.name]):
-                load_file(path, ReadOptions())
+                load_scan(path, ReadOptions())
             continue
         shape = read_shape(path, 2**20)
         if isinstance(shape, Mesh):

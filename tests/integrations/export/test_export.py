@@ -100,6 +100,18 @@ def test_every_point_gets_the_part_that_segment_gives_with_normals_and_colours()
             assert own[row[own].argmax(0)].tolist() == segment(model, scan, category).tolist()
 
 
+def test_a_model_of_y_up_shapes_is_exported_for_z_up_scans():
+    model, points = load_model(saved_run("export_nets:Pointwise", num_points=32)), scans(1, 50)
+    CliRunner().invoke(app, ["export", "run", "--out", "model.onnx", "--z-up"], catch_exceptions=False)
+    session = onnxruntime.InferenceSession("model.onnx")
+    known = {name: json.loads(text) for name, text in session.get_modelmeta().custom_metadata_map.items()}
+    assert (known["format"], known["version"], known["z_up"]) == ("desenat-onnx", 1, True)
+    shares = torch.tensor(session.run(None, {"points": points})[0][0]).softmax(0).tolist()
+    answer = pytest.approx(dict(zip(CLASSES, shares, strict=True)), abs=1e-5)
+    assert classify(model, points[0], z_up=True).probabilities == answer
+    assert classify(model, points[0]).probabilities != answer
+
+
 @pytest.mark.parametrize(
     ("model", "cause"),
     [("Branching", "cannot be exported to ONNX: .*data-dependent"), ("TwoFaced", "by 0.02")],

@@ -101,12 +101,30 @@ def test_a_runs_weights_give_the_runs_report(tiny, command, desenat):
     assert "is damaged" in command("--model outside_nets:Small --weights zeros.safetensors")[0]
 
 
+def test_options_may_be_spelt_as_in_python(command):
+    Path("spelt.py").write_text(
+        "from outside_nets import Small\n"
+        "def make(num_classes, **given):\n"
+        "    assert given == {'a': False, 'b': True, 'c': None, 'd': 'None'}\n"
+        "    return Small(num_classes)\n"
+    )
+    torch.save(create_model("outside_nets:Small", 10).state_dict(), "a.pth")
+    options = " ".join(f"--model-option {pair}" for pair in ("a=False", "b=True", "c=None", "d='None'"))
+    assert command(f"--model spelt:make --weights a.pth {options}")[0] == 0
+
+
 def test_a_model_may_import_the_files_beside_it(command):
     Path("their_models").mkdir()
     Path("their_models/their_layers.py").write_text("from outside_nets import Small\n")
     Path("their_models/net.py").write_text("from their_layers import Small\n")
     torch.save(create_model("outside_nets:Small", 10).state_dict(), "a.pth")
     assert command("--model their_models.net:Small --weights a.pth")[0] == 0
+
+
+def test_an_earlier_report_is_replaced_whatever_its_suffix(command):
+    torch.save(create_model("outside_nets:Small", 10).state_dict(), "a.pth")
+    for _ in range(2):
+        assert command("--model outside_nets:Small --weights a.pth --json report.txt")[0] == 0
 
 
 def test_a_part_model_with_one_hot_categories_and_parts_last(desenat):
@@ -138,11 +156,16 @@ def test_logits_are_taken_from_a_dict_and_spare_classes_get_a_warning(command):
 def test_each_mistake_names_its_flag(save, command):
     save("best.pth")
     before = Path("best.pth").read_bytes()
+    Path("a.xyz").write_text("1 2 3")
+    Path("a.h5").touch()
     for words, advice in {
+        f"{MODEL} {CALL} --json a.xyz": "may be a scan",
+        f"{MODEL} {CALL} --json a.h5": "may be a scan",
         f"{MODEL} --select 0": "Pass --channels-first",
         f"{MODEL} --channels-first": "the key of its logits with --select",
         f"{MODEL} --channels-first --select 2": "a tuple of (Tensor, Tensor), with no tensor at key=2",
         f"--model foreign_nets:get_model {CALL}": "size mismatch for sa.conv.weight",
+        "--model foreign_nets:get_model": "takes (num_class, normal_channel=True)",
         f"{MODEL} --model-option num_class=40": "The data gives num_classes=10",
         "--model models/net.py:Net": "such as models.net:Net",
         f"{MODEL} --model-option width=3": "'width'. Give arguments as --model-option",
@@ -188,6 +211,17 @@ def test_weights_load_as_people_save_them(way):
     for file in ("new.pth", "old.pth"):
         load_weights(model := network(), Path(file))
         assert holds(model, source)
+
+
+def test_what_other_libraries_allow_is_no_obstacle_and_stays_allowed():
+    torch.save(WAYS["parallel"](source := network()), "a.pth")
+    # Torch takes any one of a name's entries, so there are many.
+    theirs = [(type("Theirs", (dict,), {}), "collections.defaultdict") for _ in range(200)]
+    with torch.serialization.safe_globals(theirs):
+        before = {*torch.serialization.get_safe_globals()}
+        load_weights(model := network(), Path("a.pth"))
+        assert {*torch.serialization.get_safe_globals()} == before
+    assert holds(model, source)
 
 
 def test_safetensors_may_leave_out_a_tied_weight():

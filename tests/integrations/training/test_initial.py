@@ -101,8 +101,11 @@ def test_a_run_continues_and_loads_after_its_initial_run_is_deleted(tiny, at_pas
 
 def test_what_does_not_fit_is_refused_before_a_folder_is_made(tiny, shapes_file):
     train(tiny(epochs=1), "first", cpu=True)
-    with pytest.raises(ValueError, match="a outside_nets:Small, do not fit this run's pointnet2_tiny"):
+    with pytest.raises(
+        ValueError, match="a outside_nets:Small, do not fit this run's pointnet2_tiny"
+    ) as error:
         train(tiny(model="pointnet2_tiny", init="first"), "second", cpu=True)
+    assert len(str(error.value)) < 1000
     shapes = load_dataset(shapes_file)
     save_npz("wide.npz", train=PointDataset(shapes.points.repeat(1, 1, 2), shapes.labels, shapes.classes))
     with pytest.raises(ValueError, match=r"takes 3 channels.*--xyz-only"):

@@ -97,6 +97,9 @@ def test_python_classifies_a_raw_scan_in_one_call(scans):
         assert answer.name == model.classes[expected.argmax()] == next(iter(answer.probabilities))
         assert [*answer.probabilities.values()] == pytest.approx(sorted(expected.tolist())[::-1], abs=1e-5)
     assert classify(model, raw, z_up=False) != answer
+    assert classify(model, np.c_[raw, raw], columns="xyz") == classify(model, raw, columns="1,2,3") == answer
+    with pytest.raises(ValueError, match=r"must have the columns \(1, 2, 3\)"):
+        classify(model, np.c_[np.arange(64), raw], columns="1,2,3")
     assert classify(RemoveOutliers(model), raw).name in model.classes
     with pytest.raises(ValueError, match="give one from load_model"):
         classify(torch.nn.Linear(3, 3), raw)

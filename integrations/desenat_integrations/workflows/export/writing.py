@@ -17,6 +17,7 @@ from desenat_aug.calling import call_model
 from desenat_integrations._support.files import PathLike, replacing
 from desenat_integrations.data.loading import load_scan
 from desenat_integrations.runs import Run, load_model, open_run
+from desenat_integrations.runs.other_data import reading_as
 from desenat_integrations.workflows.export.pipeline import Pipeline, named_colors, nearest_point
 
 try:
@@ -31,11 +32,12 @@ except ModuleNotFoundError as error:
 _TOLERANCE = 5e-3
 
 
-def export_onnx(run: PathLike | Run, out: PathLike) -> float:
+def export_onnx(run: PathLike | Run, out: PathLike, *, z_up: bool | None = None) -> float:
     """Write a finished run as one ONNX file of standard operators, which holds its preparation of raw scans.
 
     `run` is a folder or `"pretrained:NAME"`. The graph maps `points`, `(B, N, 3+F)` float32 as the scanner
     gave them, to `(B, C)` `logits`. A part model also takes `(B,)` int64 `categories`, and gives `(B, P, N)`.
+    `z_up` says whether the scans will be z up, where that differs from the run's training data.
 
     The file is first run in ONNX Runtime on scans of several sizes. Returns the largest difference from the
     run's own logits, as a share of their size.
@@ -46,6 +48,7 @@ def export_onnx(run: PathLike | Run, out: PathLike) -> float:
     run, out = run if isinstance(run, Run) else open_run(run), Path(out)
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise ValueError(f"the file to write must end in .onnx, and not be a folder, got {out}")
+    run = run if z_up is None else reading_as(run, {"z_up": z_up})
     model = load_model(run).requires_grad_(False)
     with replacing(out) as partial:
         # An unwritable place is told before the slow part.
@@ -111,7 +114,14 @@ def _first_cause(error: BaseException) -> BaseException:
 
 
 def _metadata(run: Run) -> dict[str, str]:
-    known = {"classes": run.classes, "category_parts": run.category_parts, "columns": run.preparation.chosen}
+    known = {
+        "format": "desenat-onnx",
+        "version": 1,
+        "classes": run.classes,
+        "category_parts": run.category_parts,
+        "columns": run.preparation.chosen,
+        "z_up": run.preparation.z_up,
+    }
     return {name: json.dumps(value) for name, value in known.items() if value is not None}
 
 
