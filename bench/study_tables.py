@@ -17,6 +17,13 @@ PARTS = {
     "The distillation term": ("desenat_sd", "sd_alpha_0"),
     "Shapley values, over random regions": ("desenat_sd", "sd_random_regions"),
 }
+# Each row that leaves out a family of damage, and the corruptions that it then does not foresee.
+FAMILIES = {
+    "no_warps": ("scale", "rotate"),
+    "no_noise": ("jitter",),
+    "no_removal": ("dropout_global", "dropout_local"),
+    "no_clutter": ("add_global", "add_local"),
+}
 
 
 def read(study):
@@ -142,3 +149,72 @@ def at_test_time(others):
     lines = [[title, *(cell(others[row][name]) for row in rows)] for name, title in titles.items()]
     header = (f"`{row}` ({seeds_of(others[row])[0].track}), clean / generated" for row in rows)
     return markdown_table(["Added", *header], lines)
+
+
+def against(rows, baseline):
+    """Each row's errors under corruption as a share of a baseline's, seed by seed."""
+    errors = {
+        name: {result.settings["seed"]: 1 - result.moa for result in row["pointcloud_c"]}
+        for name, row in rows.items()
+    }
+    lines = []
+    for name, row in rows.items():
+        seeds = row["pointcloud_c"]
+        shares = [error / errors[baseline][seed] for seed, error in errors[name].items()]
+        lines.append(
+            [
+                f"`{name}`",
+                seeds[0].track,
+                str(len(seeds)),
+                percent(result.clean for result in seeds),
+                percent(result.moa for result in seeds),
+                f"{mean(shares):.2f}" + (f" ± {stdev(shares):.2f}" if len(shares) > 1 else ""),
+                f"{min(result.seconds['training'] for result in seeds):.0f}",
+            ]
+        )
+    header = ["Training", "Track", "Seeds", "Clean", TITLES["pointcloud_c"], f"Errors ÷ `{baseline}`'s"]
+    return markdown_table([*header, "Seconds"], lines)
+
+
+def left_out(rows):
+    def on(name, corruptions):
+        results = rows[name]["pointcloud_c"]
+        return percent(mean(mean(result.accuracy[each]) for each in corruptions) for result in results)
+
+    lines = [
+        [f"`{name}`", ", ".join(f"`{each}`" for each in family)]
+        + [on(row, family) for row in ("standard", name, "damage")]
+        for name, family in FAMILIES.items()
+    ]
+    trainings = ["`standard` with `scale_shift` (strict)", "Left out (open)", "All damage (open)"]
+    return markdown_table(["Row", "Corruptions (generated)", *trainings], lines)
+
+
+def segmentation(rows):
+    lines = []
+    for name, row in rows.items():
+        seeds = row["shapenet_c"]
+        scores = (
+            [result.clean, result.moa, result.class_means["clean"], result.class_means["moa"]]
+            for result in seeds
+        )
+        cost = [str(seeds[0].settings["epochs"]), f"{min(result.seconds['training'] for result in seeds):.0f}"]
+        cells = map(percent, zip(*scores, strict=True))
+        lines.append([label(name, row), seeds[0].track, str(len(seeds)), *cells, *cost])
+    columns = [f"{test}, {of}" for of in ("instance", "class") for test in ("Clean", "ShapeNet-C (generated)")]
+    return markdown_table(["Training", "Track", "Seeds", *columns, "Epochs", "Seconds"], lines)
+
+
+def fine_tuning(rows):
+    def cell(name):
+        seeds = rows[name]["pointcloud_c"]
+        return f"{percent(result.clean for result in seeds)} / {percent(result.moa for result in seeds)}"
+
+    shapes = {"5": "_5", "20": "_20", "All 60": ""}
+    lines = [
+        [start, label(method, rows[method]), seeds_of(rows[prefix + method])[0].track]
+        + [cell(prefix + method + suffix) for suffix in shapes.values()]
+        for prefix, start in {"": "scratch", "tuned_": "`pretrained:modelnet40-open`"}.items()
+        for method in ("standard", "damage")
+    ]
+    return markdown_table(["From", "Training", "Track", *(f"{each} a class" for each in shapes)], lines)
