@@ -198,10 +198,15 @@ def segmentation(rows):
             [result.clean, result.moa, result.class_means["clean"], result.class_means["moa"]]
             for result in seeds
         )
-        cost = [str(seeds[0].settings["epochs"]), f"{min(result.seconds['training'] for result in seeds):.0f}"]
+        cost = [
+            str(seeds[0].settings["epochs"]),
+            f"{min(result.seconds['training'] for result in seeds):.0f}",
+        ]
         cells = map(percent, zip(*scores, strict=True))
         lines.append([label(name, row), seeds[0].track, str(len(seeds)), *cells, *cost])
-    columns = [f"{test}, {of}" for of in ("instance", "class") for test in ("Clean", "ShapeNet-C (generated)")]
+    columns = [
+        f"{test}, {of}" for of in ("instance", "class") for test in ("Clean", "ShapeNet-C (generated)")
+    ]
     return markdown_table(["Training", "Track", "Seeds", *columns, "Epochs", "Seconds"], lines)
 
 
