@@ -2,9 +2,10 @@
 
 import numpy as np
 import torch
-from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
+
+from desenat_kernels.simd import cached_jit
 
 
 @torch.library.custom_op("desenat::argsort_rows", mutates_args=(), device_types="cpu")
@@ -24,7 +25,7 @@ argsort_rows.register_fake(lambda keys: keys.new_empty(keys.shape, dtype=torch.i
 best_offers.register_fake(lambda planes, _: planes.new_empty(planes.shape[1:], dtype=torch.int64))
 
 
-@njit(nogil=True, cache=True)
+@cached_jit
 def _best_offers(planes: NDArray, matched: NDArray) -> NDArray:
     _, blocks, size = planes.shape
     best = np.zeros((blocks, size), np.int64)

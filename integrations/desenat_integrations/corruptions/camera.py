@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from desenat_integrations.corruptions.loops import compiled
+from desenat_kernels.simd import cached_jit
 
 WIDTH, HEIGHT, FOCAL = 1080, 720, 365.0
 _CENTRE_X, _CENTRE_Y = (WIDTH - 1) / 2, (HEIGHT - 1) / 2
@@ -60,7 +60,7 @@ class Camera(NamedTuple):
         return (np.column_stack(rays) / image[row, column, None]) @ self.axes + self.position
 
 
-@compiled
+@cached_jit
 def _rasterise(projected: np.ndarray, faces: np.ndarray, image: np.ndarray) -> None:
     """Give each pixel the largest 1/depth of the triangles over it. Vertices are (column, row, 1/depth).
 

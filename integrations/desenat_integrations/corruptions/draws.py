@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from desenat_integrations.corruptions.loops import compiled
+from desenat_kernels.simd import cached_jit
 
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 
@@ -71,7 +71,7 @@ class Draws:
         return np.ascontiguousarray(words.view(np.uint32)[:, : prod(shape)]).reshape(len(words), *shape)
 
 
-@compiled
+@cached_jit
 def _splitmix(seed: np.uint64, position: int) -> np.uint64:
     z = seed + np.uint64(position + 1) * _STEP
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -79,7 +79,7 @@ def _splitmix(seed: np.uint64, position: int) -> np.uint64:
     return z ^ (z >> np.uint64(31))
 
 
-@compiled
+@cached_jit
 def _fill(words: np.ndarray, key: np.uint64, call: int, first_shape: int) -> None:
     for row in range(len(words)):
         seed = _splitmix(_splitmix(key, call), first_shape + row)
@@ -87,7 +87,7 @@ def _fill(words: np.ndarray, key: np.uint64, call: int, first_shape: int) -> Non
             words[row, i] = _splitmix(seed, i)
 
 
-@compiled
+@cached_jit
 def _shuffle(bits: np.ndarray, total: int) -> np.ndarray:
     """The first steps of a Fisher–Yates shuffle of `range(total)`, one step for each uint32 in a row."""
     chosen = np.empty(bits.shape, np.int64)
@@ -102,7 +102,7 @@ def _shuffle(bits: np.ndarray, total: int) -> np.ndarray:
     return chosen
 
 
-@compiled
+@cached_jit
 def _multinomial(bits: np.ndarray, bins: np.ndarray, most: int) -> np.ndarray:
     sizes = np.zeros((len(bits), most), np.int64)
     for row in range(bits.shape[0]):

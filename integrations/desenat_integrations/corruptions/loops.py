@@ -5,16 +5,17 @@ thread pool can share out the blocks. Those that do much work a point first copy
 vectorise.
 """
 
-import numpy as np
-from numba import njit
+from functools import partial
 
-compiled = njit(nogil=True, cache=True, error_model="numpy")
+import numpy as np
+
+from desenat_kernels.simd import cached_jit
 
 # Above the bits of every finite float32, which as integers sort as the floats do.
 _GONE = 0x7F800000
 
 
-@compiled
+@cached_jit
 def take(clouds: np.ndarray, index: np.ndarray) -> np.ndarray:
     """The points of each cloud at its row of `index` `(B, M)`, or at the only row."""
     taken = np.empty((len(clouds), index.shape[1], clouds.shape[2]), clouds.dtype)
@@ -29,7 +30,7 @@ def take(clouds: np.ndarray, index: np.ndarray) -> np.ndarray:
     return taken
 
 
-@compiled
+@cached_jit
 def first_copies(clouds: np.ndarray) -> np.ndarray:
     """`(B, N)` bools: whether no earlier point has the same xyz. By a hash table with linear probing."""
     total = clouds.shape[1]
@@ -53,7 +54,7 @@ def first_copies(clouds: np.ndarray) -> np.ndarray:
     return first
 
 
-@compiled
+@cached_jit
 def _copy_to_rows(cloud: np.ndarray, rows: np.ndarray) -> None:
     # A stride that is known when compiling turns into vector shuffles.
     if cloud.shape[1] == 3:
@@ -65,7 +66,7 @@ def _copy_to_rows(cloud: np.ndarray, rows: np.ndarray) -> None:
             rows[0, i], rows[1, i], rows[2, i] = cloud[i, 0], cloud[i, 1], cloud[i, 2]
 
 
-@compiled
+@cached_jit
 def _copy_from_rows(rows: np.ndarray, cloud: np.ndarray) -> None:
     if cloud.shape[1] == 3:
         flat = cloud.ravel()
@@ -76,7 +77,7 @@ def _copy_from_rows(rows: np.ndarray, cloud: np.ndarray) -> None:
             cloud[i, 0], cloud[i, 1], cloud[i, 2] = rows[0, i], rows[1, i], rows[2, i]
 
 
-@compiled
+@cached_jit
 def transform(clouds: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """Multiply each cloud's rows by its `(3, 3)` float32 matrix, in place."""
     rows = np.empty((3, clouds.shape[1]), clouds.dtype)
@@ -91,7 +92,7 @@ def transform(clouds: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     return clouds
 
 
-@njit(nogil=True, cache=True, fastmath={"reassoc"})
+@partial(cached_jit, fastmath={"reassoc"})
 def _mean(row: np.ndarray) -> float:
     total = 0.0
     for i in range(len(row)):
@@ -99,7 +100,7 @@ def _mean(row: np.ndarray) -> float:
     return total / len(row)
 
 
-@compiled
+@cached_jit
 def _shrink(rows: np.ndarray, size: float) -> None:
     if size > 0:
         for axis in range(3):
@@ -107,7 +108,7 @@ def _shrink(rows: np.ndarray, size: float) -> None:
                 rows[axis, i] /= size
 
 
-@compiled
+@cached_jit
 def to_ball(clouds: np.ndarray) -> np.ndarray:
     """Centre each cloud on its mean and scale it to radius 1, in place."""
     total = clouds.shape[1]
@@ -130,7 +131,7 @@ def to_ball(clouds: np.ndarray) -> np.ndarray:
     return clouds
 
 
-@compiled
+@cached_jit
 def to_cube(clouds: np.ndarray) -> np.ndarray:
     """Centre each cloud's bounding box and scale its longest side to 2, in place."""
     rows = np.empty((3, clouds.shape[1]), clouds.dtype)
@@ -149,7 +150,7 @@ def to_cube(clouds: np.ndarray) -> np.ndarray:
     return clouds
 
 
-@compiled
+@cached_jit
 def _threshold(keys: np.ndarray, count: int) -> tuple[int, int]:
     """A limit, and how many keys equal to it make `count` with those below it.
 
@@ -169,7 +170,7 @@ def _threshold(keys: np.ndarray, count: int) -> tuple[int, int]:
     return low, count - below_low
 
 
-@compiled
+@cached_jit
 def remove_patches(
     clouds: np.ndarray, centres: np.ndarray, sizes: np.ndarray, kept: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -233,7 +234,7 @@ def remove_patches(
     return order, distances
 
 
-@compiled
+@cached_jit
 def free_form_deform(clouds: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     """Deform the cube [−1, 1]³ by Bernstein polynomials of `(B, 5, 5, 5, 3)` shifts, in place."""
     total = clouds.shape[1]
@@ -270,7 +271,7 @@ def free_form_deform(clouds: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     return clouds
 
 
-@compiled
+@cached_jit
 def rbf_deform(clouds: np.ndarray, nodes: np.ndarray, weights: np.ndarray, inverse: bool) -> np.ndarray:
     """Add a multiquadric field, or its `inverse`, in place.
 

@@ -1,11 +1,14 @@
 """The loops behind `cpu.PooledLinear`. torch has no vectorised argmax and no product with one-hot rows."""
 
+from functools import partial
+
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from desenat_kernels.simd import cached_jit
 
-@njit(nogil=True, cache=True)
+
+@cached_jit
 def pool_groups(values: NDArray, maxima: NDArray, winners: NDArray) -> None:
     """Write the maximum of `(G, K, D)` values over K, and its row. NaN wins, as in torch."""
     count, size, width = values.shape
@@ -20,7 +23,7 @@ def pool_groups(values: NDArray, maxima: NDArray, winners: NDArray) -> None:
                 winners[group, channel] = max(winners[group, channel], np.int32(row) if wins else np.int32(0))
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@partial(cached_jit, fastmath={"contract"})
 def add_pooled_gradients(
     groups: NDArray,
     weight: NDArray,
