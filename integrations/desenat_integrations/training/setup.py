@@ -49,6 +49,7 @@ def create_method(
         device=device,
         augment=settings.augment,
         categories=None if run.category_parts is None else shapes.labels.to(device),
+        category_parts=run.category_parts,
     )
     set_seed(derive_seed(settings.seed))
     model = run.create_model().to(device)

@@ -1,7 +1,7 @@
 """What a training method is."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -42,6 +42,7 @@ class Job:
     device: torch.device
     augment: str = "none"
     categories: Tensor | None = None  # (shapes,) on the device, for parts; `classes` then counts the parts
+    category_parts: Sequence[Sequence[int]] | None = None
 
     def inputs(self, batch: Batch) -> tuple[Tensor, ...]:
         """What the model takes after the points: for parts the `(B,)` categories, and otherwise nothing."""

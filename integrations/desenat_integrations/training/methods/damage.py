@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from desenat_aug import RandomDamage
@@ -20,6 +21,31 @@ class Damage(Method, name="damage", track="open", parts=True):
 
     def forward(self, batch: Batch) -> Tensor:
         points, sources = self.damage(batch.points, return_indices=True)
-        return self.cross_entropy(
-            self.model(points, *self.job.inputs(batch)), self.job.labels_at(batch, sources)
-        )
+        logits = self.model(points, *self.job.inputs(batch))
+        return self.loss(logits, self.job.labels_at(batch, sources), batch)
+
+    def loss(self, logits: Tensor, labels: Tensor, batch: Batch) -> Tensor:
+        return self.cross_entropy(logits, labels)
+
+
+class DamageIoU(Damage, name="damage_iou", track="open", parts=True):
+    """Adds one minus each shape's soft mIoU. Cross-entropy alone neglects small parts, which mIoU does not."""
+
+    own: Tensor
+
+    def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
+        super().__init__(model, job, options)
+        if job.category_parts is None:
+            raise ValueError("damage_iou trains part models (--task parts). For classes, use damage")
+        own = [[part in parts for part in range(job.classes)] for parts in job.category_parts]
+        self.register_buffer("own", torch.tensor(own, device=job.device), persistent=False)
+
+    def loss(self, logits: Tensor, labels: Tensor, batch: Batch) -> Tensor:
+        truth = labels[..., None] == torch.arange(self.job.classes, device=labels.device)
+        answer = logits.mT.float().softmax(2) * (labels >= 0)[..., None]
+        shared = (answer * truth).sum(1)
+        # With one point added to both, a part that neither has counts as 1, as in the metric.
+        iou = (shared + 1) / (answer.sum(1) + truth.sum(1) - shared + 1)
+        own = self.own[self.job.inputs(batch)[0]]
+        missing = ((1 - iou) * own).sum(1) / own.sum(1).clamp(min=1)
+        return self.cross_entropy(logits, labels) + missing.mean()
