@@ -77,6 +77,8 @@ def complete(settings: Settings, out: Path | None = None) -> Settings:
     if settings.task == "parts" and find_method(settings.method) not in PART_METHODS:
         able = ", ".join(name for name in sorted(METHODS) if METHODS[name] in PART_METHODS)
         raise ValueError(f"the method {settings.method} cannot train parts. These can (--method): {able}")
+    if settings.task != "parts" and settings.method == "damage_iou":
+        raise ValueError("the method damage_iou trains only parts (--task parts). For classes, use damage")
     for name, value in settings.options.items():
         if not defaults:
             raise ValueError(f"the method {settings.method} takes no options, got {name!r}")

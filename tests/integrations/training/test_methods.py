@@ -19,6 +19,7 @@ from desenat_integrations.training.stages import random_region_scores
 
 B, N, C = 6, 64, 6
 STILL = {"shear": (0, 0), "noise": (0, 0)}
+FOR_CLASSES = sorted(METHODS.keys() - {"damage_iou"})
 
 
 class Spy(nn.Linear):
@@ -53,7 +54,7 @@ def lowest_half(given):
     return given.points[given.scores < given.scores.sort().values[:, N // 2, None]].view(B, N // 2, -1)
 
 
-@pytest.mark.parametrize("name", sorted(METHODS))
+@pytest.mark.parametrize("name", FOR_CLASSES)
 def test_every_method_trains_on_real_shapes(name, real_data):
     given = {"data": str(real_data / "samples/h5_2048"), "model": "outside_nets:Small", "method": name}
     settings = resolve_settings(given, {"num_points": 128, "epochs": 8, "batch_size": 10, "lr": 0.03})
@@ -86,7 +87,7 @@ def test_desenat_plus_smooths_by_its_option_or_the_setting_whichever_is_larger(s
     torch.testing.assert_close(loss, 4 * each_view)
 
 
-@pytest.mark.parametrize("name", sorted(METHODS))
+@pytest.mark.parametrize("name", FOR_CLASSES)
 def test_a_step_that_may_be_captured_reads_nothing_on_the_host(name, monkeypatch):
     # Meta tensors have no values, and refuse to mix with a CPU's. They know neither autocast nor Dirichlet.
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)

@@ -9,7 +9,7 @@ import torch
 from desenat_integrations import PointDataset, Report, load_model
 from desenat_integrations.data import save_npz
 from desenat_integrations.training import train
-from desenat_integrations.training.methods import METHODS, Method
+from desenat_integrations.training.methods import METHODS, Batch, Job, Method
 from desenat_integrations.training.methods.base import PART_METHODS
 from desenat_integrations.training.recipes import resolve_settings
 from desenat_integrations.workflows.reports import load_reports
@@ -38,6 +38,22 @@ def test_each_able_method_learns_the_parts_of_a_sample_of_points(parts, method):
     run = train(parts(method=method, options=options, split="fit", train_points=24), "run", cpu=True)
     # Labels that lost their points would give a third.
     assert run.metrics()[-1]["val_miou"] > 0.7
+
+
+def test_damage_iou_adds_one_minus_the_miou_of_a_sure_answer():
+    job = Job(4, 1, (1, 9, 3), 1, 1, 0.0, torch.device("cpu"), "none", torch.tensor([1]), [[0], [1, 2, 3]])
+    method = METHODS["damage_iou"](torch.nn.Identity(), job, {})
+    truth, answer = (
+        torch.tensor([[1, 1, 1, 1, 1, 2, 2, 2, -100]]),
+        torch.tensor([[1, 1, 1, 1, 2, 2, 2, 2, 3]]),
+    )
+    logits = 30.0 * torch.nn.functional.one_hot(answer, 4).mT
+    loss = method.loss(logits, truth, Batch(None, truth, None, torch.tensor([0]), None))
+    # With a point added to each: 4 of 5, 3 of 4, and a part that no labelled point has.
+    miou = (5 / 6 + 4 / 5 + 1) / 3
+    assert loss.item() == pytest.approx(30 / 8 + 1 - miou)
+    with pytest.raises(ValueError, match="only parts"):
+        resolve_settings({"data": "any", "method": "damage_iou"})
 
 
 def test_a_method_keeps_its_own_members_named_parts_and_inputs():

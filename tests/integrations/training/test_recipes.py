@@ -65,7 +65,7 @@ def test_the_papers_preset_trains_desenat_longer_than_its_baseline():
 
 @pytest.mark.parametrize("method", sorted(METHODS))
 def test_stored_settings_read_back_the_same(method):
-    settings = resolve_settings(DATA, {"method": method})
+    settings = resolve_settings(DATA, {"method": method, "task": "parts" if "iou" in method else "classes"})
     assert complete(Settings(**settings.stored())) == settings
 
 

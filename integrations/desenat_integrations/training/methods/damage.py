@@ -35,9 +35,7 @@ class DamageIoU(Damage, name="damage_iou", track="open", parts=True):
 
     def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
         super().__init__(model, job, options)
-        if job.category_parts is None:
-            raise ValueError("damage_iou trains part models (--task parts). For classes, use damage")
-        own = [[part in parts for part in range(job.classes)] for parts in job.category_parts]
+        own = [[part in parts for part in range(job.classes)] for parts in job.category_parts or ()]
         self.register_buffer("own", torch.tensor(own, device=job.device), persistent=False)
 
     def loss(self, logits: Tensor, labels: Tensor, batch: Batch) -> Tensor:
