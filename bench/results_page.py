@@ -1,10 +1,14 @@
-"""Rewrite the tables of docs/results.md and the README from bench/results: `python -m bench.results_page`."""
+"""Rewrite the tables of docs/results.md, the README and the model cards from bench/results.
+
+`python -m bench.results_page`
+"""
 
 import json
 
-from bench import experiment_tables, study_tables, tables
+from bench import experiment_tables, pretrained_tables, study_tables, tables
 from bench.pages import RESULTS, ROOT, with_section
 from bench.study_tables import by_corruption, hardware, read, summary
+from desenat_integrations.runs.pretrained_models import FOLDER
 
 UNMEASURED = "Not measured yet."
 BY_CORRUPTION = ("standard", "wolfmix", "desenat_sd", "desenat_plus")
@@ -15,18 +19,36 @@ def from_file(name, build):
     return build(json.loads(path.read_bytes())) if path.exists() else UNMEASURED
 
 
+def from_study(name, build):
+    return build(rows) if (rows := read(name)) else UNMEASURED
+
+
 def pages():
     """Each page as it should be."""
     edgemax, tiny, test_time = read("edgemax"), read("modelnet40"), read("modelnet40_test_time")
-    experiments = ("deployment", "defences", "faithfulness", "contributions", "matching")
+    experiments = ("deployment", "defences", "faithfulness", "contributions", "matching", "export")
+    models = pretrained_tables.read()
     sections = {
-        "README.md": {"headline": summary(edgemax) if edgemax else UNMEASURED},
+        "README.md": {
+            "headline": summary(edgemax) if edgemax else UNMEASURED,
+            "pretrained": pretrained_tables.table(models, "modelnet40"),
+        },
+        **{
+            FOLDER / name / "README.md": {"figures": pretrained_tables.table(models, name)} for name in models
+        },
         "docs/results.md": {
             "edgemax": (
                 f"{summary(edgemax, cost=True)}\n\n{hardware(edgemax)}\n\n{by_corruption(edgemax)}"
                 if edgemax
                 else UNMEASURED
             ),
+            "pretrained": "\n\n".join(
+                pretrained_tables.table(models, data) for data in ("modelnet40", "shapenet")
+            ),
+            "strict": from_study("strict", lambda rows: study_tables.against(rows, "wolfmix")),
+            "left out": from_study("left_out", study_tables.left_out),
+            "segmentation": from_study("shapenetpart", study_tables.segmentation),
+            "fine-tuning": from_study("dales", study_tables.fine_tuning),
             "methods": summary(tiny, cost=True),
             "corruptions": by_corruption({name: tiny[name] for name in BY_CORRUPTION}),
             "parts": study_tables.parts(tiny),

@@ -19,7 +19,7 @@ from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.training.methods import METHODS
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("integrations/**/README.md"))]
 
 
 class Net(torch.nn.Linear):

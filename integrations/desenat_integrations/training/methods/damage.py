@@ -29,7 +29,7 @@ class Damage(Method, name="damage", track="open", parts=True):
 
 
 class DamageIoU(Damage, name="damage_iou", track="open", parts=True):
-    """Adds one minus each shape's soft mIoU. Cross-entropy alone neglects small parts, which mIoU does not."""
+    """Adds one minus each shape's soft mIoU. Cross-entropy neglects small parts, and mIoU does not."""
 
     own: Tensor
 
