@@ -23,7 +23,9 @@ SAMPLE = 80
 def ship(name, folder):
     run, target = open_run(folder), FOLDER / name
     record = json.loads((folder / RECORD).read_bytes())
-    record["settings"]["data"] = Path(run.settings.data).name
+    for key in ("data", "init"):
+        if path := record["settings"][key]:
+            record["settings"][key] = Path(path).name
     target.mkdir(parents=True, exist_ok=True)
     (target / RECORD).write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
     save_weights(open_run(PREFIX + name), load_model(run).half(), run.seconds())

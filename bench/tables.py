@@ -1,6 +1,6 @@
-"""Turn runs of `pytest --benchmark-only --benchmark-json FILE` into the table and plot of the docs.
+"""Turn runs of `pytest --benchmark-only --benchmark-json FILE` into a table of the docs.
 
-python -m bench.tables FILE... [--into docs/results.md --section cpu] [--times] [--plot docs/img/speed.png]
+python -m bench.tables FILE... [--into docs/results.md --section cpu] [--times]
 """
 
 import argparse
@@ -93,28 +93,6 @@ def section(runs, layout=table):
     return f"{describe_machine(runs)}\n\n{layout(read_cases(runs))}"
 
 
-def plot(cases, title, path):
-    from matplotlib.figure import Figure
-
-    shown = {
-        case: found
-        for case, variants in cases.items()
-        if "compiled" in (found := ratios(variants, "seconds"))
-    }
-    figure = Figure(figsize=(9, 1.2 + 0.26 * len(shown)), layout="constrained")
-    axes = figure.subplots()
-    for variant, marker in [("literal", "s"), ("eager", "o"), ("compiled", "^")]:
-        found = [(others[variant], row) for row, others in enumerate(shown.values()) if variant in others]
-        axes.scatter(*zip(*found, strict=True), marker=marker, label=variant)
-    axes.axvline(1, color="black", linewidth=1)
-    axes.set(xscale="log", xlabel="time ÷ ours (right of the line, ours is faster)", title=title)
-    axes.set_yticks(range(len(shown)), list(shown), fontsize=8)
-    axes.invert_yaxis()
-    axes.grid(alpha=0.3)
-    axes.legend()
-    figure.savefig(path, dpi=90)
-
-
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -125,7 +103,6 @@ def main():
     )
     parser.add_argument("--section", default="cpu", help="the marked section of that page")
     parser.add_argument("--times", action="store_true", help="give the others' times in place of memory")
-    parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     runs = [json.loads(path.read_bytes()) for path in arguments.runs]
     text = section(runs, table_of_times if arguments.times else table)
@@ -133,8 +110,6 @@ def main():
         replace_section(arguments.into, arguments.section, text)
     else:
         print(text)
-    if arguments.plot:
-        plot(read_cases(runs), describe_machine(runs).partition(";")[0], arguments.plot)
 
 
 if __name__ == "__main__":
