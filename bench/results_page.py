@@ -30,7 +30,7 @@ def pages():
     models = pretrained_tables.read()
     sections = {
         "README.md": {
-            "headline": summary(edgemax) if edgemax else UNMEASURED,
+            "headline": from_study("edgemax", summary),
             "pretrained": pretrained_tables.table(models, "modelnet40"),
         },
         **{
@@ -45,7 +45,7 @@ def pages():
             "pretrained": "\n\n".join(
                 pretrained_tables.table(models, data) for data in ("modelnet40", "shapenet")
             ),
-            "strict": from_study("strict", lambda rows: study_tables.against(rows, "wolfmix")),
+            "strict": from_study("strict", lambda rows: study_tables.error_ratios(rows, "wolfmix")),
             "left out": from_study("left_out", study_tables.left_out),
             "segmentation": from_study("shapenetpart", study_tables.segmentation),
             "fine-tuning": from_study("dales", study_tables.fine_tuning),

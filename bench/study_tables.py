@@ -151,7 +151,11 @@ def at_test_time(others):
     return markdown_table(["Added", *header], lines)
 
 
-def against(rows, baseline):
+def fastest_training(seeds):
+    return f"{min(result.seconds['training'] for result in seeds):.0f}"
+
+
+def error_ratios(rows, baseline):
     """Each row's errors under corruption as a share of a baseline's, seed by seed."""
     errors = {
         name: {result.settings["seed"]: 1 - result.moa for result in row["pointcloud_c"]}
@@ -169,7 +173,7 @@ def against(rows, baseline):
                 percent(result.clean for result in seeds),
                 percent(result.moa for result in seeds),
                 f"{mean(shares):.2f}" + (f" ± {stdev(shares):.2f}" if len(shares) > 1 else ""),
-                f"{min(result.seconds['training'] for result in seeds):.0f}",
+                fastest_training(seeds),
             ]
         )
     header = ["Training", "Track", "Seeds", "Clean", TITLES["pointcloud_c"], f"Errors ÷ `{baseline}`'s"]
@@ -198,10 +202,7 @@ def segmentation(rows):
             [result.clean, result.moa, result.class_means["clean"], result.class_means["moa"]]
             for result in seeds
         )
-        cost = [
-            str(seeds[0].settings["epochs"]),
-            f"{min(result.seconds['training'] for result in seeds):.0f}",
-        ]
+        cost = [str(seeds[0].settings["epochs"]), fastest_training(seeds)]
         cells = map(percent, zip(*scores, strict=True))
         lines.append([label(name, row), seeds[0].track, str(len(seeds)), *cells, *cost])
     columns = [

@@ -13,7 +13,7 @@ from desenat_aug.inference import at_sources
 from desenat_kernels.checks import check_choice
 
 METHODS: dict[str, type["Method"]] = {}
-# Those that also train part models. An attribute could clash with one of a user's subclass.
+# The methods that train part models. Not a class attribute, whose name a user's subclass may already use.
 PART_METHODS: set[type["Method"]] = set()
 # The label that torch's losses and ours leave out.
 IGNORED = -100

@@ -45,6 +45,5 @@ class WarpThenMixRegions(Method, name="region_mix", track="strict"):
             if self.distill:
                 logits = model(batch.points) if local is None else model.classify_pooled(local[0].amax(1))
                 targets = targets.lerp(logits.float().softmax(1), self.distill)
-        return targets, online_scores(
-            model, batch.points, batch.labels, local=local
-        ) if self.shapley else None
+        scores = online_scores(model, batch.points, batch.labels, local=local) if self.shapley else None
+        return targets, scores
