@@ -1,4 +1,4 @@
-"""`edgemax_s`: our own backbone, built for accuracy and robustness per second of training.
+"""`edgemax_s` and `edgemax_m`: our own backbones, built for accuracy and robustness per second of training.
 
 As in DeLA (Chen et al., 2023), weights multiply each point once, and neighbours meet only in a maximum.
 """
@@ -17,7 +17,7 @@ from desenat_kernels.checks import check_choice
 from desenat_kernels.clouds import gather_points
 from desenat_kernels.geometry.distinct import distinct_points
 
-_CANDIDATES, _FINE, _COARSE = 384, 96, 32
+_CANDIDATES, _FINE = 384, 96
 _PATCH_POINTS, _NEIGHBOURS = 24, 8
 _RESIDUAL_SCALE = 0.3
 _PART_POINTS, _PART_CANDIDATES, _PART_FINE, _PART_COARSE = 1024, 576, 192, 48
@@ -73,29 +73,59 @@ class Block(nn.Module):
 
 
 class EdgeMax(MaxPoolBackbone):
-    """It reads a cloud as a set, so neither order nor repeats matter, whatever `order_independent` says."""
+    """It reads a cloud as a set, so neither order nor repeats matter, whatever `order_independent` says.
 
-    def __init__(self, num_classes: int, in_channels: int, *, order_independent: bool = False) -> None:
+    With `upright=True` it has a second, small head, for `upright_log_odds`.
+    """
+
+    width, top, dropout = 64, 512, 0.1
+    candidates, fine_centres, coarse_centres = _CANDIDATES, _FINE, 32
+    fine_blocks, coarse_blocks = 1, 2
+
+    def __init__(
+        self, num_classes: int, in_channels: int, *, order_independent: bool = False, upright: bool = False
+    ) -> None:
         check_choice("order_independent", order_independent, (False, True))
+        check_choice("upright", upright, (False, True))
         super().__init__(in_channels, order_independent=False)
-        self.stem = Stem(in_channels, 64)
-        self.fine = Block(64)
-        self.widen = nn.Linear(64, 128, bias=False)
-        self.norm = nn.BatchNorm1d(128)
-        self.coarse = nn.ModuleList(Block(128) for _ in range(2))
-        self.whole = SharedMLP((128, 512))
-        self.head = classifier((512, 256), num_classes, dropout=0.1)
+        width = self.width
+        self.stem = Stem(in_channels, width)
+        self.fine = Block(width)
+        self.more_fine = nn.ModuleList(Block(width) for _ in range(self.fine_blocks - 1))
+        self.widen = nn.Linear(width, 2 * width, bias=False)
+        self.norm = nn.BatchNorm1d(2 * width)
+        self.coarse = nn.ModuleList(Block(2 * width) for _ in range(self.coarse_blocks))
+        self.whole = SharedMLP((2 * width, self.top))
+        self.head = classifier((self.top, 256), num_classes, self.dropout)
+        # Frozen until a method trains it, as DDP refuses a parameter that gets no gradient.
+        self.upright = classifier((self.top, 64), 1, 0.0).requires_grad_(False) if upright else None
+
+    def upright_log_odds(self, points: Tensor) -> Tensor:
+        """`(B,)` log-odds that each framed cloud stands with y up, rather than on its side or its head.
+
+        They mean something only after training by `scan_damage` with its option `toppled`.
+        """
+        return self.classify_with_upright(points)[1]
+
+    def classify_with_upright(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits and `upright_log_odds`, from one pass."""
+        if self.upright is None:
+            raise ValueError("this model cannot tell which way is up: it was built without upright=True")
+        pooled = self.encode(self._prepare(points))
+        return self.head(pooled), self.upright(pooled)[:, 0]
 
     def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
         order, counts = distinct_points(points.detach())
         points = gather_points(points, order)
-        centres = sample_centres(points[..., :3], counts)
+        centres = sample_centres(points[..., :3], counts, self.candidates, self.fine_centres)
         neighbours = knn(centres, centres, _NEIGHBOURS)
-        features = self.fine(self.stem(points, counts, centres), neighbours)
+        features = self.stem(points, counts, centres)
+        for block in (self.fine, *self.more_fine):
+            features = block(features, neighbours)
 
         # The first farthest points are themselves a farthest-point sample.
-        centres = centres[:, :_COARSE]
-        features = normalise(self.norm, neighbour_max(self.widen(features), neighbours[:, :_COARSE]))
+        centres, neighbours = centres[:, : self.coarse_centres], neighbours[:, : self.coarse_centres]
+        features = normalise(self.norm, neighbour_max(self.widen(features), neighbours))
         neighbours = knn(centres, centres, _NEIGHBOURS)
         for block in self.coarse:
             features = block(features, neighbours)
@@ -108,6 +138,14 @@ class EdgeMax(MaxPoolBackbone):
         # The CPU's shortcut for a pooled layer needs float32, and saves more than half precision would.
         with torch.autocast("cpu", enabled=False):
             return self.whole.pooled(rows.to(self.dtype))
+
+
+class EdgeMaxM(EdgeMax):
+    """Wider and deeper, with more centres."""
+
+    width, top, dropout = 96, 768, 0.3
+    candidates, fine_centres, coarse_centres = 512, 160, 48
+    fine_blocks, coarse_blocks = 2, 3
 
 
 class PointReader(nn.Module):

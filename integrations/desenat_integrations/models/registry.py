@@ -10,7 +10,7 @@ from desenat_integrations._support.imports import import_object
 from desenat_integrations._support.names import check_name
 from desenat_integrations.models.apes import apes_global, apes_local
 from desenat_integrations.models.dgcnn import DGCNN, DGCNNParts
-from desenat_integrations.models.edgemax import EdgeMax, EdgeMaxParts
+from desenat_integrations.models.edgemax import EdgeMax, EdgeMaxM, EdgeMaxParts
 from desenat_integrations.models.pointmeta import PointMetaS
 from desenat_integrations.models.pointnet import PointNet
 from desenat_integrations.models.pointnet2 import PointNet2Parts, pointnet2_msg, pointnet2_ssg, pointnet2_tiny
@@ -18,6 +18,7 @@ from desenat_kernels.checks import check_count
 
 MODELS: dict[str, Callable[..., nn.Module]] = {
     "edgemax_s": EdgeMax,
+    "edgemax_m": EdgeMaxM,
     "pointnet2_tiny": pointnet2_tiny,
     "pointnet2_ssg": pointnet2_ssg,
     "pointnet2_msg": pointnet2_msg,
@@ -52,7 +53,8 @@ def create_model(
             `(B, num_classes, N)` logits. `name` is then a key of `PART_MODELS`, or a factory, which gets
             this argument if it takes it.
         options: every built-in backbone takes `order_independent=True`, which makes its logits the same for
-            any order of the points, and adds no weight; `edgemax_s` is so already. `pointnet` also takes
+            any order of the points, and adds no weight; `edgemax_s` and `edgemax_m` are so already, and take
+            `upright=True`, which adds `upright_log_odds(points)`. `pointnet` also takes
             `input_transform=True` and `feature_transform=True`, and APES `linear_pools=True`.
 
     >>> import torch

@@ -126,7 +126,7 @@ def test_order_independence_applies_to_weights_trained_without_it(name, options)
     points = clouds(1, 70, 4).mul(4).round() / 16
     shuffled = points[:, torch.randperm(70)]
     torch.testing.assert_close(model(points), model(shuffled), rtol=0, atol=0 if name != "pointnet" else 1e-5)
-    if name not in ("pointnet", "edgemax_s"):
+    if name not in ("pointnet", "edgemax_s", "edgemax_m"):
         assert not torch.allclose(plain(points), plain(shuffled), atol=1e-4)
 
 

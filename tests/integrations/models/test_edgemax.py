@@ -24,8 +24,19 @@ def model():
     return calibrated(create_model("edgemax_s", in_channels=4), channels=4)
 
 
-def test_it_has_under_a_million_parameters(model):
-    assert sum(parameter.numel() for parameter in model.parameters()) < 1e6
+@pytest.mark.parametrize("name", ["edgemax_s", "edgemax_m"])
+def test_it_stores_under_a_million_numbers(name):
+    assert sum(value.numel() for value in create_model(name, upright=True).state_dict().values()) < 1e6
+
+
+def test_the_upright_head_leaves_the_logits_alone(model):
+    points, with_head = clouds(2, 50, 4), create_model("edgemax_s", in_channels=4, upright=True).eval()
+    missing = with_head.load_state_dict(model.state_dict(), strict=False).missing_keys
+    assert {key.split(".")[0] for key in missing} == {"upright"}
+    assert_close(with_head(points), model(points))
+    assert with_head.upright_log_odds(points).shape == (2,)
+    with pytest.raises(ValueError, match="built without upright=True"):
+        model.upright_log_odds(points)
 
 
 @given(size=st.integers(1, 500), repeats=st.integers(0, 600), grid=st.sampled_from([2, 8, 1000]))
