@@ -3,7 +3,7 @@
 import pickle
 import re
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from textwrap import shorten
@@ -20,8 +20,12 @@ from desenat_integrations._support.tensors import read_tensors
 
 # What DDP and torch.compile put into the names, around a model or any of its layers.
 _WRAPPERS = ("module", "_orig_mod")
-# Each is a key of the checkpoint, or a prefix of every name, as Lightning's `model.` is.
+# Keys of a checkpoint under which scripts save the weights.
 _USUAL = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "weights", *_WRAPPERS)
+# The counter of torch's `AveragedModel`.
+_COUNTER = "n_averaged"
+# What a Lightning module holds beside its network.
+_BESIDE = re.compile(r"(\w*_)?(loss|criterion|metrics?|acc|accuracy|ema|swa)(_\w*)?")
 
 
 class _Skipped:
@@ -56,9 +60,9 @@ _STAND_INS: list[Any] = [
 
 def load_weights(model: nn.Module, path: Path, key: str | None = None) -> None:
     """Load a file's weights, which must be exactly the model's. `key` is their dotted place in the file."""
-    stored = _read(path)
+    stored = whole = _read(path)
     for step in key.split(".") if key else ():
-        if not (inner := _inside(stored, step)):
+        if not (inner := next(filter(None, (_inside(each, step) for each in _candidates(stored))), None)):
             raise ValueError(f"{path} has no weights at {key!r}: beside {step!r} it has {_keys(stored)}")
         stored = inner
     own = model.state_dict(keep_vars=True)
@@ -68,12 +72,19 @@ def load_weights(model: nn.Module, path: Path, key: str | None = None) -> None:
         return sum(_bare(name) in names for name in state), len(state.keys() & own.keys())
 
     found = max(_candidates(stored), key=fit)
+    if "shadow_params" in stored:
+        # torch_ema averages the parameters alone, so the buffers are those of the plain weights beside it.
+        plain = _renamed(max(_candidates(whole), key=fit), own, names)
+        buffers = {name: plain[name] for name, _ in model.named_buffers() if name in plain}
+        found = buffers | _named(stored["shadow_params"], model, path)
     if not any(fit(found)):
         raise ValueError(
             f"{path} has none of the model's weights, such as {next(iter(own), None)!r}. It has "
             f"{_keys(stored)}: check the model, or say where the weights are with --weights-key"
         )
     state = _renamed(found, own, names)
+    if _COUNTER not in own:
+        state.pop(_COUNTER, None)
     # safetensors keeps one name of a tied weight.
     given = {id(own[name]): value for name, value in state.items() if name in own}
     state.update({name: given[id(own[name])] for name in own.keys() - state if _is_tied(own[name], given)})
@@ -146,12 +157,33 @@ def _inside(stored: Mapping, key: str) -> Mapping:
     return inner
 
 
-def _candidates(stored: Mapping, depth: int = 4) -> Iterator[Mapping]:
+def _candidates(stored: Mapping, depth: int = 6) -> Iterator[Mapping]:
+    """`stored`, and each place inside it where a model's weights may be."""
     yield stored
-    for key in _USUAL if depth else ():
-        # A prefix that only some names have would hide the others, which are left over.
-        if (inner := _inside(stored, key)) and (key in stored or len(inner) == len(stored)):
+    if not depth:
+        return
+    keys = [key for key in _USUAL if key in stored]
+    # A prefix that only some names have would hide the others, which are left over.
+    prefixes = {str(name).partition(".")[0] for name in stored} - {_COUNTER}
+    if prefixes.isdisjoint(_WRAPPERS):
+        prefixes = {prefix for prefix in prefixes if not _BESIDE.fullmatch(prefix)} or prefixes
+    if len(prefixes) == 1 and prefixes.isdisjoint(stored):
+        keys += prefixes
+    # ema-pytorch keeps the averaged model, and beside it the one that trains.
+    if "initted" in stored:
+        keys.append("ema_model")
+    for key in keys:
+        if inner := _inside(stored, key):
             yield from _candidates(inner, depth - 1)
+
+
+def _named(parameters: Sequence, model: nn.Module, path: Path) -> dict[str, object]:
+    """Names for a list of all the model's parameters, or of those that train."""
+    named = dict(model.named_parameters())
+    for names in (named, [name for name, value in named.items() if value.requires_grad]):
+        if len(names) == len(parameters):
+            return dict(zip(names, parameters, strict=True))
+    raise ValueError(f"{path} has {len(parameters)} averaged parameters, and the model has {len(named)}")
 
 
 def _bare(name: object) -> str:

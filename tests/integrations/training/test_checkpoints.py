@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import save_file, save_model
 from torch import nn
+from torch.optim.swa_utils import AveragedModel
 
 from desenat_integrations import (
     PointCloudC,
@@ -195,6 +196,12 @@ WAYS = {
         name.replace("2.0", "2._orig_mod.0"): value for name, value in model.state_dict().items()
     },
     "lightning": lambda model: {"state_dict": prefixed("model.", model), "epoch": 1},
+    "lightning_with_a_loss_and_an_average": lambda model: {
+        "state_dict": prefixed("classifier._orig_mod.", model)
+        | prefixed("ema.module.", network())
+        | {"criterion.weight": torch.ones(2)}
+    },
+    "averaged": lambda model: AveragedModel(model).state_dict(),
     "beside_a_name": lambda model: {"model": "pointnet", "net": model.state_dict()},
 }
 
@@ -261,6 +268,43 @@ def test_a_key_chooses_among_several_models():
         load_weights(model, Path("a.pth"), "ema")
 
 
+# The layouts of timm 1.0, ema-pytorch 0.8 and torch_ema 0.3.
+AVERAGES = {
+    "torch": lambda model: AveragedModel(model).state_dict(),
+    "torch_around_parallel": lambda model: AveragedModel(nn.DataParallel(model)).state_dict(),
+    "timm": lambda model: prefixed("module._orig_mod.", model),
+    "ema_pytorch": lambda model: (
+        {"initted": torch.tensor(True), "step": torch.tensor(9)}
+        | prefixed("online_model.", network())
+        | prefixed("ema_model.", model)
+    ),
+    "torch_ema": lambda model: {"decay": 0.9, "shadow_params": [each.data for each in model.parameters()]},
+}
+
+
+@pytest.mark.parametrize("library", AVERAGES)
+def test_averaged_weights_load_by_their_key(library):
+    plain, averaged = network(), network()
+    for model in (plain, averaged):
+        model[1].running_mean.fill_(3)
+    state = AVERAGES[library](averaged)
+    torch.save({"model": plain.state_dict(), "ema": state}, "script.pth")
+    inside = {f"ema.{name}": value for name, value in state.items()}
+    torch.save({"state_dict": prefixed("model.", plain) | inside, "epoch": 1}, "lightning.ckpt")
+    for file in ("script.pth", "lightning.ckpt"):
+        for key, source in [(None, plain), ("ema", averaged)]:
+            load_weights(model := network(), Path(file), key)
+            assert holds(model, source)
+
+
+def test_averaged_parameters_are_not_used_without_their_buffers():
+    torch.save(AVERAGES["torch_ema"](network()), "a.pth")
+    with pytest.raises(ValueError, match=r"Missing.*running_mean"):
+        load_weights(network(), Path("a.pth"))
+    with pytest.raises(ValueError, match="6 averaged parameters, and the model has 2"):
+        load_weights(nn.Linear(3, 4), Path("a.pth"))
+
+
 def test_a_key_that_is_missing_or_left_over_is_named():
     whole = prefixed("module.", network())
     for state, message in [
@@ -268,6 +312,7 @@ def test_a_key_that_is_missing_or_left_over_is_named():
         (whole | {"module.spare": torch.ones(1)}, r'Unexpected.*"spare"'),
         (whole | {"loss.weight": torch.ones(1)}, r'Unexpected.*"loss\.weight"'),
         (whole | {"0.bias": torch.ones(4)}, r'Unexpected.*"module\.0\.bias"'),
+        (prefixed("model.", network()) | {"head.bias": torch.ones(1)}, "'model.0.weight'.*--weights-key"),
         ({"teacher": whole}, "has 'teacher'.*--weights-key"),
     ]:
         torch.save(state, "a.pth")
