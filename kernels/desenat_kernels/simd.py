@@ -2,8 +2,6 @@
 
 Operators work lane by lane, and a number beside a vector takes the vector's dtype. Nothing is reordered or
 fused unless `fma` asks for it, so each lane rounds as plain torch does. Indices are tuples, and unchecked.
-
-numba's cache does not notice a change to this file: delete `__pycache__` after one.
 """
 
 import operator
@@ -16,9 +14,13 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from desenat_kernels.sources import source_digest
+
 
 def cached_jit(function: Callable[..., Any], **options: Any) -> Any:
     """Compile at the first call, to run without the GIL, and keep the result on disk if there is a place."""
+    # numba names its cache's files after the function, so each state of the sources gets its own.
+    function.__qualname__ += f"_{source_digest(function.__code__.co_filename)}"
     jit = partial(njit, nogil=True, error_model="numpy", **options)
     try:
         return jit(cache=True)(function)

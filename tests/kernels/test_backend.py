@@ -1,54 +1,127 @@
-"""CUDA with Triton, but without the tools that Triton builds with. The tensor is a stand-in."""
+"""`"auto"` gives torch's result wherever Triton or numba cannot run."""
 
 import sys
 from types import SimpleNamespace
 
+import numba
 import pytest
 import torch
+from torch.testing import assert_close
 
-from desenat_kernels import backend
+from desenat_aug import RandomDamage
+from desenat_aug.functional import graph_self_distill_loss
+from desenat_integrations import load_model
+from desenat_kernels import backend, ball_query, farthest_point_sample, knn, mask_points, neighbour_max
+from desenat_kernels.distill import triton_kernels as distill_kernels
+from desenat_kernels.simd import kernel
 
-ON_CUDA = SimpleNamespace(is_cuda=True, is_cpu=False)
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Triton's port finds its own compiler")
+OPS = {
+    "loss": lambda x, backend: graph_self_distill_loss(
+        x[0], x[1], torch.ones(20).to(x.device).long(), backend=backend
+    ),
+    "mask": lambda x, backend: mask_points(x, x[..., 0], 7, matrix=x[:, :3], backend=backend)[0],
+    "damage": lambda x, backend: RandomDamage(1.0, backend=backend)(x.detach()),
+    "pool": lambda x, backend: neighbour_max(x, x.argsort(1), backend=backend),
+    "sample": lambda x, backend: farthest_point_sample(x, 5, backend=backend),
+    "ball": lambda x, backend: ball_query(x, x, 1.0, 5, backend=backend),
+    "knn": lambda x, backend: knn(x, x, 5, backend=backend),
+}
 
 
 @pytest.fixture(autouse=True)
-def tools(tmp_path, monkeypatch):
-    """A folder with a compiler and a header, which are all that the machine seems to have."""
-    (tmp_path / "gcc").touch(mode=0o755)
-    (tmp_path / "Python.h").touch()
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.delenv("CC", raising=False)
-    monkeypatch.delenv("DESENAT_BACKEND", raising=False)
-    monkeypatch.setattr(backend, "sysconfig", SimpleNamespace(get_path=lambda *_: tmp_path))
-    backend._has_build_tools.cache_clear()
-    yield tmp_path
-    backend._has_build_tools.cache_clear()
+def asked_anew(monkeypatch):
+    monkeypatch.setattr(backend, "_failed", set())
+    backend._numba_loads.cache_clear()
+    yield
+    backend._numba_loads.cache_clear()
 
 
-@pytest.mark.filterwarnings("error")
-def test_with_the_tools_triton_runs():
-    assert backend.choose_engine("auto", ON_CUDA) == "triton_kernels"
+@pytest.fixture
+def points(device, monkeypatch):
+    """Points that `"auto"` sends to Triton, and never to numba, as on a GPU."""
+    monkeypatch.setattr(backend, "_triton_supports", lambda tensor: True)
+    backend._failed.add("numba_kernels")
+    return torch.randn(2, 20, 3, device=device, requires_grad=True)
 
 
-@pytest.mark.parametrize(("file", "named"), [("gcc", "a C compiler"), ("Python.h", "Python's C headers")])
-def test_without_one_there_is_one_warning_and_then_torch(tools, file, named):
-    (tools / file).unlink()
-    with pytest.warns(UserWarning, match=f"Triton needs {named}") as caught:
-        assert [backend.choose_engine("auto", ON_CUDA) for _ in range(3)] == ["reference"] * 3
+def fail_launches(monkeypatch, error):
+    def launch(*_):
+        raise error
+
+    monkeypatch.setattr("triton.runtime.KernelInterface.__getitem__", launch)
+    monkeypatch.setattr(type(distill_kernels._forward), "__getitem__", launch)
+
+
+def value_and_gradient(op, points, backend):
+    torch.manual_seed(0)
+    value = op(points, backend)
+    return value, torch.autograd.grad(value.square().sum(), points) if value.requires_grad else None
+
+
+@pytest.mark.parametrize(("capability", "used"), [((6, 1), False), ((7, 0), True), ((12, 0), True)])
+def test_an_old_gpu_gets_torch(monkeypatch, capability, used):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", {"cuda:1": capability}.get)
+    assert backend.use_triton("auto", SimpleNamespace(is_cuda=True, device="cuda:1")) == used
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("name", OPS)
+def test_a_kernel_that_fails_gives_one_warning_and_then_torch(points, monkeypatch, name, compiled):
+    fail_launches(monkeypatch, RuntimeError("Failed to find C compiler"))
+    torch.compiler.reset()
+    op = torch.compile(OPS[name], fullgraph=True, backend="aot_eager") if compiled else OPS[name]
+    with pytest.warns(UserWarning, match="plain torch runs instead.*C compiler") as caught:
+        results = [value_and_gradient(op, points, "auto") for _ in range(2)]
     assert len(caught) == 1
-    assert backend.use_triton("triton", ON_CUDA)
+    assert_close(results, [value_and_gradient(OPS[name], points, "torch")] * 2)
+    with pytest.raises(RuntimeError, match="C compiler"):
+        OPS[name](points, "triton")
 
 
-def test_cc_is_the_only_compiler_that_triton_would_try(monkeypatch):
-    monkeypatch.setenv("CC", "absent-cc")
-    with pytest.warns(UserWarning, match="a C compiler"):
-        assert not backend.use_triton("auto", ON_CUDA)
+@pytest.mark.parametrize("name", ["loss", "pool"])
+def test_the_backward_kernel_alone_may_fail(points, monkeypatch, name):
+    value = OPS[name](points, "auto")
+    fail_launches(monkeypatch, OSError("read-only file system"))
+    with pytest.warns(UserWarning, match="plain torch runs instead"):
+        gradient = torch.autograd.grad(value.square().sum(), points)
+    assert_close(gradient, value_and_gradient(OPS[name], points, "torch")[1])
 
 
-def test_the_check_does_not_break_a_graph(tools):
-    (tools / "gcc").unlink()
-    choose = torch.compile(lambda x: x + backend.use_triton("auto", ON_CUDA), fullgraph=True, backend="eager")
-    with pytest.warns(UserWarning, match="a C compiler"):
-        assert choose(torch.zeros(())) == 0
+def test_running_out_of_memory_is_not_held_against_triton(points, monkeypatch):
+    fail_launches(monkeypatch, torch.OutOfMemoryError())
+    with pytest.raises(torch.OutOfMemoryError):
+        knn(points, points, 2)
+    assert backend.use_triton("auto", points)
+
+
+def test_bad_input_is_not_held_against_numba():
+    logits = torch.zeros(1, 3)
+    with pytest.raises(IndexError, match="out of bounds"):
+        graph_self_distill_loss(logits, logits, torch.tensor([3]))
+    assert backend.use_numba("auto", logits)
+
+
+def test_a_numba_that_fails_to_load_gives_one_warning_and_then_torch(monkeypatch):
+    model, clouds = load_model("pretrained:modelnet40-open"), torch.rand(2, 64, 3)
+    expected = model(clouds)
+    monkeypatch.setitem(sys.modules, "numba", None)
+    monkeypatch.setitem(sys.modules, "desenat_integrations.models.cpu_loops", None)
+    backend._numba_loads.cache_clear()
+    with pytest.warns(UserWarning, match="numba kernels failed") as caught:
+        assert_close(model(clouds), expected, atol=1e-4, rtol=1e-4)
+    assert len(caught) == 1
+
+
+def test_torch_runs_where_numba_is_told_not_to_compile(monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
+    assert not backend.use_numba("auto", torch.zeros(1))
+
+
+def test_a_kernel_compiles_where_it_cannot_be_cached(monkeypatch):
+    def refuse(locator):
+        raise PermissionError("read-only file system")
+
+    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", refuse)
+    with pytest.raises(RuntimeError, match="cannot cache"):
+        numba.njit(cache=True)(lambda x: x + 1)
+    assert kernel(lambda x: x + 1)(2) == 3

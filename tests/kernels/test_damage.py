@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from desenat_aug import RandomDamage
-from desenat_kernels.backend import choose_engine
 from desenat_kernels.damage import KINDS, damage_points
 from desenat_kernels.damage.op import damage_op
 from desenat_kernels.damage.triton_kernels import BLOCK, WARPS, prepare
@@ -47,6 +46,7 @@ def test_numba_at_the_greatest_strengths():
     assert_matches_reference(torch.rand(60, 64, 3, dtype=torch.float64), "auto", 0.8, kinds=kinds)
 
 
+@pytest.mark.simulated
 @pytest.mark.parametrize(
     ("shape", "dtype", "chance", "settings"),
     [
@@ -90,8 +90,7 @@ def test_triton_does_not_fall_back_for_a_gradient(device):
 @pytest.mark.parametrize("backend", ["auto", "torch"])
 def test_the_op_is_registered_rightly(device, backend):
     inputs = torch.rand(2, 3, 9, device=device).mT, torch.arange(2, device=device)
-    engine = choose_engine(backend, inputs[0])
-    torch.library.opcheck(damage_op, (*inputs, *RandomDamage(0.5)._options(3), engine))
+    torch.library.opcheck(damage_op, (*inputs, *RandomDamage(0.5)._options(3), backend))
 
 
 def test_compiles_ahead_of_time():

@@ -5,9 +5,9 @@ import torch
 from torch.testing import assert_close
 
 from desenat_kernels import LossOptions, distill_loss
-from desenat_kernels.distill import launch
-from desenat_kernels.distill.launch import backward_tile, forward_tile
+from desenat_kernels.distill import triton_kernels
 from desenat_kernels.distill.op import backward_op, forward_op
+from desenat_kernels.distill.triton_kernels import backward_tile, forward_tile
 from tests.kernels.ahead_of_time import assert_compiles
 
 
@@ -17,7 +17,7 @@ def test_opcheck(device, reduction, points):
     target = torch.randint(5, (3, *points), device=device)
     target[1] = -100
     rest = (target, torch.rand(5, device=device))
-    rest += LossOptions(temperature=2.0, reduction=reduction)
+    rest += (*LossOptions(temperature=2.0, reduction=reduction), "triton")
     torch.library.opcheck(forward_op, (clean, adv, *rest))
     loss, statistics = forward_op(clean.detach(), adv.detach(), *rest)
     torch.library.opcheck(
@@ -26,7 +26,7 @@ def test_opcheck(device, reduction, points):
 
 
 def test_compiles_ahead_of_time():
-    variants = [("finish", _types("*fp32", "*i64"), {"MEAN": True, "BLOCK": 2048}, 8)]
+    variants = [("_finish", _types("*fp32", "*i64"), {"MEAN": True, "BLOCK": 2048}, 8)]
     for shape, logits, plain in [
         ((32, 40), "*fp32", True),
         ((999, 5000), "*bf16", False),
@@ -38,8 +38,8 @@ def test_compiles_ahead_of_time():
         shared |= dict.fromkeys(["DENSE", "SYMMETRIC", "TEMPERED"], not plain) | {"PER_ROW": False}
         shared |= {"points": None} if len(shape) == 2 else {}
         for name, own, tile in [
-            ("forward", {"MEAN": True, "ONE_TILE": shape == (32, 40)}, forward_tile(shape)),
-            ("backward", {"DETACH_CLEAN": False}, backward_tile(shape)),
+            ("_forward", {"MEAN": True, "ONE_TILE": shape == (32, 40)}, forward_tile(shape)),
+            ("_backward", {"DETACH_CLEAN": False}, backward_tile(shape)),
         ]:
             variants.append((name, types, shared | own | {"ROWS": tile[0], "COLUMNS": tile[1]}, tile[2]))
     assert_compiles("desenat_kernels.distill.triton_kernels", variants)
@@ -56,7 +56,7 @@ def _types(logits, target):
 
 
 def test_the_tile_for_many_short_rows(device, monkeypatch):
-    monkeypatch.setattr(launch, "forward_tile", lambda shape: forward_tile((2**22, shape[1])))
+    monkeypatch.setattr(triton_kernels, "forward_tile", lambda shape: forward_tile((2**22, shape[1])))
     inputs = *torch.randn(2, 259, 24, device=device), torch.randint(24, (259,), device=device), None
     ours, theirs = (distill_loss(*inputs, LossOptions(), backend=name) for name in ("triton", "torch"))
     assert_close(ours, theirs)

@@ -9,13 +9,13 @@ pytest.importorskip("triton")
 from desenat_kernels.geometry import triton_kernels
 
 
-@pytest.mark.parametrize("engine", ["reference", "triton_kernels"])
-def test_ops_pass_opcheck(device, engine):
+@pytest.mark.parametrize("backend", ["torch", "triton"])
+def test_ops_pass_opcheck(device, backend):
     points = torch.rand(2, 5, 3, device=device)
     ops = torch.ops.desenat
-    torch.library.opcheck(ops.farthest_point_sample.default, (points, 7, engine))
-    torch.library.opcheck(ops.ball_query.default, (points, points[:, :2], 0.5, 7, engine))
-    torch.library.opcheck(ops.knn.default, (points, points[:, :2], 2, engine))
+    torch.library.opcheck(ops.farthest_point_sample.default, (points, 7, backend))
+    torch.library.opcheck(ops.ball_query.default, (points, points[:, :2], 0.5, 7, backend))
+    torch.library.opcheck(ops.knn.default, (points, points[:, :2], 2, backend))
     torch.library.opcheck(ops.canonical_order.default, (points,))
 
 

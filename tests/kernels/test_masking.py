@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from desenat_kernels import mask_points
-from desenat_kernels.masking import cpu, launch
+from desenat_kernels.masking import cpu, triton_kernels
 from desenat_kernels.masking.op import mask_op
 from tests.kernels.ahead_of_time import assert_compiles
 
@@ -70,7 +70,7 @@ def test_large_clouds_with_and_without_ties(device, backend, total, levels):
 
 @pytest.mark.parametrize("levels", [1, 5, 2**20])
 def test_clouds_that_several_programs_share(device, levels):
-    total = launch.MOST_POINTS_A_PROGRAM + 77
+    total = triton_kernels.MOST_POINTS_A_PROGRAM + 77
     scores = torch.randint(levels, (1, total), device=device).float() - 2
     points, matrix, noise = (torch.randn(1, rows, 3, device=device) for rows in (total, 3, 9000))
     kept, indices = mask_points(points, scores, 9000, matrix=matrix, noise=noise, backend="triton")
@@ -82,10 +82,7 @@ def test_clouds_that_several_programs_share(device, levels):
 def small_parts(monkeypatch):
     """Split clouds as large ones are, into up to four parts of one or more blocks."""
     for name, value in {"MOST_POINTS_A_PROGRAM": 0, "PARTS": 4, "PART_BLOCK": 256}.items():
-        monkeypatch.setattr(launch, name, value)
-    launch._plan.cache_clear()
-    yield
-    launch._plan.cache_clear()
+        monkeypatch.setattr(triton_kernels, name, value)
 
 
 @pytest.mark.parametrize(
@@ -144,8 +141,8 @@ def test_alignment_and_size_do_not_reuse_the_wrong_kernel(device):
 def test_opcheck(device):
     points, matrix, noise = (torch.randn(2, n, 3, device=device, requires_grad=True) for n in (9, 3, 5))
     scores, counts = torch.rand(2, 9, device=device), torch.tensor([3, 4], device=device)
-    torch.library.opcheck(mask_op, (points, scores, 5, counts, counts + 2, False, matrix, noise))
-    torch.library.opcheck(mask_op, (points, scores, 5, None, None, True, None, None))
+    torch.library.opcheck(mask_op, (points, scores, 5, counts, counts + 2, False, matrix, noise, "triton"))
+    torch.library.opcheck(mask_op, (points, scores, 5, None, None, True, None, None, "triton"))
     torch.library.opcheck(cpu.survivors, (scores.cpu(), 5, None, False))
 
 
@@ -157,21 +154,21 @@ def test_compiles_ahead_of_time():
         (9001, "*bf16", ()),
         (9, "*fp64", ()),
     ]:
-        block, copy_block, warps = launch.blocks(total)
+        block, copy_block, warps = triton_kernels.blocks(total)
         constants = {"CHANNELS": 3 if absent else 6, "KEEP_HIGHEST": not absent, "ONE_BLOCK": total <= block}
         constants |= {"BLOCK": block, "COPY_BLOCK": copy_block} | dict.fromkeys(absent)
         reals = dict.fromkeys(["points", "scores", "matrix", "noise", "out"], real)
         variants.append(("mask", types | reals, constants, warps))
         if total > 9:
-            copied = {"CHANNELS": constants["CHANNELS"], "COPY_BLOCK": launch.GATHER_BLOCK}
+            copied = {"CHANNELS": constants["CHANNELS"], "COPY_BLOCK": triton_kernels.GATHER_BLOCK}
             variants.append(("gather", types | reals, copied | dict.fromkeys(absent), 4))
     types |= {"histograms": "*i32"} | dict.fromkeys(["known", "parts", "span"], "i32")
     for real, digits, absent in [("*fp32", 4, ("counts", "lengths")), ("*fp64", 8, ())]:
-        constants = {"KEEP_HIGHEST": not absent, "DIGITS": digits, "PARTS": launch.PARTS}
-        constants |= {"BLOCK": launch.PART_BLOCK} | dict.fromkeys(absent)
+        constants = {"KEEP_HIGHEST": not absent, "DIGITS": digits, "PARTS": triton_kernels.PARTS}
+        constants |= {"BLOCK": triton_kernels.PART_BLOCK} | dict.fromkeys(absent)
         for name in ("count_digits", "compact"):
-            variants.append((name, types | {"scores": real}, constants, launch.PART_WARPS))
-    assert_compiles("desenat_kernels.masking.triton_kernels", variants)
+            variants.append((name, types | {"scores": real}, constants, triton_kernels.PART_WARPS))
+    assert_compiles(triton_kernels.__name__, variants)
 
 
 def test_more_than_2_to_the_31_elements(cuda):

@@ -86,10 +86,10 @@ def test_wrong_shapes_are_named(shape):
 def test_ops_pass_opcheck(device):
     values, neighbours = random_input(device)
     ops = torch.ops.desenat
-    for engine in ["triton_kernels", *(["numba_kernels"] if device.type == "cpu" else [])]:
-        torch.library.opcheck(ops.neighbour_max.default, (values, neighbours, engine))
-        maxima, winners = ops.neighbour_max(values.detach(), neighbours, engine)
-        torch.library.opcheck(ops.neighbour_max_backward.default, (maxima, winners, 9, engine))
+    for backend in ("auto", "torch", "triton"):
+        torch.library.opcheck(ops.neighbour_max.default, (values, neighbours, backend))
+        maxima, winners = ops.neighbour_max(values.detach(), neighbours, backend)
+        torch.library.opcheck(ops.neighbour_max_backward.default, (maxima, winners, 9, backend))
     torch.library.opcheck(ops.distinct_points.default, (values.detach(),))
 
 

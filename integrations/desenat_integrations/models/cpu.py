@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from desenat_integrations._support import cpu
-from desenat_kernels.backend import in_func_transform
+from desenat_kernels.internals import in_func_transform
 
 # Values in one block of a product: about a core's L2 cache.
 _BLOCK = 1 << 17

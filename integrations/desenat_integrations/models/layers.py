@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from desenat_integrations.models import cpu
 from desenat_integrations.models.plain import is_plain
-from desenat_kernels.backend import in_func_transform
+from desenat_kernels.internals import in_func_transform
 
 # Up to this many input channels, their covariance costs less than a pass over the layer's output.
 NARROW = 8

@@ -1,12 +1,13 @@
 """The damage in numba. `spec` states what an engine does.
 
 A cloud pays only for the kinds that it gets. The kernel is serial: numba's parallel layers break forked
-DataLoader workers. numba's cache does not notice a change to `spec`, so touch this file after one.
+DataLoader workers.
 """
 
 import math
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -19,7 +20,8 @@ _WORD, _LOW_BITS = 2**32 - 1, 2**31 - 1
 Vector = tuple[float, float, float]
 
 
-def damage(points: Tensor, seeds: Tensor, options: DamageOptions, damaged: Tensor, sources: Tensor) -> None:
+def damage(points: Tensor, seeds: Tensor, options: DamageOptions) -> tuple[Tensor, Tensor]:
+    damaged, sources = torch.empty_like(points), seeds.new_empty(points.shape[:2])
     _damage(
         points.numpy(),
         seeds.numpy(),
@@ -32,6 +34,7 @@ def damage(points: Tensor, seeds: Tensor, options: DamageOptions, damaged: Tenso
         damaged.numpy(),
         sources.numpy(),
     )
+    return damaged, sources
 
 
 @cached_jit

@@ -1,12 +1,11 @@
 """The damage as a registered op, and the choice of its engine."""
 
-from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from desenat_kernels.backend import Backend, choose_engine, in_func_transform
+from desenat_kernels.backend import Backend, check_backend, dispatch, needs_torch
 from desenat_kernels.clouds import exact_dtype
 from desenat_kernels.damage import reference
 from desenat_kernels.damage.spec import DamageOptions
@@ -20,21 +19,20 @@ def damage_points(
     This is the op beneath `desenat_aug.RandomDamage`, which checks the input. Only the reference has a
     gradient, so it takes the points that need one.
     """
-    engine = choose_engine(backend, points)
+    check_backend(backend)
     if points.shape[0] == 0:
         return points.clone(), seeds.new_empty(points.shape[:2])
-    # Autograd and `torch.func` must see each step.
-    traced = (points.requires_grad and torch.is_grad_enabled()) or in_func_transform()
-    if traced and backend == "triton":
-        raise ValueError('backend="triton" gives the points no gradient, and has no vmap: use "auto"')
+    learns = points.requires_grad and torch.is_grad_enabled()
+    if learns and backend == "triton":
+        raise ValueError('backend="triton" gives the points no gradient: use "auto"')
     exact = points.to(exact_dtype(points))
-    if traced:
+    if learns or needs_torch(backend, points):
         damaged, sources = reference.damage(exact, seeds, options)
     else:
         # Inductor needs minutes for the reference, so that too runs inside the op. Eager calls skip the
         # op, whose dispatch takes longer than a small cloud does.
         run = damage_op if torch.compiler.is_compiling() else _launch
-        damaged, sources = run(exact.detach(), seeds, *options, engine)
+        damaged, sources = run(exact.detach(), seeds, *options, backend)
     return damaged.to(points.dtype), sources
 
 
@@ -46,15 +44,10 @@ def _launch(
     up: int,
     normals: int,
     normalized: bool,
-    engine: str,
+    backend: str,
 ) -> tuple[Tensor, Tensor]:
     options = DamageOptions(chances, strengths, up, normals, normalized)
-    if engine == "reference":
-        return reference.damage(points.contiguous(), seeds, options)
-    damaged, sources = _allocate(points)
-    module = import_module(f"{__package__}.{engine}")
-    module.damage(points.contiguous(), seeds.contiguous(), options, damaged, sources)
-    return damaged, sources
+    return dispatch(__package__, "damage", backend, points.contiguous(), seeds.contiguous(), options)
 
 
 def _allocate(points: Tensor, *_: Any) -> tuple[Tensor, Tensor]:

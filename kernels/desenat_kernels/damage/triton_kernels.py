@@ -9,7 +9,7 @@ from torch import Tensor
 
 from desenat_kernels.damage import spec
 from desenat_kernels.damage.spec import DamageOptions
-from desenat_kernels.launching import Launcher
+from desenat_kernels.triton_jit import kernel
 
 BLOCK, WARPS = 512, 16
 
@@ -18,7 +18,7 @@ _LOW_BITS = tl.constexpr(2**31 - 1)
 _INFINITY = tl.constexpr(math.inf)
 
 
-@triton.jit(do_not_specialize=["total", "side"])
+@kernel(do_not_specialize=["total", "side"])
 def prepare(
     points: tl.tensor,
     seeds: tl.tensor,
@@ -103,11 +103,12 @@ def prepare(
             x, y, z = _rotate(x, y, z, ax, ay, az)
             x, y, z = x + f * z + cx, y + e * z + cy, b * x + d * y + z + cz
         if sigma > 0:
+            # The literal goes first: Triton 3.3 cannot add one to a module's constant.
             first = sigma * tl.sqrt(-2 * tl.log(1 - _uniform(seed, spec.NOISE, i, real)))
-            second = sigma * tl.sqrt(-2 * tl.log(1 - _uniform(seed, spec.NOISE + 1, i, real)))
-            cos, sin = _cos_sin(_uniform(seed, spec.NOISE + 2, i, real) * _TAU)
+            second = sigma * tl.sqrt(-2 * tl.log(1 - _uniform(seed, 1 + spec.NOISE, i, real)))
+            cos, sin = _cos_sin(_uniform(seed, 2 + spec.NOISE, i, real) * _TAU)
             x, y = x + first * cos, y + first * sin
-            cos, sin = _cos_sin(_uniform(seed, spec.NOISE + 3, i, real) * _TAU)
+            cos, sin = _cos_sin(_uniform(seed, 3 + spec.NOISE, i, real) * _TAU)
             z += second * cos
         _store(target, x, y, z, inside)
         _carry(source, target, inside, CHANNELS, NORMALS)
@@ -170,7 +171,7 @@ def prepare(
     )
 
 
-@triton.jit(do_not_specialize=["batch", "total"])
+@kernel(do_not_specialize=["batch", "total"])
 def fill(
     moved: tl.tensor,
     seeds: tl.tensor,
@@ -441,10 +442,7 @@ def _render(
     return left, bottom, scale
 
 
-_prepare, _fill = Launcher(prepare), Launcher(fill)
-
-
-def damage(points: Tensor, seeds: Tensor, options: DamageOptions, damaged: Tensor, sources: Tensor) -> None:
+def damage(points: Tensor, seeds: Tensor, options: DamageOptions) -> tuple[Tensor, Tensor]:
     batch, total, channels = points.shape
     if total * channels > 2**30:
         raise ValueError(
@@ -453,17 +451,13 @@ def damage(points: Tensor, seeds: Tensor, options: DamageOptions, damaged: Tenso
     side = spec.depth_buffer_side(total)
     moved, frames = torch.empty_like(points), points.new_empty((batch, 4))
     keys, counts = (points.new_empty((batch, size), dtype=torch.int32) for size in (total, 3))
-    _prepare(
-        batch,
-        WARPS,
-        (points, seeds, moved, frames, keys, counts, points.new_empty((batch, side * side))),
-        (total, side, *options.chances, *options.strengths),
-        (channels, options.up, options.normals, options.normalized, BLOCK),
-    )
-    _fill(
-        batch * math.ceil(total / BLOCK),
-        WARPS,
-        (moved, seeds, frames, keys.argsort(dim=1, stable=True), counts, damaged, sources),
-        (batch, total),
-        (channels, options.normals, BLOCK),
-    )
+    depths = points.new_empty((batch, side * side))
+    settings = {"CHANNELS": channels, "NORMALS": options.normals, "BLOCK": BLOCK, "num_warps": WARPS}
+    tensors = points, seeds, moved, frames, keys, counts, depths
+    numbers = total, side, *options.chances, *options.strengths
+    prepare[(batch,)](*tensors, *numbers, UP=options.up, NORMALIZED=options.normalized, **settings)
+    order = keys.argsort(dim=1, stable=True)
+    damaged, sources = torch.empty_like(points), torch.empty_like(order)
+    grid = (batch * triton.cdiv(total, BLOCK),)
+    fill[grid](moved, seeds, frames, order, counts, damaged, sources, batch, total, **settings)
+    return damaged, sources

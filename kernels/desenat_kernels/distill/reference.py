@@ -1,13 +1,13 @@
 """The loss in closed form, in plain torch."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import nll_loss
 
-from desenat_kernels.backend import is_plain
+from desenat_kernels.internals import is_plain
 
 
 class LossOptions(NamedTuple):
@@ -27,6 +27,11 @@ def loss_dtype(clean: Tensor, adv: Tensor) -> torch.dtype:
     return torch.float64 if torch.float64 in (clean.dtype, adv.dtype) else torch.float32
 
 
+def statistics_size(shape: torch.Size) -> int:
+    """What Triton's forward kernel leaves for the backward one: 8 numbers a position, and denominators."""
+    return 8 * (shape[0] * (shape[2] if len(shape) == 3 else 1) + 1)
+
+
 def check_labels(target: Tensor, classes: int, ignore_index: int) -> None:
     bad = target[((target < 0) | (target >= classes)) & (target != ignore_index)]
     if bad.numel():
@@ -38,6 +43,18 @@ def as_rows(clean: Tensor, adv: Tensor, target: Tensor | None) -> tuple[Tensor, 
     if target is not None:
         target = target.mT.flatten(0, 1) if target.is_floating_point() else target.flatten()
     return clean.mT.flatten(0, 1), adv.mT.flatten(0, 1), target
+
+
+def forward(clean: Tensor, adv: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    """In place of a kernel that failed. `backward` here reads no statistics."""
+    loss = distill_loss(clean, adv, *rest)
+    return loss, loss.new_full((statistics_size(clean.shape),), math.nan)
+
+
+def backward(upstream: Tensor, _: Tensor, clean: Tensor, adv: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    """The gradients of both logits, in steps that can be differentiated again."""
+    pull_back = torch.func.vjp(lambda clean, adv: distill_loss(clean, adv, *rest), clean, adv)[1]
+    return tuple(gradient.contiguous() for gradient in pull_back(upstream))
 
 
 def distill_loss(

@@ -7,29 +7,111 @@ without and with the temperature, L_KD / T², and the target's total share. The 
 denominators of the two terms. After it come `(4, tiles)` sums, if several tiles make one loss.
 """
 
-from typing import TypeAlias
+from typing import Any
 
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
-Tensor: TypeAlias = tl.tensor
+from desenat_kernels.distill.reference import LossOptions, check_labels, loss_dtype, statistics_size
+from desenat_kernels.triton_jit import kernel
 
 
-@triton.jit
 def forward(
+    clean: Tensor, adv: Tensor, target: Tensor | None, weight: Tensor | None, options: LossOptions
+) -> tuple[Tensor, Tensor]:
+    """The loss, and the statistics that `backward` needs."""
+    if target is not None and not (target.is_cuda or target.is_floating_point()):
+        check_labels(target, clean.shape[1], options.ignore_index)  # the interpreter skips assertions
+    shape, per_row, mean = clean.shape, options.reduction == "none", options.reduction == "mean"
+    *tile, warps = forward_tile(shape)
+    tiles, size = _tiles(shape, tile[0]), statistics_size(shape)
+    unfinished = tiles > 1 and not per_row
+    loss = clean.new_empty((shape[0], *shape[2:]) if per_row else (), dtype=loss_dtype(clean, adv))
+    statistics = loss.new_empty(size + (4 * tiles if unfinished else 0))
+    inputs = [None if x is None else x.contiguous() for x in (clean, adv, target, weight)]
+    settings = *_settings(shape, target, options), mean, tiles == 1, *tile
+    # `debug` keeps the kernel's assertion.
+    _forward[(tiles,)](
+        *inputs, statistics, loss, *settings, num_warps=warps, debug=True, sanitize_overflow=False
+    )
+    if unfinished:
+        _finish[(1,)](statistics, loss, shape.numel() // shape[1], tiles, mean, 2048, num_warps=8)
+    return loss, statistics[:size]
+
+
+def backward(
+    upstream: Tensor,
+    statistics: Tensor,
     clean: Tensor,
     adv: Tensor,
-    target: Tensor,
-    weight: Tensor,
-    statistics: Tensor,
-    loss: Tensor,
-    rows: Tensor,
-    points: Tensor,
-    ignore_index: Tensor,
-    distill_scale: Tensor,
-    label_scale: Tensor,
-    temperature: Tensor,
-    smoothing: Tensor,
+    target: Tensor | None,
+    weight: Tensor | None,
+    options: LossOptions,
+) -> tuple[Tensor, Tensor]:
+    """The gradients of both logits. `upstream` has the loss's dtype."""
+    shape = clean.shape
+    *tile, warps = backward_tile(shape)
+    grid = (_tiles(shape, tile[0]) * triton.cdiv(shape[1], tile[1]),)
+    gradients = clean.new_empty(shape), adv.new_empty(shape)
+    inputs = [None if x is None else x.contiguous() for x in (clean, adv, target, weight)]
+    settings = *_settings(shape, target, options), bool(options.detach_clean), *tile
+    _backward[grid](*inputs, statistics, upstream.contiguous(), *gradients, *settings, num_warps=warps)
+    return gradients
+
+
+def forward_tile(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    """Rows and columns of a tile, and its warps. A batch that fits one tile needs no second launch."""
+    columns = triton.next_power_of_2(shape[1])
+    if len(shape) == 3:
+        return 128, min(columns, 8), 4
+    # Many short rows are bound by instructions, not memory. For 40 classes on sm_90, a narrow tile takes 55 a
+    # row, where one as wide as the row takes 155: it has no padding, and two threads share a row, not 16.
+    if shape[0] >= 2**16 and columns <= 64 and shape[1] % 8 == 0:
+        return 256, 8, 8
+    if max(triton.next_power_of_2(shape[0]), 32) * columns <= 4096:
+        return 4096 // columns, columns, 8
+    if columns > 1024:
+        return 1, 2048, 4
+    return 1024 // columns, columns, 2
+
+
+def backward_tile(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    columns = min(triton.next_power_of_2(shape[1]), 8 if len(shape) == 3 else 1024)
+    return 1024 // columns, columns, 4
+
+
+def _tiles(shape: torch.Size, rows: int) -> int:
+    return triton.cdiv(shape[0], rows) if len(shape) == 2 else shape[0] * triton.cdiv(shape[2], rows)
+
+
+def _settings(shape: torch.Size, target: Tensor | None, options: LossOptions) -> tuple[Any, ...]:
+    """The arguments from `rows` to `PER_ROW`, which both kernels take."""
+    soft = target is not None and target.is_floating_point()
+    hard = target is not None and not soft
+    dense = soft or (hard and options.label_smoothing > 0)
+    scales = options.distill_scale, options.label_scale, options.temperature, options.label_smoothing
+    flags = hard, dense, options.symmetric, options.temperature != 1, options.reduction == "none"
+    rows, points = shape.numel() // shape[1], shape[2] if len(shape) == 3 else None
+    return rows, points, int(options.ignore_index), *map(float, scales), shape[1], *map(bool, flags)
+
+
+@kernel
+def _forward(
+    clean: tl.tensor,
+    adv: tl.tensor,
+    target: tl.tensor,
+    weight: tl.tensor,
+    statistics: tl.tensor,
+    loss: tl.tensor,
+    rows: tl.tensor,
+    points: tl.tensor,
+    ignore_index: tl.tensor,
+    distill_scale: tl.tensor,
+    label_scale: tl.tensor,
+    temperature: tl.tensor,
+    smoothing: tl.tensor,
     CLASSES: tl.constexpr,
     HARD: tl.constexpr,
     DENSE: tl.constexpr,
@@ -131,12 +213,12 @@ def forward(
         tl.store(partial_sums + 3 * tiles + tile, tl.sum(label_weight))
 
 
-@triton.jit
-def finish(
-    statistics: Tensor,
-    loss: Tensor,
-    rows: Tensor,
-    tiles: Tensor,
+@kernel
+def _finish(
+    statistics: tl.tensor,
+    loss: tl.tensor,
+    rows: tl.tensor,
+    tiles: tl.tensor,
     MEAN: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -155,23 +237,23 @@ def finish(
     _store_loss(statistics, loss, rows, distilled, labelled, count, total_weight, MEAN)
 
 
-@triton.jit
-def backward(
-    clean: Tensor,
-    adv: Tensor,
-    target: Tensor,
-    weight: Tensor,
-    statistics: Tensor,
-    upstream: Tensor,
-    clean_gradient: Tensor,
-    adv_gradient: Tensor,
-    rows: Tensor,
-    points: Tensor,
-    ignore_index: Tensor,
-    distill_scale: Tensor,
-    label_scale: Tensor,
-    temperature: Tensor,
-    smoothing: Tensor,
+@kernel
+def _backward(
+    clean: tl.tensor,
+    adv: tl.tensor,
+    target: tl.tensor,
+    weight: tl.tensor,
+    statistics: tl.tensor,
+    upstream: tl.tensor,
+    clean_gradient: tl.tensor,
+    adv_gradient: tl.tensor,
+    rows: tl.tensor,
+    points: tl.tensor,
+    ignore_index: tl.tensor,
+    distill_scale: tl.tensor,
+    label_scale: tl.tensor,
+    temperature: tl.tensor,
+    smoothing: tl.tensor,
     CLASSES: tl.constexpr,
     HARD: tl.constexpr,
     DENSE: tl.constexpr,
@@ -225,7 +307,9 @@ def backward(
 
 
 @triton.jit
-def _rows(tile: Tensor, rows: Tensor, points: Tensor, CLASSES: tl.constexpr, ROWS: tl.constexpr) -> Tensor:
+def _rows(
+    tile: tl.tensor, rows: tl.tensor, points: tl.tensor, CLASSES: tl.constexpr, ROWS: tl.constexpr
+) -> tl.tensor:
     """A tile's rows, which of them exist, and the offsets of their first logits."""
     if points is None:
         row = tile * ROWS + tl.arange(0, ROWS)
@@ -239,33 +323,33 @@ def _rows(tile: Tensor, rows: Tensor, points: Tensor, CLASSES: tl.constexpr, ROW
 
 
 @triton.jit
-def _class_offset(column: Tensor, points: Tensor) -> Tensor:
+def _class_offset(column: tl.tensor, points: tl.tensor) -> tl.tensor:
     return column if points is None else column.to(tl.int64) * points
 
 
 @triton.jit
-def _weigh(share: Tensor, value: Tensor) -> Tensor:
+def _weigh(share: tl.tensor, value: tl.tensor) -> tl.tensor:
     """`share * value`, where 0·∞ is 0."""
     return tl.where(share == 0, 0.0, share * value)
 
 
 @triton.jit
-def _graph(of_p: Tensor, of_q: Tensor, SYMMETRIC: tl.constexpr) -> Tensor:
+def _graph(of_p: tl.tensor, of_q: tl.tensor, SYMMETRIC: tl.constexpr) -> tl.tensor:
     """Combine logarithms as the adversarial graph does: qᵀq or pᵀq."""
     return 2 * of_q if SYMMETRIC else of_p + of_q
 
 
 @triton.jit
 def _labels(
-    target: Tensor,
-    weight: Tensor,
-    row: Tensor,
-    inside: Tensor,
-    ignore_index: Tensor,
+    target: tl.tensor,
+    weight: tl.tensor,
+    row: tl.tensor,
+    inside: tl.tensor,
+    ignore_index: tl.tensor,
     CLASSES: tl.constexpr,
     HARD: tl.constexpr,
     real: tl.constexpr,
-) -> Tensor:
+) -> tl.tensor:
     """Each row's label, whether the row counts, and its weight in the mean."""
     label, kept = row, inside
     if HARD:
@@ -279,16 +363,16 @@ def _labels(
 
 @triton.jit
 def _dense_shares(
-    target: Tensor,
-    weight: Tensor,
-    offsets: Tensor,
-    column: Tensor,
-    mask: Tensor,
-    smoothing: Tensor,
+    target: tl.tensor,
+    weight: tl.tensor,
+    offsets: tl.tensor,
+    column: tl.tensor,
+    mask: tl.tensor,
+    smoothing: tl.tensor,
     CLASSES: tl.constexpr,
     HARD: tl.constexpr,
     real: tl.constexpr,
-) -> Tensor:
+) -> tl.tensor:
     """The weighted target of a tile, but for a hard label's own share."""
     shares = mask.to(real) * smoothing / CLASSES
     if not HARD:
@@ -300,13 +384,13 @@ def _dense_shares(
 
 @triton.jit
 def _store_loss(
-    statistics: Tensor,
-    loss: Tensor,
-    rows: Tensor,
-    distilled: Tensor,
-    labelled: Tensor,
-    count: Tensor,
-    total_weight: Tensor,
+    statistics: tl.tensor,
+    loss: tl.tensor,
+    rows: tl.tensor,
+    distilled: tl.tensor,
+    labelled: tl.tensor,
+    count: tl.tensor,
+    total_weight: tl.tensor,
     MEAN: tl.constexpr,
 ) -> None:
     if MEAN:
@@ -320,7 +404,9 @@ def _store_loss(
 
 
 @triton.jit
-def _store_denominators(statistics: Tensor, rows: Tensor, count: Tensor, total_weight: Tensor) -> None:
+def _store_denominators(
+    statistics: tl.tensor, rows: tl.tensor, count: tl.tensor, total_weight: tl.tensor
+) -> None:
     entry = tl.arange(0, 8)
     tl.store(
         statistics + entry * (tl.cast(rows, tl.int64) + 1) + rows, tl.where(entry == 0, count, total_weight)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from desenat_kernels.backend import choose_engine
+from desenat_kernels.backend import use_numba
 from desenat_kernels.clouds import gather_points
 
 
@@ -16,7 +16,7 @@ def distinct_points(points: Tensor) -> tuple[Tensor, Tensor]:
     """
     # Adding zero turns -0.0 into 0.0.
     points = points + 0.0
-    if points.dtype == torch.float32 and choose_engine("auto", points) == "numba_kernels":
+    if points.dtype == torch.float32 and use_numba("auto", points):
         return _in_numba(points.contiguous())
     order = _argsort(points[..., -1])
     for channel in reversed(points.unbind(2)[:-1]):

@@ -1,4 +1,4 @@
-"""The public ops: checks, the choice of an engine, and their registration with torch.
+"""The public ops: checks, and their registration with torch.
 
 An engine is a module with the three searches. It takes clouds as contiguous `(B, C, N)` planes of float32
 or float64, is never asked for more than N indices, and sums squared differences in channel order, without
@@ -6,13 +6,11 @@ fused multiply-add. That is what makes the engines agree to the last bit.
 """
 
 from collections.abc import Callable
-from importlib import import_module
-from types import ModuleType
 
 import torch
 from torch import Tensor
 
-from desenat_kernels.backend import Backend, choose_engine
+from desenat_kernels.backend import Backend, check_backend, dispatch
 from desenat_kernels.checks import check_choice, check_count, check_floating, check_points, check_same_device
 from desenat_kernels.geometry.order import canonical_order
 
@@ -40,7 +38,8 @@ def farthest_point_sample(points: Tensor, count: int, *, backend: Backend = "aut
     """
     check_points(points)
     check_count("count", count)
-    return _farthest_point_sample(points.detach(), count, choose_engine(backend, points))
+    check_backend(backend)
+    return _farthest_point_sample(points.detach(), count, backend)
 
 
 def ball_query(
@@ -75,12 +74,12 @@ def ball_query(
     check_choice("order_independent", order_independent, (False, True))
     if not radius > 0:
         raise ValueError(f"radius must be above 0, got {radius!r}")
-    engine = choose_engine(backend, points)
+    check_backend(backend)
     xyz, centres = points.detach()[..., :3], centres.detach()
     if not order_independent:
-        return _ball_query(xyz, centres, radius, k, engine)
+        return _ball_query(xyz, centres, radius, k, backend)
     order = canonical_order(xyz)
-    ranks = _ball_query(xyz.gather(1, order[..., None].expand_as(xyz)), centres, radius, k, engine)
+    ranks = _ball_query(xyz.gather(1, order[..., None].expand_as(xyz)), centres, radius, k, backend)
     return order.gather(1, ranks.flatten(1)).view_as(ranks)
 
 
@@ -111,7 +110,8 @@ def knn(points: Tensor, queries: Tensor, k: int, *, backend: Backend = "auto") -
             f"and {tuple(queries.shape)}"
         )
     check_count("k", k)
-    return _knn(points.detach(), queries.detach(), k, choose_engine(backend, points))
+    check_backend(backend)
+    return _knn(points.detach(), queries.detach(), k, backend)
 
 
 def _check_pair(points: Tensor, name: str, other: Tensor) -> None:
@@ -120,10 +120,6 @@ def _check_pair(points: Tensor, name: str, other: Tensor) -> None:
         raise ValueError(
             f"points and {name} must hold as many clouds, got {points.shape[0]} and {other.shape[0]}"
         )
-
-
-def _load(engine: str) -> ModuleType:
-    return import_module(f"{__package__}.{engine}")
 
 
 def _planes(*clouds: Tensor) -> list[Tensor]:
@@ -138,7 +134,7 @@ def _cycled(indices: Tensor, count: int) -> Tensor:
     return indices.index_select(-1, torch.arange(count, device=indices.device) % found)
 
 
-def _op(function: Callable[..., Tensor]) -> torch._ops.OpOverload:
+def _op(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """As `torch.library.custom_op`, whose first call would spend over a second importing the compiler."""
     name = function.__name__.lstrip("_")
     schema = torch.library.infer_schema(function, mutates_args=())
@@ -148,44 +144,45 @@ def _op(function: Callable[..., Tensor]) -> torch._ops.OpOverload:
 
 
 @_op
-def _farthest_point_sample(points: Tensor, count: int, engine: str) -> Tensor:
+def _farthest_point_sample(points: Tensor, count: int, backend: str) -> Tensor:
     batch, size, _ = points.shape
     chosen = points.new_empty((batch, min(count, size)), dtype=torch.int64)
     if batch:
-        _load(engine).farthest_point_sample(*_planes(points[..., :3]), chosen)
+        dispatch(__package__, "farthest_point_sample", backend, *_planes(points[..., :3]), chosen)
     return _cycled(chosen, count)
 
 
 @_op
-def _ball_query(points: Tensor, centres: Tensor, radius: float, k: int, engine: str) -> Tensor:
+def _ball_query(points: Tensor, centres: Tensor, radius: float, k: int, backend: str) -> Tensor:
     batch, size, _ = points.shape
     found = points.new_empty((batch, centres.shape[1], min(k, size)), dtype=torch.int64)
     # Triton takes a Python float as float32, so every engine gets one that is exact in float32.
     limit = torch.tensor(radius * radius, dtype=torch.float32, device="cpu").item()
     if batch:
-        _load(engine).ball_query(*_planes(points[..., :3], centres[..., :3]), found, limit)
+        planes = _planes(points[..., :3], centres[..., :3])
+        dispatch(__package__, "ball_query", backend, *planes, found, limit)
     return found if k <= size else torch.cat([found, found[..., :1].expand(-1, -1, k - size)], dim=-1)
 
 
 @_op
-def _knn(points: Tensor, queries: Tensor, k: int, engine: str) -> Tensor:
+def _knn(points: Tensor, queries: Tensor, k: int, backend: str) -> Tensor:
     batch, size, _ = points.shape
     found = points.new_empty((batch, queries.shape[1], min(k, size)), dtype=torch.int64)
     if batch:
-        _load(engine).knn(*_planes(points, queries), found)
+        dispatch(__package__, "knn", backend, *_planes(points, queries), found)
     return _cycled(found, k)
 
 
-@torch.library.register_fake(_farthest_point_sample)
-def _(points: Tensor, count: int, engine: str) -> Tensor:
+@torch.library.register_fake("desenat::farthest_point_sample")
+def _(points: Tensor, count: int, backend: str) -> Tensor:
     return points.new_empty((points.shape[0], count), dtype=torch.int64)
 
 
-@torch.library.register_fake(_ball_query)
-def _(points: Tensor, centres: Tensor, radius: float, k: int, engine: str) -> Tensor:
+@torch.library.register_fake("desenat::ball_query")
+def _(points: Tensor, centres: Tensor, radius: float, k: int, backend: str) -> Tensor:
     return points.new_empty((*centres.shape[:2], k), dtype=torch.int64)
 
 
-@torch.library.register_fake(_knn)
-def _(points: Tensor, queries: Tensor, k: int, engine: str) -> Tensor:
+@torch.library.register_fake("desenat::knn")
+def _(points: Tensor, queries: Tensor, k: int, backend: str) -> Tensor:
     return points.new_empty((*queries.shape[:2], k), dtype=torch.int64)

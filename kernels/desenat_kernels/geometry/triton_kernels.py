@@ -5,38 +5,39 @@ Sizes are run-time arguments that are never specialised, so a cloud that shrinks
 nothing new. Loops over them are `while` loops, which Triton 3.6's interpreter needs.
 """
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from desenat_kernels.triton_jit import kernel
+
 # Farthest point sampling keeps clouds of up to this many points in registers.
 _RESIDENT_POINTS = 8192
+_EXACT = {"enable_fp_fusion": False}
 
 
 def farthest_point_sample(planes: Tensor, chosen: Tensor) -> None:
     batch, _, size = planes.shape
     sizes = (size, chosen.shape[1])
     if size <= _RESIDENT_POINTS:
-        _launch(_sample_resident, batch, planes, chosen, *sizes, **resident_settings(size))
+        _sample_resident[(batch,)](planes, chosen, *sizes, **resident_settings(size), **_EXACT)
     else:
         nearest = torch.full_like(planes[:, 0], float("inf"))
-        _launch(_sample_streamed, batch, planes, chosen, nearest, *sizes, **STREAMED_SETTINGS)
+        _sample_streamed[(batch,)](planes, chosen, nearest, *sizes, **STREAMED_SETTINGS, **_EXACT)
 
 
 def ball_query(planes: Tensor, centres: Tensor, found: Tensor, limit: float) -> None:
     batch, count, k = found.shape
-    programs = batch * triton.cdiv(count, BALL_SETTINGS["ROWS"])
-    _launch(_ball_query, programs, planes, centres, found, planes.shape[2], count, k, limit, **BALL_SETTINGS)
+    grid = (batch * triton.cdiv(count, BALL_SETTINGS["ROWS"]),)
+    _ball_query[grid](planes, centres, found, planes.shape[2], count, k, limit, **BALL_SETTINGS, **_EXACT)
 
 
 def knn(planes: Tensor, queries: Tensor, found: Tensor) -> None:
     batch, count, k = found.shape
     settings = knn_settings(k)
-    programs = batch * triton.cdiv(count, settings["ROWS"])
-    _launch(_knn, programs, planes, queries, found, *planes.shape[1:], count, k, **settings)
+    grid = (batch * triton.cdiv(count, settings["ROWS"]),)
+    _knn[grid](planes, queries, found, *planes.shape[1:], count, k, **settings, **_EXACT)
 
 
 STREAMED_SETTINGS = {"BLOCK": 4096, "num_warps": 16}
@@ -57,11 +58,6 @@ def knn_settings(k: int) -> dict[str, int]:
         "SLOTS": slots,
         "num_warps": min(max(1, slots // 256), 16),
     }
-
-
-def _launch(kernel: Any, programs: int, planes: Tensor, *arguments: object, **settings: int) -> None:
-    with torch.cuda.device_of(planes):
-        kernel[(programs,)](planes, *arguments, **settings, enable_fp_fusion=False)
 
 
 @triton.jit
@@ -87,7 +83,7 @@ def _update_nearest(nearest, xs, ys, zs, index, planes, size, latest):
     return tl.where(index == latest, -1.0, tl.where(distance < nearest, distance, nearest))
 
 
-@triton.jit(do_not_specialize=["size", "count"])
+@kernel(do_not_specialize=["size", "count"])
 def _sample_resident(planes, chosen, size, count, BLOCK: tl.constexpr):
     cloud = tl.program_id(0).to(tl.int64)
     planes += cloud * 3 * size
@@ -104,7 +100,7 @@ def _sample_resident(planes, chosen, size, count, BLOCK: tl.constexpr):
         step += 1
 
 
-@triton.jit(do_not_specialize=["size", "count"])
+@kernel(do_not_specialize=["size", "count"])
 def _sample_streamed(planes, chosen, scratch, size, count, BLOCK: tl.constexpr):
     cloud = tl.program_id(0).to(tl.int64)
     planes += cloud * 3 * size
@@ -149,7 +145,7 @@ def _distances_from(x, y, z, planes, size, index):
     return tl.where((index < size) & (distance == distance), distance, float("inf"))
 
 
-@triton.jit(do_not_specialize=["size", "count", "k"])
+@kernel(do_not_specialize=["size", "count", "k"])
 def _ball_query(planes, centres, found, size, count, k, limit, ROWS: tl.constexpr, BLOCK: tl.constexpr):
     cloud, row = _own_rows(count, ROWS)
     planes += cloud * 3 * size
@@ -198,7 +194,7 @@ def _first_by_distance(distance, index, NONE: tl.constexpr):
     return least, tl.min(tl.where(distance == least, index, NONE), 1)[:, None]
 
 
-@triton.jit(do_not_specialize=["channels", "size", "count", "k"])
+@kernel(do_not_specialize=["channels", "size", "count", "k"])
 def _knn(
     planes,
     queries,

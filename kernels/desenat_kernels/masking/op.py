@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from desenat_kernels.backend import Backend, forces_torch, lazy_module, use_triton
+from desenat_kernels.backend import Backend, dispatch, forces_torch, needs_torch, use_triton
 from desenat_kernels.clouds import exact_dtype, gather_points, warp
 from desenat_kernels.masking import cpu, reference
 
@@ -31,7 +31,8 @@ def mask_points(
     `desenat_aug.functional`, which checks the input.
 
     Triton takes one launch, or six for clouds of over 16,384 points (ten with float64 scores). `"auto"` sorts
-    with torch under `torch.func` and for a cloud of over 2³⁰ numbers, which `"triton"` refuses.
+    with torch under `torch.func`, in forward mode and for a cloud of over 2³⁰ numbers, which `"triton"`
+    refuses.
 
     Args:
         points: `(B, N, D)`.
@@ -65,29 +66,22 @@ def select(
 ) -> tuple[Tensor, Tensor]:
     """`mask_points`, for a caller that has checked the shapes."""
     batch, total, channels = points.shape
-    if use_triton(backend, points) and batch > 0:
-        traced = torch.compiler.is_compiling()
-        transformed = not traced and backend == "auto" and torch._C._are_functorch_transforms_active()
-        if total * channels <= _MOST_NUMBERS and not transformed:
-            learns = (
-                points.requires_grad
-                or (matrix is not None and matrix.requires_grad)
-                or (noise is not None and noise.requires_grad)
-            )
+    inputs = points, scores, size, counts, lengths, keep_highest, matrix, noise
+    if use_triton(backend, points) and batch > 0 and not needs_torch(backend, points, matrix, noise):
+        if total * channels <= _MOST_NUMBERS:
+            learns = any(x is not None and x.requires_grad for x in (points, matrix, noise))
+            if torch.compiler.is_compiling() or (learns and torch.is_grad_enabled()):
+                return mask_op(*inputs, backend)
             # The registered op's dispatch takes longer than the kernel does.
-            registered = traced or (learns and torch.is_grad_enabled())
-            run = mask_op if registered else lazy_module("masking.launch").launch
-            return run(points, scores, size, counts, lengths, keep_highest, matrix, noise)
+            return dispatch(__package__, "select", backend, *inputs)
         if backend == "triton":
             raise ValueError(
                 f"Triton takes clouds of up to 2³⁰ numbers, got {total} points of {channels} channels"
             )
     if points.is_cpu and lengths is None and batch > 0 and not forces_torch(backend):
         indices = cpu.survivors(scores.detach(), size, counts, keep_highest)
-    else:
-        indices = reference.survivors(scores, size, counts, lengths, keep_highest)
-    kept = gather_points(points, indices)
-    return (kept if matrix is None else warp(kept, matrix, noise)), indices
+        return reference.take(points, indices, matrix, noise)
+    return reference.select(*inputs)
 
 
 @torch.library.custom_op("desenat::mask_points", mutates_args=())
@@ -100,10 +94,10 @@ def mask_op(
     keep_highest: bool,
     matrix: Tensor | None,
     noise: Tensor | None,
+    backend: str,
 ) -> tuple[Tensor, Tensor]:
-    return lazy_module("masking.launch").launch(
-        points, scores, size, counts, lengths, keep_highest, matrix, noise
-    )
+    inputs = points, scores, size, counts, lengths, keep_highest, matrix, noise
+    return dispatch(__package__, "select", backend, *inputs)
 
 
 @mask_op.register_fake
@@ -130,7 +124,7 @@ def _backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...
     to_points = upstream.new_zeros(points.shape).scatter_add(
         1, indices.unsqueeze(2).expand_as(upstream), upstream
     )
-    return to_points.to(points.dtype), None, None, None, None, None, to_matrix, to_noise
+    return to_points.to(points.dtype), None, None, None, None, None, to_matrix, to_noise, None
 
 
 mask_op.register_autograd(_backward, setup_context=_save)

@@ -3,6 +3,28 @@
 import torch
 from torch import Tensor
 
+from desenat_kernels.clouds import gather_points, warp
+
+
+def select(
+    points: Tensor,
+    scores: Tensor,
+    size: int,
+    counts: Tensor | None,
+    lengths: Tensor | None,
+    keep_highest: bool,
+    matrix: Tensor | None,
+    noise: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    return take(points, survivors(scores, size, counts, lengths, keep_highest).contiguous(), matrix, noise)
+
+
+def take(
+    points: Tensor, indices: Tensor, matrix: Tensor | None, noise: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    kept = gather_points(points, indices)
+    return (kept if matrix is None else warp(kept, matrix, noise)), indices
+
 
 def survivors(
     scores: Tensor, size: int, counts: Tensor | None, lengths: Tensor | None, keep_highest: bool

@@ -5,11 +5,60 @@ program each: `count_digits` runs once for each byte of the scores, then `compac
 reads what another of its programs writes, so nothing needs atomics or zeroed memory.
 """
 
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
+
+from desenat_kernels.triton_jit import kernel
+
+# One program a cloud would leave most of a GPU idle on a few clouds larger than this.
+MOST_POINTS_A_PROGRAM = 16384
+# The most parts of a larger cloud, their scores a block, output numbers a block, and warps.
+PARTS, PART_BLOCK, GATHER_BLOCK, PART_WARPS = 64, 2048, 1024, 8
 
 
-@triton.jit(do_not_specialize=["size"])
+def blocks(total: int) -> tuple[int, int, int]:
+    """For one program a cloud: scores a block, output numbers a block, and warps."""
+    block = min(max(triton.next_power_of_2(total), 256), 4096)
+    warps = max(block // 256, 4)
+    return block, 256 * warps, warps
+
+
+def select(
+    points: Tensor,
+    scores: Tensor,
+    size: int,
+    counts: Tensor | None,
+    lengths: Tensor | None,
+    keep_highest: bool,
+    matrix: Tensor | None,
+    noise: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    batch, total, channels = points.shape
+    out = points.new_empty(batch, size, channels)
+    indices = points.new_empty(batch, size, dtype=torch.int64)
+    ranked = [None if x is None else x.contiguous() for x in (scores, counts, lengths)]
+    copied = [None if x is None else x.contiguous() for x in (points, matrix, noise)]
+    if total <= MOST_POINTS_A_PROGRAM:
+        block, copy_block, warps = blocks(total)
+        constants = channels, keep_highest, total <= block, block, copy_block
+        mask[(batch,)](*ranked, indices, *copied, out, size, total, *constants, num_warps=warps)
+        return out, indices
+
+    span = PART_BLOCK * triton.cdiv(total, PARTS * PART_BLOCK)
+    parts, digits = triton.cdiv(total, span), 8 if scores.dtype == torch.float64 else 4
+    histograms = scores.new_empty(batch * digits * parts * 256, dtype=torch.int32)
+    split = total, parts, span, keep_highest, digits, PARTS, PART_BLOCK
+    for known in range(digits):
+        count_digits[(batch * parts,)](*ranked, histograms, size, known, *split, num_warps=PART_WARPS)
+    compact[(batch * parts,)](*ranked, histograms, indices, size, *split, num_warps=PART_WARPS)
+    grid = (batch * triton.cdiv(total * channels, GATHER_BLOCK),)
+    gather[grid](indices, *ranked[1:], *copied, out, size, total, channels, GATHER_BLOCK, num_warps=4)
+    return out, indices
+
+
+@kernel(do_not_specialize=["size"])
 def mask(
     scores: tl.tensor,
     counts: tl.tensor,
@@ -39,7 +88,7 @@ def mask(
         start += COPY_BLOCK
 
 
-@triton.jit(do_not_specialize=["size", "known"])
+@kernel(do_not_specialize=["size", "known"])
 def count_digits(
     scores: tl.tensor,
     counts: tl.tensor,
@@ -77,7 +126,7 @@ def count_digits(
     tl.store(histograms + (known * parts + part) * 256 + value, found)
 
 
-@triton.jit(do_not_specialize=["size"])
+@kernel(do_not_specialize=["size"])
 def compact(
     scores: tl.tensor,
     counts: tl.tensor,
@@ -106,7 +155,7 @@ def compact(
         start += BLOCK
 
 
-@triton.jit(do_not_specialize=["size"])
+@kernel(do_not_specialize=["size"])
 def gather(
     indices: tl.tensor,
     counts: tl.tensor,

@@ -4,13 +4,12 @@ An engine has `forward(values, neighbours)`, which also returns the int32 row th
 `backward(upstream, winners, size)`. Both get contiguous tensors of at least one element.
 """
 
-from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from desenat_kernels.backend import Backend, choose_engine, in_func_transform
+from desenat_kernels.backend import Backend, dispatch, forces_torch, needs_torch
 from desenat_kernels.checks import check_floating, check_integer, check_same_device
 from desenat_kernels.pooling import reference
 
@@ -42,43 +41,42 @@ def neighbour_max(values: Tensor, neighbours: Tensor, *, backend: Backend = "aut
             "values must be (B, N, C) and neighbours (B, M, K), with N and K at least 1, "
             f"got {tuple(values.shape)} and {tuple(neighbours.shape)}"
         )
-    engine = choose_engine("torch" if backend == "auto" and in_func_transform() else backend, values)
-    if engine == "reference" or values.numel() == 0 or neighbours.numel() == 0:
+    if forces_torch(backend) or needs_torch(backend, values) or 0 in (values.numel(), neighbours.numel()):
         return reference.neighbour_max(values, neighbours.long())
-    return _forward(values, neighbours.long(), engine)[0]
+    return _forward(values, neighbours.long(), backend)[0]
 
 
 @torch.library.custom_op("desenat::neighbour_max", mutates_args=())
-def _forward(values: Tensor, neighbours: Tensor, engine: str) -> tuple[Tensor, Tensor]:
-    return import_module(f"{__package__}.{engine}").forward(values.contiguous(), neighbours.contiguous())
+def _forward(values: Tensor, neighbours: Tensor, backend: str) -> tuple[Tensor, Tensor]:
+    return dispatch(__package__, "forward", backend, values.contiguous(), neighbours.contiguous())
 
 
 @torch.library.custom_op("desenat::neighbour_max_backward", mutates_args=())
-def _backward(upstream: Tensor, winners: Tensor, size: int, engine: str) -> Tensor:
-    return import_module(f"{__package__}.{engine}").backward(upstream.contiguous(), winners, size)
+def _backward(upstream: Tensor, winners: Tensor, size: int, backend: str) -> Tensor:
+    return dispatch(__package__, "backward", backend, upstream.contiguous(), winners, size)
 
 
 @_forward.register_fake
-def _(values: Tensor, neighbours: Tensor, engine: str) -> tuple[Tensor, Tensor]:
+def _(values: Tensor, neighbours: Tensor, backend: str) -> tuple[Tensor, Tensor]:
     shape = (*neighbours.shape[:2], values.shape[2])
     return values.new_empty(shape), values.new_empty(shape, dtype=torch.int32)
 
 
 @_backward.register_fake
-def _(upstream: Tensor, winners: Tensor, size: int, engine: str) -> Tensor:
+def _(upstream: Tensor, winners: Tensor, size: int, backend: str) -> Tensor:
     return upstream.new_empty((upstream.shape[0], size, upstream.shape[2]))
 
 
 def _save_forward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.save_for_backward(output[1])
-    ctx.size, ctx.engine = inputs[0].shape[1], inputs[2]
+    ctx.size, ctx.backend = inputs[0].shape[1], inputs[2]
     ctx.set_materialize_grads(False)
 
 
 def _gradient(ctx: Any, upstream: Tensor | None, _: None) -> tuple[Tensor | None, None, None]:
     if upstream is None:
         return None, None, None
-    return _backward(upstream, *ctx.saved_tensors, ctx.size, ctx.engine), None, None
+    return _backward(upstream, *ctx.saved_tensors, ctx.size, ctx.backend), None, None
 
 
 def _save_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

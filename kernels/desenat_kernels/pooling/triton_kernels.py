@@ -10,14 +10,15 @@ import triton.language as tl
 from torch import Tensor
 
 from desenat_kernels.clouds import exact_dtype
-from desenat_kernels.launching import Launcher, power_of_two
+from desenat_kernels.pooling import reference
+from desenat_kernels.triton_jit import kernel
 
 WARPS = 4
 
 
 def tile(channels: int) -> tuple[int, int]:
     """Centres and channels of one program."""
-    width = min(power_of_two(channels), 128)
+    width = min(triton.next_power_of_2(channels), 128)
     return min(1024 // width, 128), width
 
 
@@ -26,26 +27,26 @@ def forward(values: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
     batch, count, k = neighbours.shape
     maxima = values.new_empty((batch, count, channels))
     winners = torch.empty_like(maxima, dtype=torch.int32)
-    pointers = (values, neighbours, maxima, winners)
-    _launch_forward(_programs(maxima), WARPS, pointers, (size, count, channels, k), tile(channels))
+    arguments = values, neighbours, maxima, winners, size, count, channels, k, *tile(channels)
+    # `debug` keeps the kernel's assertion.
+    _forward[_grid(maxima)](*arguments, num_warps=WARPS, debug=True, sanitize_overflow=False)
     return maxima, winners
 
 
 def backward(upstream: Tensor, winners: Tensor, size: int) -> Tensor:
+    if upstream.is_cuda and torch.are_deterministic_algorithms_enabled():
+        return reference.backward(upstream, winners, size)
     batch, count, channels = upstream.shape
     gradient = upstream.new_zeros((batch, size, channels), dtype=exact_dtype(upstream))
-    pointers = (upstream, winners, gradient)
-    if upstream.is_cuda and torch.are_deterministic_algorithms_enabled():
-        gradient.scatter_add_(1, winners.long(), upstream.to(gradient.dtype))
-    else:
-        _launch_backward(_programs(upstream), WARPS, pointers, (size, count, channels), tile(channels))
+    arguments = upstream, winners, gradient, size, count, channels, *tile(channels)
+    _backward[_grid(upstream)](*arguments, num_warps=WARPS)
     return gradient.to(upstream.dtype)
 
 
-def _programs(pooled: Tensor) -> int:
+def _grid(pooled: Tensor) -> tuple[int]:
     batch, count, channels = pooled.shape
     rows, width = tile(channels)
-    return batch * -(count // -rows) * -(channels // -width)
+    return (batch * triton.cdiv(count, rows) * triton.cdiv(channels, width),)
 
 
 @triton.jit
@@ -58,7 +59,7 @@ def _own_tile(count, channels, ROWS: tl.constexpr, WIDTH: tl.constexpr):
     return (program // across // down).to(tl.int64), centre, channel
 
 
-@triton.jit
+@kernel
 def _forward(
     values, neighbours, maxima, winners, size, count, channels, k, ROWS: tl.constexpr, WIDTH: tl.constexpr
 ):
@@ -83,7 +84,7 @@ def _forward(
     tl.store(winners + at, winner, inside)
 
 
-@triton.jit
+@kernel
 def _backward(upstream, winners, gradient, size, count, channels, ROWS: tl.constexpr, WIDTH: tl.constexpr):
     cloud, centre, channel = _own_tile(count, channels, ROWS, WIDTH)
     inside = (centre < count) & (channel < channels)
@@ -91,6 +92,3 @@ def _backward(upstream, winners, gradient, size, count, channels, ROWS: tl.const
     row = tl.load(winners + at, inside, 0)
     value = tl.load(upstream + at, inside, 0.0).to(gradient.dtype.element_ty)
     tl.atomic_add(gradient + (cloud * size + row) * channels + channel, value, inside, sem="relaxed")
-
-
-_launch_forward, _launch_backward = Launcher(_forward, asserts=True), Launcher(_backward)
