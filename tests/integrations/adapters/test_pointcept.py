@@ -93,6 +93,48 @@ def test_the_filter_drops_each_scenes_highest_scores_and_other_features_stay(mod
     assert torch.equal(make_view.eval()(batch)["coord"], batch["coord"])
 
 
+def grid_sampled(*sizes, grid_size=0.05):
+    """Scenes after Pointcept's GridSample, SphereCrop and CenterShift."""
+    rng, scenes = np.random.default_rng(0), []
+    for size in sizes:
+        coord = rng.uniform(40, 40.6, (size, 3))
+        cells = np.floor(coord / grid_size).astype(int)
+        cells, kept = np.unique(cells - cells.min(0), axis=0, return_index=True)
+        coord, cells = coord[kept][cells[:, 0] > 2], cells[cells[:, 0] > 2]
+        scenes.append((coord - (coord.min(0) + coord.max(0)) / 2 * [1, 1, 0] - rng.random(3), cells))
+    coord, cells = (torch.from_numpy(np.concatenate(parts)) for parts in zip(*scenes, strict=True))
+    offset = torch.tensor([len(each) for each, _ in scenes]).cumsum(0)
+    return {"coord": coord.float(), "feat": coord.float(), "grid_coord": cells, "offset": offset}
+
+
+def test_undamaged_points_keep_pointcepts_voxels():
+    batch = grid_sampled(3000, 2000)
+    # PointClip moves a few far points after the grid is drawn.
+    batch["coord"][:20, 0] += 1
+    view = PointceptView(in_metres(jitter=0.5), grid_size=0.05).eval()(batch)
+    assert all(torch.equal(view[key], batch[key]) for key in batch)
+
+
+def test_moved_and_added_points_lie_on_pointcepts_grid():
+    batch = grid_sampled(3000)
+    doubled = PointceptView(SpatialPerturb(0, 0, scale=2), grid_size=0.05)(batch)
+    clumped = PointceptView(in_metres(yaw=180, clumps=1), grid_size=0.05)(batch, generator=seeded())
+    assert (clumped["source"] < 0).any()
+    for view in (doubled, clumped):
+        cells = view["grid_coord"]
+        assert len(cells.unique(dim=0)) == len(cells)
+        assert cells.min() >= 0
+        assert np.ptp((view["coord"] / 0.05 - cells).numpy(), axis=0).max() < 1.1
+
+
+def test_a_grid_that_no_longer_fits_the_points_is_drawn_again():
+    batch = grid_sampled(3000)
+    batch["coord"] = batch["coord"][:, [1, 0, 2]]
+    view = PointceptView(grid_size=0.05)(batch)
+    cells = (view["coord"] / 0.05).floor().long()
+    assert torch.equal(view["grid_coord"], cells - cells.amin(0))
+
+
 def test_sources_pass_through_several_augmentations():
     batch = flat(50, 70)
     view = PointceptView(in_metres(thin=0.5, clumps=1), in_metres(thin=0.5))(batch, generator=seeded())

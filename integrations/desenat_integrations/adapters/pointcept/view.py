@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from desenat_aug import RandomDamage, ShapleyFilter, SpatialPerturb
-from desenat_integrations.adapters.pointcept._voxels import check_grid_size, first_of_each, voxelise
+from desenat_integrations.adapters.pointcept._voxels import check_grid_size, first_of_each, revoxelise
 from desenat_kernels.checks import check_floating, check_integer
 
 
@@ -26,7 +26,7 @@ class PointceptView(nn.Module):
         augmentations: `RandomDamage`, `ShapleyFilter` or `SpatialPerturb`, applied in turn. A filter reads
             the batch's `(P,)` `scores`.
         grid_size: keep one point in each voxel of this side, and give the view its `grid_coord`. A batch
-            that has `grid_coord` needs it.
+            that has `grid_coord` needs it, and a point that does not move then keeps its voxel.
         ignore_index: the `segment` of an added point.
 
     >>> batch = {"coord": torch.rand(10, 3), "feat": torch.rand(10, 1), "offset": torch.tensor([4, 10])}
@@ -65,7 +65,10 @@ class PointceptView(nn.Module):
         for start, end in pairwise(bounds):
             scene, source = self._augment(points[start:end], rows[start:end], batch.get("scores"), generator)
             if self.grid_size is not None:
-                first, voxels, _ = voxelise(scene[:, :3], self.grid_size)
+                grid = batch["grid_coord"][start:end] if "grid_coord" in batch else None
+                first, voxels = revoxelise(
+                    scene[:, :3], source - start, coord[start:end], grid, self.grid_size
+                )
                 scene, source = scene[first], source[first]
                 cells.append(voxels)
             scenes.append(scene)
@@ -118,7 +121,7 @@ def _check_batch(batch: Mapping[str, Any]) -> list[int]:
     check_integer("offset", offset)
     if coord.dim() != 2 or coord.shape[1] != 3:
         raise ValueError(f"coord must be (P, 3), got {tuple(coord.shape)}")
-    for key, axes in (("feat", 2), ("segment", 1), ("scores", 1)):
+    for key, axes in (("feat", 2), ("grid_coord", 2), ("segment", 1), ("scores", 1)):
         if key in batch and not (_has_rows(batch[key], len(coord)) and batch[key].dim() == axes):
             raise ValueError(
                 f"{key} must be a tensor of {axes} axes, with a row for each of {len(coord)} points"
