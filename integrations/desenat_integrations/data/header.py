@@ -34,10 +34,6 @@ _USUAL = {
 }
 # From this many rows on, a first column that counts them is no coincidence.
 _COUNTED_ROWS = 16
-_NORTHING_FIRST = (
-    "took Easting for x and Northing for y. A run of the first release kept the file's order, which mirrors "
-    "the shape: for such a run pass --columns 0,1,2"
-)
 
 
 def column_names(
@@ -83,8 +79,6 @@ def _understood(
     headers = [(line, names) for line, names in readings if _is_header(names)]
     exact = [names for _, names in headers if len(names) == width]
     if exact and len({tuple(map(meanings(tuple(names)).index, XYZ)) for names in exact}) == 1:
-        if not quiet and plain_name(exact[0][0]).startswith("north"):
-            warnings.warn(_NORTHING_FIRST, stacklevel=2)
         return exact[0]
     if exact:
         raise ValueError(f"its headers disagree on where x, y and z are: {ADVICE}")

@@ -21,6 +21,7 @@ _MISSING = re.compile(r"|#?n/?a|null|none", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _QUOTED_COMMA = re.compile(r'"[-+]?\d[\d.]*,\d[\d.,eE+-]*"')
 _UNNAMED = re.compile(r"|Unnamed: \d+")
+_SUMMARY = re.compile(r'[ \t,;|"]*(?:(?:grand )?totals?|sum|mean|average):?"? *[\t,;|]', re.IGNORECASE)
 _EMPTY, _WORD = 1, 2
 _FAULTY = "has a value that is missing or not a number"
 
@@ -155,7 +156,9 @@ def _column_numbers(lines: list[str], positions: list[int], options: ReadOptions
 
 
 def _without_counts(path: Path, lines: list[str], positions: list[int]) -> list[int]:
-    """Check the count of points above the first. PTS has one above each of its scans."""
+    """Leave out a spreadsheet's totals, and check the count of points. PTS has one above each scan."""
+    while len(positions) > 1 and _SUMMARY.match(lines[positions[-1]]):
+        positions = positions[:-1]
     above = (line.strip(PADDING) for line in lines[: positions[0]])
     before = next((line for line in above if line.isdecimal()), None)
     if before is None:

@@ -51,6 +51,8 @@ SAME = {
     "titles with numbers": "Scan 1 2024\nStation at 1.5 2.5 3.5\n" + CLEAN,
     "quoted decimal commas": '"0,5","-1,25",3\n4,"5,5",-6\n"0,007",8,900\n',
     "surveyor": "Easting,Northing,Elevation\n" + CLEAN,
+    "northing first": "Northing,Easting,Elevation\n-1.25,0.5,3\n5.5,4,-6\n8,0.007,900\n",
+    "totals": "name,x,y,z\na,0.5,-1.25,3\nb,4,5.5,-6\ntotal station,0.007,8,900\nTotal,4.507,12.25,897\n",
     "GIS": "X,Y,Elevation\n" + CLEAN,
     "MATLAB's table": "Location_1,Location_2,Location_3\n" + CLEAN,
     "DOS": SPACED + "\x1a",
@@ -250,8 +252,3 @@ def test_a_row_that_is_taken_for_a_comment_is_pointed_out(read, name):
 def test_column_numbers_above_whole_coordinates_are_pointed_out(read):
     with pytest.warns(UserWarning, match="If it is a header"):
         assert read("0,1,2\n7,3,9\n") == [[0, 1, 2], [7, 3, 9]]
-
-
-def test_a_header_that_the_first_release_read_mirrored_is_pointed_out(read):
-    with pytest.warns(UserWarning, match="--columns 0,1,2"):
-        assert read("Northing,Easting,Elevation\n-1.25,0.5,3\n5.5,4,-6\n8,0.007,900\n") == CLOUD
