@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[2]
 EXTRAS = ["accelerate", "h5py", "jinja2", "matplotlib", "numba", "rich", "safetensors", "scipy", "triton"]
-EXTRAS += ["laspy", "lazrs", "mapbox_earcut", "platformdirs", "pypcd4", "trimesh", "typer"]
+EXTRAS += ["laspy", "lazrs", "lzf", "mapbox_earcut", "platformdirs", "trimesh", "typer"]
 
 
 def imported_by(folder):
@@ -44,7 +44,7 @@ def test_triton_is_asked_for_on_linux_alone(platform):
 
 
 def test_the_readers_import_only_what_the_train_extra_installs():
-    installed = {r.name.replace("-", "_") for r in requirements("train")}
+    installed = {r.name.removeprefix("python-neo-").replace("-", "_") for r in requirements("train")}
     own = {"desenat_integrations", "desenat_kernels"}
     assert {"laspy"} <= imported_by("integrations/desenat_integrations/data") - own <= installed
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 _TRAIN = {
     *("accelerate", "filelock", "h5py", "jinja2", "laspy", "lazrs", "mapbox_earcut", "matplotlib", "numba"),
-    *("platformdirs", "psutil", "pypcd4", "rich", "safetensors", "scipy", "trimesh", "typer"),
+    *("lzf", "platformdirs", "psutil", "rich", "safetensors", "scipy", "trimesh", "typer"),
 }
 
 

@@ -17,19 +17,24 @@ _GROUPS = {"xyz": XYZ, "normals": NORMALS, "colors": COLORS, "colours": COLORS, 
 _SYNONYMS = {
     "intensity": "intensity|i|remission|reflectance|reflectivity",
     **{color: f"{color}|{color[0]}f?" for color in COLORS},
-    **{f"n{axis}": f"(n|norm|normals?) ?{axis}|{axis} ?normal|normals {i}" for i, axis in enumerate(XYZ)},
+    **{f"n{axis}": f"(n|norm|normals?) ?{axis}|{axis} ?normal|normals? {i}" for i, axis in enumerate(XYZ)},
 }
 _POSITION = "p|pt|pos|position|points?|coords?|coordinates?|loc|location|vertex|cartesian"
+# Vectors that are no positions, and positions that are not the points'.
 _OTHER_VECTOR = re.compile(
-    r"\b(n|norm\w*|v|vel\w*|acc\w*|gyro\w*|dir\w*|rot\w*|scale|size|sigma|std\w*|err\w*|origin|sensor)\b"
+    r"\b(n|v[xyz]?|(norm|vel|acc|gyro|grad|mag|dir|rot|std|err)\w*|scale|size|sigma)\b"
 )
+_VIEWPOINT = re.compile(r"\b(origin|sensor|scanner|camera|vp)\b")
 # From the surest way to name an axis to the least sure.
 _PLAIN_AXES = [f"{axis}( (in )?([mck]?m|ft))?" for axis in XYZ]
 _POSITION_AXES = [
-    f"({_POSITION}) ?{axis}|{axis} ?({_POSITION})|points {i}|location {i + 1}" for i, axis in enumerate(XYZ)
+    f"({_POSITION}) ?{axis}|{axis} ?({_POSITION})|(points|xyz) {i}|location {i + 1}"
+    for i, axis in enumerate(XYZ)
 ]
 _SURVEY_AXES = ["x|east(ing)?", "y|north(ing)?", "z|h|height|elev(ation)?|alt(itude)?|up"]
 _LOOSE_AXES = [rf"(.* )?{axis}\d?( .*)?" for axis in XYZ]
+# Too unsure to be read, as in "wx", but enough to put another three in doubt.
+_SHORT_AXES = [rf"\w+{axis}|{axis}\w+" for axis in XYZ]
 _COLUMN_WORD = re.compile(
     r"[xyz]|n[xyz]|r|id|index|time\w*|label|class\w*|intensity|red|green|blue|normals?|range|azimuth|theta|phi"
     r"|lat(itude)?|lon(g|gitude)?|east(ing)?|north(ing)?"
@@ -74,10 +79,10 @@ def meanings(names: tuple[str, ...]) -> tuple[str, ...]:
 
 def _axes(plain: list[str], known: list[str]) -> list[int]:
     """The columns of x, y and z, or none if another three could as well be."""
-    candidates = [(i, name) for i, name in enumerate(plain) if not _OTHER_VECTOR.search(name)]
+    candidates = {i: name for i, name in enumerate(plain) if not (known[i] or _OTHER_VECTOR.search(name))}
 
     def matches(forms: Sequence[str]) -> list[list[int]]:
-        return [[i for i, name in candidates if re.fullmatch(form, name)] for form in forms]
+        return [[i for i, name in candidates.items() if re.fullmatch(form, name)] for form in forms]
 
     ways = (XYZ, _PLAIN_AXES, _POSITION_AXES, _SURVEY_AXES, _LOOSE_AXES)
     surest = next((forms for forms in ways if all(matches(forms))), XYZ)
@@ -86,13 +91,14 @@ def _axes(plain: list[str], known: list[str]) -> list[int]:
         return []
     if surest in (XYZ, _PLAIN_AXES):
         return axes
-    # In "world_x, ..., pos_x, ..." and "E, N, H, mag_x, ...", the points may be the three that come first.
+    # In "E, N, H, grid_x, ...", the points may be the three that come first.
     unknown = sum(
         bool(name) and not (known[i] or column_word(name)) for i, name in enumerate(plain[: min(axes)])
     )
-    candidates = [(i, name) for i, name in candidates if i < min(axes)]
-    has_rival = any(all(matches(forms)) for forms in ways) or (surest is _LOOSE_AXES and unknown >= 3)
-    return [] if has_rival else axes
+    candidates = {i: name for i, name in candidates.items() if i not in axes}
+    has_rival = any(all(matches(forms)) for forms in (*ways, _SHORT_AXES))
+    is_doubtful = _VIEWPOINT.search(plain[axes[0]]) or (surest is _LOOSE_AXES and unknown >= 3)
+    return [] if has_rival or is_doubtful else axes
 
 
 def column_word(name: str) -> str:

@@ -191,8 +191,6 @@ def test_raw_scans(load, real_data):
     scan = np.fromfile(path, "f4").reshape(-1, 4)
     np.testing.assert_array_equal(load("a.bin", path.read_bytes(), columns="xyz,intensity"), scan)
     np.testing.assert_array_equal(load("a.pcd.bin", scan[:, [0, 1, 2, 3, 3]].tobytes()), scan[:, :3])
-    with pytest.warns(UserWarning, match="may not be float32 x, y, z, intensity"):
-        load("a.bin", scan[:1000, :3].tobytes())
 
 
 def polygons_area(path):

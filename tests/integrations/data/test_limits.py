@@ -79,7 +79,6 @@ CLAIMS = {
 @pytest.mark.parametrize(("name", "content"), CLAIMS.items(), ids=CLAIMS)
 def test_a_count_in_a_header_takes_no_memory(load, name, content):
     import laspy  # noqa: F401
-    import pypcd4  # noqa: F401
 
     with within(10**6), pytest.raises(ValueError, match=r"cut short|damaged"):
         load(name, content)

@@ -1,5 +1,6 @@
 """One reader a file format, each from a path to a `Table` of named columns.
 
-LAS, LAZ and PCD go through laspy and pypcd4. OBJ, OFF, PLY and STL are read here, since trimesh triangulates
-as it reads, after which a concave face or a missing one cannot be told, and plyfile is under the GPL.
+LAS and LAZ go through laspy. The others are read here: trimesh triangulates as it reads, after which a
+concave face or a missing one cannot be told, plyfile is under the GPL, and pypcd4 scrambles compressed
+fields of several elements.
 """

@@ -10,21 +10,26 @@ import numpy as np
 
 from desenat_integrations._support.extras import train_extra
 from desenat_integrations.data.columns import XYZ
-from desenat_integrations.data.formats.records import Table, check_declared
+from desenat_integrations.data.formats.records import Table, check_declared, elements
 from desenat_integrations.data.limits import check_size
 
-_SHORTEST_HEADER, _SHORTEST_RECORD = 227, 54
+_SHORTEST_HEADER = 227
+# The head of a variable-length record: its user id, its kind and its length.
+_RECORD = struct.Struct("<2x16sHH32x")
+# Points are decoded a block at a time, so that a false count takes no memory.
+_BLOCK_BYTES = 2**22
 # How many layers each point format of LAS 1.4 is compressed in, before one for each extra byte.
 _LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}
 
 
 def read_las(path: Path, max_bytes: int) -> Table:
+    """A withheld point keeps its row, with NaN for x, y and z."""
     with train_extra():
         import laspy
         import lazrs
 
-    content = path.read_bytes()
-    _check_header(content)
+    content = bytearray(path.read_bytes())
+    _mend_records(content)
     # The parallel decoder's threads would not survive a DataLoader's fork.
     with laspy.open(io.BytesIO(content), laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False) as reader:
         header = reader.header
@@ -34,43 +39,61 @@ def read_las(path: Path, max_bytes: int) -> Table:
             packing = header.vlrs.get("LasZipVlr")
             if not packing or lazrs.LazVlr(packing[0].record_data).item_size() != size:
                 raise ValueError("it is damaged: its compression does not match its point format")
-            _check_chunks(path, content, header)
+            end = _check_chunks(path, content, header)
         else:
             ends = [header.start_of_first_evlr, header.start_of_waveform_data_packet_record, len(content)]
             end = min(end for end in ends if end > start or end == len(content))
             check_declared(path, (end - start) // size, count, "points")
+        if not count:
+            return Table({})
         try:
-            points = reader.read_points(count)
+            # Once the decoder has its table of chunks, it must not take what follows the points for more.
+            reader.point_source.source.truncate(end)
+            blocks = list(reader.chunk_iterator(_BLOCK_BYTES // size))
         except (KeyboardInterrupt, SystemExit):
             raise
         # A panic in the decoder is no Exception.
         except BaseException as error:
-            raise ValueError(f"it is cut short or damaged ({error})") from None
-    names = [*XYZ, *(name for name in header.point_format.dimension_names if name not in ("X", "Y", "Z"))]
+            raise ValueError(f"it is cut short or damaged, in its {count:,} points ({error})") from None
     columns: dict[str, np.ndarray] = {}
-    for name in names:
-        values = np.asarray(points[name])
-        columns |= {name: values} if values.ndim == 1 else {f"{name}_{i}": v for i, v in enumerate(values.T)}
+    for name in [
+        *XYZ,
+        *(name for name in header.point_format.dimension_names if name not in ("X", "Y", "Z")),
+    ]:
+        columns |= elements(name, np.concatenate([np.asarray(block[name]) for block in blocks]))
+    for axis in XYZ:
+        columns[axis][columns["withheld"] != 0] = np.nan
     # LAZ has no checksum, and damage decodes to points far from the rest.
-    if count and header.are_points_compressed:
+    if header.are_points_compressed:
         for axis, low, high, step in zip(XYZ, header.mins, header.maxs, header.scales, strict=True):
-            if columns[axis].min() < low - step or columns[axis].max() > high + step:
+            if ((columns[axis] < low - step) | (columns[axis] > high + step)).any():
                 warnings.warn(f"{path} may be damaged: its {axis} passes its header's bounds", stacklevel=2)
                 break
     return Table(columns)
 
 
-def _check_header(content: bytes) -> None:
-    """laspy would loop over however many records a damaged header declares."""
+def _mend_records(content: bytearray) -> None:
+    """laspy would loop over however many records are declared, and fails on names that are not UTF-8."""
     if len(content) < _SHORTEST_HEADER or not content.startswith(b"LASF"):
         raise ValueError("it is cut short, or not valid LAS: it does not start with a LASF header")
-    start, records = struct.unpack_from("<II", content, 96)
-    if not _SHORTEST_HEADER + records * _SHORTEST_RECORD <= start <= len(content):
+    at, start, records = struct.unpack_from("<HII", content, 94)
+    for _ in range(records):
+        if at + _RECORD.size > min(start, len(content)):
+            raise ValueError("it is cut short or damaged: its records do not fit in its header")
+        user, kind, length = _RECORD.unpack_from(content, at)
+        texts, at = [slice(at + 2, at + 18)], at + _RECORD.size
+        if user.startswith(b"LASF_Spec") and kind == 4:
+            # The name and the description of each extra dimension.
+            texts += [slice(i + j, i + j + 32) for i in range(at, at + length - 191, 192) for j in (4, 160)]
+        for text in texts:
+            content[text] = content[text].decode(errors="surrogateescape").encode(errors="replace")
+        at += length
+    if start > len(content):
         raise ValueError("it is cut short or damaged: its header does not fit in it")
 
 
-def _check_chunks(path: Path, content: bytes, header: Any) -> None:
-    """The decoder allocates whatever a chunk or their table declares, and ends the process if it cannot."""
+def _check_chunks(path: Path, content: bytearray, header: Any) -> int:
+    """Where the chunks end. The decoder allocates what they declare, and ends the process if it cannot."""
     at, form = header.offset_to_point_data + 8, header.point_format
     table = int.from_bytes(content[at - 8 : at], "little", signed=True)
     if table == -1:
@@ -86,3 +109,4 @@ def _check_chunks(path: Path, content: bytes, header: Any) -> None:
         if at > table:
             raise ValueError("it is damaged: a chunk is larger than the room for it")
         check_declared(path, found, header.point_count, "points")
+    return table

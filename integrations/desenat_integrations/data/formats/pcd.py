@@ -1,103 +1,132 @@
 """The Point Cloud Library's PCD: text, binary and compressed."""
 
-import io
 import re
 import struct
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from desenat_integrations._support.extras import train_extra
 from desenat_integrations.data.columns import COLORS
-from desenat_integrations.data.formats.records import Table, check_declared, text_lines, text_table
+from desenat_integrations.data.formats.records import Table, check_declared, elements, text_lines, text_table
 from desenat_integrations.data.limits import check_size
 
-_DATA = re.compile(rb"^DATA[ \t]+\w+[ \t]*\r?\n", re.MULTILINE)
-_TYPES = {("F", 4), ("F", 8), *((kind, size) for kind in "IU" for size in (1, 2, 4, 8))}
+_DATA = re.compile(rb"^DATA[ \t]+(ascii|binary|binary_compressed)[ \t]*\r?\n", re.MULTILINE | re.IGNORECASE)
+_TYPES = {"F4", "F8", *(kind + size for kind in "IU" for size in "1248")}
+_PADDING = "_"
+# PCL's longest descriptor has 1,980 values.
+_MAX_VALUES = 10_000
 # LZF packs at most 264 bytes into three.
 _PACKING = 88
 
 
-def read_pcd(path: Path, max_bytes: int) -> Table:
-    with train_extra():
-        import pypcd4
+class _Field(NamedTuple):
+    name: str
+    dtype: np.dtype
+    length: int
 
+    @property
+    def size(self) -> int:
+        return self.dtype.itemsize * self.length
+
+
+def read_pcd(path: Path, max_bytes: int) -> Table:
     content = path.read_bytes()
-    end = _DATA.search(content)
-    if end is None:
-        raise ValueError("it is cut short, or not valid PCD: it has no DATA line")
-    header, body = _header(content[: end.end()]), content[end.end() :]
-    if not header.points:
+    data = _DATA.search(content)
+    if data is None:
+        raise ValueError("it is cut short, or not valid PCD: it has no DATA line that names an encoding")
+    (fields, points), body = _header(content[: data.start()]), content[data.end() :]
+    if not points:
         return Table({})
-    size = header.points * sum(size * count for size, count in zip(header.size, header.count, strict=True))
-    if size > _PACKING * len(body):
-        raise ValueError(f"it is cut short: it is too small for the {header.points} points that it declares")
-    dtype = header.build_dtype()
-    if header.data.value == "ascii":
-        # pypcd4 would round to the declared float32, and takes single spaces only.
-        rows = text_lines(body)
-        check_declared(path, len(rows), header.points, "points")
-        columns = dict(zip(dtype.names, text_table(rows[: header.points], len(dtype)).T, strict=False))
+    if data[1].lower() == b"ascii":
+        arrays = _text(path, body, fields, points)
+    elif data[1].lower() == b"binary":
+        records = _stored(body, points * sum(field.size for field in fields))
+        arrays = np.split(np.frombuffer(records, "u1").reshape(points, -1), _ends(fields), axis=1)
+        arrays = [array.view(field.dtype) for field, array in zip(fields, arrays, strict=False)]
     else:
-        check_size(size, max_bytes)
-        _check_body(body, size, packed=header.data.value != "binary")
-        records = pypcd4.PointCloud.from_fileobj(io.BytesIO(header.compose_header().encode() + body)).pc_data
-        columns = {name: records[name] for name in dtype.names}
-    for name in {"rgb", "rgba"} & {*columns}:
+        fields, arrays = _compressed(body, fields, points, max_bytes)
+    columns: dict[str, np.ndarray] = {}
+    for field, array in zip(fields, arrays, strict=False):
+        if field.name != _PADDING:
+            columns |= elements(field.name, array)
         # Four bytes hold the colour, whichever type they are declared as.
-        if dtype[name].itemsize == 4:
-            bits = columns[name].astype(dtype[name]).view(np.uint32)
+        if field.name in ("rgb", "rgba") and field.size == field.dtype.itemsize == 4:
+            bits = array[:, 0].astype(field.dtype).view(np.uint32)
             columns |= {color: bits >> shift & 255 for color, shift in zip(COLORS, (16, 8, 0), strict=True)}
     return Table(columns)
 
 
-def _header(content: bytes) -> Any:
-    """pypcd4's form of a header. It knows version 0.7 alone, so fill in what earlier ones leave out."""
-    import pypcd4
-
+def _header(content: bytes) -> tuple[list[_Field], int]:
+    """The fields that hold any values, and the number of points. Versions before 0.7 leave entries out."""
     entries = {key: values for key, *values in map(str.split, text_lines(content))}
-    fields = entries.get("FIELDS") or entries.get("COLUMNS", [])
-    try:
-        height = int(entries.get("HEIGHT", ["1"])[0])
-        width = int((entries.get("WIDTH") or entries["POINTS"])[0])
-        header = pypcd4.MetaData(
-            # "_" is padding, and may be repeated.
-            fields=[
-                f"_{number}" if name == "_" else re.sub(r"\W", "_", name)
-                for number, name in enumerate(fields)
-            ],
-            size=entries.get("SIZE", [4] * len(fields)),
-            type=entries.get("TYPE", ["F"] * len(fields)),
-            count=entries.get("COUNT", [1] * len(fields)),
-            points=entries.get("POINTS", [width * height])[0],
-            width=width,
-            height=height,
-            data=entries["DATA"][0].lower(),
-        )
-    except (KeyError, IndexError, ValueError) as error:
-        raise ValueError(f"it is not valid PCD ({' '.join(str(error).split())[:150]})") from None
-    if not 0 < len(fields) == len(header.size) == len(header.type) == len(header.count):
+    for key in ("SIZE", "COUNT", "WIDTH", "HEIGHT", "POINTS"):
+        if not all(value.isdecimal() for value in entries.get(key, ())) or entries.get(key) == []:
+            raise ValueError(f"it is not valid PCD: its {key} must be whole numbers from 0")
+    names = entries.get("FIELDS") or entries.get("COLUMNS", [])
+    defaults = {"TYPE": "F", "SIZE": "4", "COUNT": "1"}
+    kinds, sizes, counts = (entries.get(key, [value] * len(names)) for key, value in defaults.items())
+    if not 0 < len(names) == len(kinds) == len(sizes) == len(counts):
         raise ValueError("it is not valid PCD: FIELDS, SIZE, TYPE and COUNT differ in length")
-    if not {*zip(header.type, header.size, strict=True)} <= _TYPES:
-        raise ValueError(f"it is not valid PCD: it has no such types as {header.type} of sizes {header.size}")
-    if header.points != width * height:
-        raise ValueError(
-            f"it is not valid PCD: it declares {header.points} points, in {height} rows of {width}"
-        )
-    return header
+    if (values := sum(map(int, counts))) not in range(1, _MAX_VALUES + 1):
+        raise ValueError(f"it is damaged: its COUNT gives a point {values:,} values, of 1 to {_MAX_VALUES:,}")
+    fields: list[_Field] = []
+    for name, kind, size, count in zip(names, kinds, sizes, map(int, counts), strict=True):
+        if not count:
+            continue
+        if kind + size not in _TYPES:
+            raise ValueError(f"it is not valid PCD: there is no TYPE {kind[:20]!r} of SIZE {size}")
+        if name != _PADDING and names.count(name) > 1:
+            raise ValueError(f"it is not valid PCD: it repeats the field {name[:80]!r}")
+        fields.append(_Field(name, np.dtype(f"<{kind.lower()}{size}"), count))
+    if not (widths := entries.get("WIDTH") or entries.get("POINTS")):
+        raise ValueError("it is not valid PCD: it has neither WIDTH nor POINTS")
+    width, height = int(widths[0]), int(entries.get("HEIGHT", ["1"])[0])
+    if (points := int(entries.get("POINTS", [str(width * height)])[0])) != width * height:
+        raise ValueError(f"it is not valid PCD: it declares {points} points, in {height} rows of {width}")
+    return fields, points
 
 
-def _check_body(body: bytes, size: int, *, packed: bool) -> None:
-    """pypcd4 takes a file that ends early for a smaller cloud, and unpacks to any size that it is told."""
-    stored = size
-    if packed:
-        stored, unpacked = struct.unpack("<II", body[:8].ljust(8))
-        stored += 8
-        if unpacked != size:
-            raise ValueError(f"it is damaged: it unpacks to {unpacked} bytes, and its points need {size}")
-    if len(body) < stored:
-        raise ValueError(f"it is cut short: it has {len(body)} of the {stored} bytes that it declares")
+def _ends(fields: list[_Field]) -> np.ndarray:
+    return np.cumsum([field.size for field in fields])
+
+
+def _text(path: Path, body: bytes, fields: list[_Field], points: int) -> list[np.ndarray]:
+    """Values keep every digit, which the declared float32 would not."""
+    rows, ends = text_lines(body), np.cumsum([field.length for field in fields])
+    check_declared(path, len(rows), points, "points")
+    table = text_table(rows[:points], int(ends[-1]))
+    if table.shape[1] > ends[-1]:
+        raise ValueError(f"it is damaged: its rows have {table.shape[1]} values, and its fields {ends[-1]}")
+    return np.split(table, ends, axis=1)
+
+
+def _compressed(
+    body: bytes, fields: list[_Field], points: int, max_bytes: int
+) -> tuple[list[_Field], list[np.ndarray]]:
+    """The fields that are stored. Each is stored whole, with a point's elements together."""
+    with train_extra():
+        import lzf
+
+    packed, size = struct.unpack("<II", body[:8].ljust(8))
+    stream = _stored(body, 8 + packed)[8:]
+    if size != points * int(_ends(fields)[-1]):
+        # PCL stores no padding here, and other writers do.
+        fields = [field for field in fields if field.name != _PADDING]
+    if size != points * sum(field.size for field in fields) or size > _PACKING * packed:
+        raise ValueError(f"it is damaged: its data do not unpack to the {points} points that it declares")
+    check_size(size, max_bytes)
+    if len(unpacked := lzf.decompress(stream, size) or b"") != size:
+        raise ValueError(f"it is damaged: its data do not unpack to the {size} bytes that it declares")
+    blocks = np.split(np.frombuffer(unpacked, "u1"), points * _ends(fields))
+    return fields, [block.view(f.dtype).reshape(points, -1) for f, block in zip(fields, blocks, strict=False)]
+
+
+def _stored(body: bytes, size: int) -> bytes:
+    if len(body) < size:
+        raise ValueError(f"it is cut short: it has {len(body)} of the {size} bytes that it declares")
     # PCL pads a file with zeros.
-    if body[stored:].strip(b"\0\r\n"):
-        raise ValueError(f"it is damaged: it has {len(body) - stored} more bytes than its header declares")
+    if body[size:].strip(b"\0\r\n"):
+        raise ValueError(f"it is damaged: it has {len(body) - size} more bytes than its header declares")
+    return body[:size]

@@ -27,6 +27,12 @@ class Lists(NamedTuple):
     items: np.ndarray
 
 
+def elements(name: str, values: np.ndarray) -> dict[str, np.ndarray]:
+    """A field `(N,)` or `(N, K)` as columns. Several are named `name_0`, `name_1` and so on."""
+    columns = np.atleast_2d(values.T)
+    return {name if len(columns) == 1 else f"{name}_{i}": column for i, column in enumerate(columns)}
+
+
 def check_declared(path: Path, found: int, declared: int, what: str) -> None:
     if found < declared:
         raise ValueError(f"it is cut short: it has {found} of the {declared} {what} that it declares")
