@@ -2,8 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Where the oldest and the newest versions are installed: about 7 GB each.
+ENVS ?= .envs
+PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
 
-.PHONY: demo test lint docs dist install-check gpu-check
+.PHONY: demo test lint docs simulate resolve versions dist install-check gpu-check
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -17,7 +20,7 @@ demo: $(VENV)/.train
 	$(BIN)/desenat demo $(if $(DATA),--data "$(DATA)")
 
 test: $(VENV)/.dev
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python $(PYTEST)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -27,6 +30,24 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict --quiet
+
+simulate: $(VENV)/.dev
+	PYTHON=$(BIN)/python .ci/simulate
+
+resolve: $(VENV)/.dev
+	UV=$(BIN)/uv .ci/resolve
+
+# Checks every version and platform that the manual claims.
+versions: resolve simulate-oldest simulate-newest test-oldest test-newest
+
+env-%: $(VENV)/.dev
+	UV=$(BIN)/uv .ci/environment $* $(ENVS)/$*
+
+simulate-%: env-%
+	PYTHON=$(ENVS)/$*/bin/python .ci/simulate 75 86 90
+
+test-%: env-%
+	PATH="$(abspath $(ENVS))/$*/bin:$$PATH" python $(PYTEST)
 
 dist: $(VENV)/.dev
 	rm -rf dist

@@ -1,6 +1,7 @@
 """Settings and fixtures that tests/ and bench/ share."""
 
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"device", "cuda"} & set(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.gpu)
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    if skipped:
+        terminalreporter.section("what was skipped, and why")
+    for reason, count in Counter(report.longrepr[2] for report in skipped).most_common():
+        terminalreporter.line(f"{count:5}  {reason.removeprefix('Skipped: ')}")
 
 
 @pytest.fixture(autouse=True)
