@@ -7,14 +7,12 @@ import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findfont, get_font
 from torch import Tensor
 
-from desenat_integrations._support.text import printable
 from desenat_integrations.analysis.measures import DROPPED, contribution_curve, score_histogram
 from desenat_integrations.analysis.survey import Analysis
 from desenat_integrations.report.clouds import draw_cloud, view_radius
-from desenat_integrations.report.page import COLOURS
+from desenat_integrations.report.figures import COLOURS, drawable
 
 _SCORE = "Shapley value × N"
 
@@ -24,7 +22,7 @@ def plot_clouds(analyses: Sequence[Analysis], index: int = 0) -> Figure:
     names, conditions = _layout(analyses)
     figure = _figure("A cloud coloured by score", 2.2 * len(conditions) + 1, 2.2 * len(names) + 0.3)
     grid = figure.subplots(len(names), len(conditions), squeeze=False)
-    drawn = _drawable(figure, names)
+    drawn = drawable(figure, names)
     values = torch.cat([_scaled(one)[index] for one in analyses])
     reach = float(np.quantile(values.abs().numpy(), 0.99)) or 1.0
     radius = max(view_radius(one.shapes.points[index]) for one in analyses)
@@ -83,17 +81,6 @@ def _layout(analyses: Sequence[Analysis]) -> tuple[list[str], list[str]]:
     return names, list(dict.fromkeys(one.condition for one in analyses))
 
 
-def _drawable(figure: Figure, names: list[str]) -> dict[str, str]:
-    """Each name as drawn. One that the font lacks becomes a number, which the figure's label explains."""
-    glyphs, drawn = get_font(findfont(FontProperties())).get_charmap(), {}
-    for place, name in enumerate(names, 1):
-        drawn[name] = printable(name)
-        if not all(ord(mark) in glyphs for mark in drawn[name]):
-            figure.set_label(f"{figure.get_label()}. Model {place} is {drawn[name]}")
-            drawn[name] = f"Model {place}"
-    return drawn
-
-
 def _figure(label: str, width: float = 9.8, height: float = 3.1) -> Figure:
     figure = Figure(figsize=(width, height), layout="constrained")
     figure.set_label(label)
@@ -114,7 +101,7 @@ def _panels(
     colours = dict(zip(names, cycle(COLOURS)))
     pens = [panels[0].plot([], [], color=colour)[0] for colour in colours.values()]
     legend = figure.legend(
-        pens, list(_drawable(figure, names).values()), loc="outside lower center", ncols=4, frameon=False
+        pens, list(drawable(figure, names).values()), loc="outside lower center", ncols=4, frameon=False
     )
     for text in legend.get_texts():
         text.set_parse_math(False)

@@ -1,6 +1,5 @@
 """One report against another on the same shapes: the paper's CE, and paired intervals."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +17,7 @@ class Comparison:
         gain: accuracy minus the baseline's, for each key of `Report.correct` and `"moa"`.
         ce: each corruption's errors over the baseline's (the paper's Eq. 14); None where it has none.
         mce: their mean (Eq. 15), or None if one is missing. It is not PointCloud-C's official mCE.
-        intervals: paired bootstrap intervals for each gain, and for `"mce"`.
+        intervals: paired intervals for each gain, and for `"mce"`.
     """
 
     gain: dict[str, float]
@@ -32,32 +31,20 @@ def compare(
 ) -> Comparison:
     """Set `report` against a `baseline` that was evaluated on the same sets under the same protocol."""
     check_same_test(report, baseline)
-    corruptions = report.corruptions
-    ours, theirs = (
-        {name: correct[name] for name in report.correct if name in baseline.correct}
-        for correct in (report.correct, baseline.correct)
-    )
-
-    def figures(ours: Mapping[str, np.ndarray], theirs: Mapping[str, np.ndarray]) -> tuple[dict, dict]:
-        gain = {name: ours[name] - theirs[name] for name in ours}
-        ce = {name: metrics.corruption_error(ours[name], theirs[name]) for name in corruptions}
-        gain["moa"] = np.mean([gain[name] for name in corruptions], 0)
-        return gain, {**ce, "mce": np.mean(list(ce.values()), 0)}
-
-    gain, ratios = figures(*({name: row.mean() for name, row in side.items()} for side in (ours, theirs)))
-    gains, ratio_samples = figures(
-        *(metrics.resampled_means(side, resamples, seed) for side in (ours, theirs))
-    )
-    ce = {name: None if np.isnan(value) else float(value) for name, value in ratios.items()}
-    intervals = metrics.percentile_intervals({**gains, "mce": ratio_samples["mce"]}, level)
-    margin = metrics.clopper_pearson_bound(len(report.labels), level)
-    intervals |= {name: (-margin, margin) for name in gains if intervals[name] == (0, 0)}
-    return Comparison(
-        mce=ce.pop("mce"),
-        ce=ce,
-        gain={name: float(value) for name, value in gain.items()},
-        intervals=intervals,
-    )
+    ours, theirs, corruptions = report.correct, baseline.correct, report.corruptions
+    gains = {name: ours[name] - theirs[name] for name in ours if name in theirs}
+    if corruptions:
+        gains["moa"] = np.mean([gains[name] for name in corruptions], 0)
+    intervals = {
+        name: metrics.mean_interval(row, (-1, 1), level, resamples, seed) for name, row in gains.items()
+    }
+    ratios = {name: metrics.corruption_error(ours[name].mean(), theirs[name].mean()) for name in corruptions}
+    ce, mce = {name: None if np.isnan(ratio) else float(ratio) for name, ratio in ratios.items()}, None
+    if ce and None not in ce.values():
+        mce = float(np.mean(list(ratios.values())))
+        errors = [1 - np.stack([side[name] for name in corruptions]) for side in (ours, theirs)]
+        intervals["mce"] = metrics.mce_interval(errors[0], errors[1], level, resamples, seed)
+    return Comparison({name: float(row.mean()) for name, row in gains.items()}, ce, mce, intervals)
 
 
 def check_same_test(report: Report, other: Report) -> None:

@@ -8,7 +8,6 @@ from desenat_integrations.benchmarks.definition import Definition
 from desenat_integrations.benchmarks.registry import ALL_BENCHMARKS
 from desenat_integrations.tasks import TASKS, Task
 
-PROTOCOLS = tuple(dict.fromkeys(name for task in TASKS.values() for name in task.protocols))
 ORIGINS = {"official": "official files", "generated": "generated sets", "unofficial": "unofficial files"}
 
 
@@ -27,6 +26,7 @@ class Conditions:
         fingerprint: a digest of the first set and the labels.
         generator: the version of generated sets, 1 unless given, and None for others.
         definition: of the benchmark. Default: that of our own benchmark of this name.
+        subset_of: the shapes of the whole test set, if only some of them were scored.
     """
 
     benchmark: str
@@ -38,15 +38,16 @@ class Conditions:
     fingerprint: str
     generator: int | None = None
     definition: Definition = field(default=None, compare=False, repr=False)  # type: ignore[assignment]
+    subset_of: int | None = None
 
     def __post_init__(self) -> None:
         check_name("origin", self.origin, ORIGINS)
-        check_name("protocol", self.protocol, PROTOCOLS)
         if self.generated and self.generator is None:
             object.__setattr__(self, "generator", 1)
         if self.definition is None:
             check_name("benchmark", self.benchmark, ALL_BENCHMARKS)
             object.__setattr__(self, "definition", ALL_BENCHMARKS[self.benchmark].definition())
+        check_name("protocol", self.protocol, self.task.protocols)
 
     @property
     def task(self) -> Task:
@@ -63,11 +64,14 @@ class Conditions:
 
     @property
     def size(self) -> str:
-        return f"{self.shapes:,} shapes" + (f" of {self.num_points:,} points" if self.num_points else "")
+        count = f"{self.shapes:,}" + (f" of {self.subset_of:,}" if self.subset_of else "")
+        return f"{count} shapes" + (f" of {self.num_points:,} points" if self.num_points else "")
 
     def compared(self) -> dict[str, Any]:
         """The attributes that must be equal in a comparison."""
         return {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
 
     def __str__(self) -> str:
-        return f"{self.definition.title}, {self.source}, {self.protocol} protocol, {self.size}"
+        return (
+            f"{self.definition.title}, {self.source}, {self.task.protocol_title(self.protocol)}, {self.size}"
+        )

@@ -19,9 +19,11 @@ from desenat_integrations.data import fingerprint
 from desenat_integrations.data.parts import count_parts
 from desenat_integrations.evaluation.conditions import Conditions
 from desenat_integrations.evaluation.inference import Device, Predictor, as_stored, predictor
+from desenat_integrations.evaluation.mistakes import most_confident
 from desenat_integrations.evaluation.report import Report
 from desenat_integrations.evaluation.saliency import DROPPED, drop_salient
-from desenat_integrations.tasks import NO_ANSWER, PARTS, Task
+from desenat_integrations.tasks import NO_ANSWER, Task
+from desenat_kernels.checks import check_count
 from desenat_kernels.clouds import to_unit_ball
 
 # Enough for a picture, and for every point of an official cloud.
@@ -41,6 +43,7 @@ def evaluate(
     test_time: Sequence[str] = (),
     saliency: bool = False,
     about: Mapping[str, str] | None = None,
+    explain: int = 0,
 ) -> Report:
     """Evaluate a model on every set of a benchmark, with one set in memory at a time.
 
@@ -52,8 +55,7 @@ def evaluate(
         benchmark: the sets of a `PointCloudC`, a `ModelNet40C`, a `ShapeNetC` or your own `Benchmark`.
         protocol: `"official"` feeds every point as stored. `"paper"` does as the DesenAT release does: it
             fits each cloud to the unit ball and keeps the first 1,024 points, which drops all added points.
-            For parts, `"paconv"` scores as ShapeNet-C's PAConv code does: it takes the best of all logits,
-            not of the category's, and averages only over the parts that a shape has.
+            A report of parts has both forms of mIoU, and `"paconv"` makes mIoU over all parts the main one.
         batch_size: clouds a model call, halved while the GPU runs out of memory. Default: 32 on a CPU,
             256 elsewhere.
         device: where to run. Default: where the model is.
@@ -65,6 +67,8 @@ def evaluate(
         saliency: also drop the 100 and 200 most salient of every 1,024 clean points, which takes 20 backward
             passes a batch. The model must be differentiable.
         about: facts for the HTML page, such as `{"dataset": ..., "method": ..., "backbone": ...}`.
+        explain: for the page's gallery, keep so many of a classifier's most confident mistakes on the clean
+            set, with their Shapley values. Each takes about 250 forward passes.
 
     Example:
         >>> import torch
@@ -82,35 +86,56 @@ def evaluate(
             f"PointCloudC.generate(dataset), got {type(benchmark).__name__}"
         )
     check_test(benchmark.task, protocol, saliency)
+    if explain:
+        check_count("explain", explain)
     if saliency and CLEAN not in benchmark.sets:
         raise ValueError("saliency drops points from the clean set, which these files lack")
     prepare = _as_in_paper if protocol == "paper" else as_stored
     pictured = {corruption: (corruption, severity) for corruption, severity in benchmark.sets}.values()
     predictions: dict[SetName, np.ndarray] = {}
-    point_counts, examples, example_parts = {}, {}, {}
-    task = benchmark.task.given(benchmark.category_parts, protocol)
+    point_counts, examples, example_parts, other_scores, explained = {}, {}, {}, {}, {}
+    task, labels, probabilities = (
+        benchmark.task.given(benchmark.category_parts, protocol),
+        benchmark.labels,
+        None,
+    )
     with predictor(model, task, batch_size, device, distributed) as run:
         for key in with_progress(benchmark.sets, benchmark.name, show=progress):
             points, parts = benchmark.load_with_parts(*key)
             if parts is not None:
                 _check_parts(parts, benchmark, key)
-            predicted = run(points, benchmark.labels, prepare, parts)
+            predicted, beside = run.outcomes(points, labels, parts, prepare).T.numpy().copy()
             if not predictions:
-                _check_answers(predicted, run.classes if parts is None else math.inf, benchmark.labels, key)
+                _check_answers(predicted, run.classes if task.classifies else math.inf, labels, key)
                 digest = _fingerprint(points, parts, benchmark)
-            predictions[key], point_counts[key] = predicted.numpy(), points.shape[1]
+            predictions[key] = predicted.astype(np.int64) if task.classifies else predicted
+            point_counts[key] = points.shape[1]
+            if task.other_form(protocol):
+                other_scores[key] = beside
+            if task.classifies and key == CLEAN:
+                probabilities, rows = (
+                    beside,
+                    most_confident(labels.numpy(), predictions[key], beside, explain),
+                )
+                mistaken = points[rows]
             if key in pictured:
-                examples[key] = _example(prepare(points[:1])[0])
+                examples[key] = _example(prepare(points[:1])[0, :, :3])
                 if parts is not None:
-                    answered = run(points[:1], benchmark.labels[:1])[0]
+                    answered = run(points[:1], labels[:1])[0]
                     example_parts[key] = _example(torch.stack([parts[0].cpu(), answered], 1))
             if saliency and key == CLEAN:
                 answer, total = partial(_worst_case, run, prepare), points.shape[1]
-                answers = run.map(answer, points, benchmark.labels, (*predicted.shape, len(DROPPED)))
+                answers = run.map(answer, points, labels, (len(points), len(DROPPED)))
                 for (test, count), column in zip(DROPPED.items(), answers.unbind(-1), strict=True):
                     predictions[test, 0], point_counts[test, 0] = column.numpy(), total - scaled(count, total)
             # Or the next set would be loaded beside this one.
             del points, parts
+        # Last, so that a model that draws random numbers scores the same with and without this.
+        if probabilities is not None and rows:
+            mistaken = prepare(mistaken).cpu()
+            values = run.explain(mistaken, torch.from_numpy(predictions[CLEAN][rows]), labels[rows])
+            coloured = torch.cat([mistaken[..., :3], values[..., None]], 2)
+            explained = {row: _example(cloud) for row, cloud in zip(rows, coloured, strict=True)}
     conditions = Conditions(
         benchmark=benchmark.name,
         origin=benchmark.origin,
@@ -132,14 +157,18 @@ def evaluate(
         classes=benchmark.classes,
         examples=examples,
         example_parts=example_parts,
+        files=tuple(map(str, getattr(benchmark, "files", None) or ())),
+        probabilities=probabilities,
+        other_scores=other_scores,
+        explained=explained,
         about={str(key): str(value) for key, value in (about or {}).items()},
     )
 
 
 def check_test(task: Task, protocol: str, saliency: bool) -> None:
     check_name("protocol", protocol, task.protocols)
-    if saliency and task.name == PARTS.name:
-        raise ValueError("saliency is a test of classifiers, and cannot score parts")
+    if saliency and not task.classifies:
+        raise ValueError(f"saliency is a test of classifiers, and cannot score {task.name}")
 
 
 def _check_parts(parts: Tensor, benchmark: Benchmark, name: SetName) -> None:
@@ -170,10 +199,10 @@ def _as_in_paper(points: Tensor) -> Tensor:
 
 def _example(cloud: Tensor) -> np.ndarray:
     stride = math.ceil(len(cloud) / _EXAMPLE_POINTS)
-    return cloud[::stride, :3].cpu().numpy().copy()
+    return cloud[::stride].cpu().numpy().copy()
 
 
-def _check_answers(predicted: Tensor, classes: float, labels: Tensor, name: SetName) -> None:
+def _check_answers(predicted: np.ndarray, classes: float, labels: Tensor, name: SetName) -> None:
     if labels.max() >= classes:
         raise ValueError(
             f"the model tells {classes} classes apart, but the labels go up to {int(labels.max())}"

@@ -8,12 +8,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from desenat_aug import shapley_values
 from desenat_aug.inference import Model, check_repeatable, eval_mode
 from desenat_integrations._support.sharing import default_batch_size, rank_among, without_ddp
-from desenat_integrations.tasks import CLASSIFICATION, NO_ANSWER, PARTS, Task
+from desenat_integrations.tasks import CLASSIFICATION, NO_ANSWER, Task
 from desenat_kernels.checks import check_count, check_points
 
 Device = torch.device | str | None
+# Explaining a cloud takes their product in passes. More regions would give a noisier picture for that.
+_REGIONS, _PERMUTATIONS = 16, 16
 
 
 def predict(
@@ -51,41 +54,65 @@ class Predictor:
         self.dtype = next((weight.dtype for weight in _weights(model) if weight.is_floating_point()), None)
         self.classes = 0
 
-    def __call__(
+    def __call__(self, points: Tensor, labels: Tensor | None = None) -> Tensor:
+        """The task's predictions, on the CPU."""
+
+        def answer(batch: Tensor, labels: Tensor | None) -> Tensor:
+            return self.task.predictions(self.logits(batch, labels), labels)
+
+        self._check_repeatable(points, labels, as_stored)
+        return self.map(answer, points, labels, self.task.target_shape(points))
+
+    def outcomes(
         self,
         points: Tensor,
-        labels: Tensor | None = None,
+        labels: Tensor,
+        parts: Tensor | None,
         prepare: Callable[[Tensor], Tensor] = as_stored,
-        parts: Tensor | None = None,
     ) -> Tensor:
-        """The task's predictions, on the CPU, or with the true `parts` each shape's outcome.
+        """The task's `(S, 2)` outcomes, on the CPU. `prepare` changes each batch, on the model's device."""
 
-        `prepare` changes each batch, on the model's device.
-        """
-        check_points(points)
-        if not self.classes and len(points):
-            sample = prepare(points[:2].to(self._device(points), copy=True))
-            told = self.task.name == PARTS.name and labels is not None
-            check_repeatable(self.model, sample, labels[:2].to(sample.device) if told else None)  # type: ignore[index]
+        def answer(batch: Tensor, labels: Tensor, parts: Tensor | None = None) -> Tensor:
+            return self.task.outcomes(self.logits(prepare(batch), labels), labels, parts)
 
-        def answer(batch: Tensor, labels: Tensor | None, parts: Tensor | None = None) -> Tensor:
-            logits = self.logits(prepare(batch), labels)
-            if parts is None:
-                return self.task.predictions(logits, labels)
-            return self.task.outcomes(logits, labels, parts)
-
-        shape = self.task.target_shape(points) if parts is None else (len(points),)
-        return self.map(answer, points, labels, shape, parts, torch.int64 if parts is None else torch.float32)
+        self._check_repeatable(points, labels, prepare)
+        return self.map(answer, points, labels, (len(points), 2), parts, torch.float32)
 
     def probabilities(self, points: Tensor, classes: int) -> Tensor:
         """A classifier's `(S, classes)` softmax on the CPU, with `NO_ANSWER` where the logits hold NaN."""
 
         def answer(batch: Tensor, labels: None) -> Tensor:
-            # An infinite logit is an answer, but its softmax would be NaN.
-            logits = self.logits(batch, labels)[:, :classes].float().nan_to_num(torch.nan)
-            return logits.softmax(1).nan_to_num(NO_ANSWER)
+            return CLASSIFICATION.probabilities(self.logits(batch, labels)[:, :classes])
 
         return self.map(answer, points, None, (len(points), classes), dtype=torch.float32)
+
+    def explain(self, points: Tensor, answers: Tensor, rivals: Tensor) -> Tensor:
+        """What each point adds to the log-odds of the answer against the rival: `(S, N)` Shapley values."""
+
+        def log_odds(logits: Tensor, pairs: Tensor) -> Tensor:
+            # A part of a cloud may give NaN or infinity where the whole does not.
+            return -logits.float().gather(1, pairs).diff()[:, 0].nan_to_num(0, 0, 0)
+
+        device = self._device(points)
+        # A module, so that a model that draws in eval mode is not taken for one that hides dropout.
+        model = nn.Module()
+        model.forward = lambda clouds: self.logits(clouds, None)
+        values = [
+            shapley_values(
+                model,
+                cloud[None].to(device),
+                pair[None].to(device),
+                regions=_REGIONS,
+                permutations=_PERMUTATIONS,
+                payoff=log_odds,
+                # Every call has all N points, which any model takes.
+                removal="repeat",
+                batch_size=self.batch_size or default_batch_size(device),
+                generator=torch.Generator().manual_seed(0),
+            )
+            for cloud, pair in zip(points, torch.stack([answers, rivals], 1), strict=True)
+        ]
+        return torch.cat(values).float().cpu()
 
     def logits(self, points: Tensor, labels: Tensor | None) -> Tensor:
         # A copy, because some models edit their input.
@@ -131,6 +158,14 @@ class Predictor:
                 dist.all_reduce(values, dist.ReduceOp.MAX)
             self.classes = int(classes)
         return answers.cpu()
+
+    def _check_repeatable(
+        self, points: Tensor, labels: Tensor | None, prepare: Callable[[Tensor], Tensor]
+    ) -> None:
+        check_points(points)
+        if not self.classes and len(points):
+            sample, inputs = prepare(points[:2].to(self._device(points), copy=True)), self.task.inputs(labels)
+            check_repeatable(self.model, sample, None if inputs is None else inputs[:2].to(sample.device))
 
     def _device(self, points: Tensor) -> torch.device:
         return points.device if self.device is None else torch.device(self.device)

@@ -1,13 +1,15 @@
-"""The benchmarks' formulas, and the bootstrap."""
+"""The benchmarks' formulas, and intervals."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaincinv
 
 from desenat_kernels.checks import check_count
 
 Interval = tuple[float, float]
+_BINS = 500
 
 
 class OfficialScore(NamedTuple):
@@ -51,29 +53,42 @@ def class_accuracy(correct: np.ndarray, labels: np.ndarray) -> float:
     return float(np.mean(np.bincount(members, weights=correct) / sizes))
 
 
-def resampled_means(columns: Mapping[str, np.ndarray], resamples: int, seed: int) -> dict[str, np.ndarray]:
-    """Each `(S,)` column's mean in every resample of the shapes. Two calls with one seed are paired."""
+def mean_interval(
+    scores: np.ndarray, bounds: Interval = (0, 1), level: float = 0.95, resamples: int = 2000, seed: int = 0
+) -> Interval:
+    """An interval for the mean of `(S,)` scores that lie within `bounds`, which holds its level at any S.
+
+    Each end is a Bayesian bootstrap's, with one more shape that has the worst or the best possible score
+    (Gaffke, 2005). That shape stands for the rare cases that a small test set misses. For scores of 0 and 1
+    this is the Clopper-Pearson interval.
+    """
+    ends, generator = [], np.random.default_rng(seed)
+    for bound, tail in zip(bounds, _tails(level, resamples), strict=True):
+        # Shapes of nearly one score share a weight, so that the work does not grow with S.
+        every = np.append(scores, bound).astype(np.float64)
+        _, members, counts = np.unique(np.round(_BINS * every), return_inverse=True, return_counts=True)
+        values = np.bincount(members, every) / counts
+        if len(values) > 2:
+            ends.append(np.quantile(generator.dirichlet(counts, resamples) @ values, tail))
+        else:
+            ends.append(values[0] + np.ptp(values) * betaincinv(counts[-1], counts[0], tail))
+    return float(ends[0]), float(ends[1])
+
+
+def mce_interval(ours: np.ndarray, theirs: np.ndarray, level: float, resamples: int, seed: int) -> Interval:
+    """The same for the mean ratio of two models' `(corruptions, S)` errors on the same shapes.
+
+    The further shape is one that only the baseline gets wrong, for the lower end, or only the other model.
+    """
+    tails, generator, table = _tails(level, resamples), np.random.default_rng(seed), np.stack([ours, theirs])
+    sums = [table @ generator.standard_exponential(ours.shape[1]) for _ in range(resamples)]
+    (above, below), further = np.stack(sums, -1), generator.standard_exponential(resamples)
+    lowest, highest = (above / (below + further)).mean(0), ((above + further) / below).mean(0)
+    return float(np.quantile(lowest, tails[0])), float(np.quantile(highest, tails[1]))
+
+
+def _tails(level: float, resamples: int) -> Interval:
     check_count("resamples", resamples)
-    table = np.stack(list(columns.values()))
-    shapes, generator = table.shape[1], np.random.default_rng(seed)
-    draws = (np.bincount(generator.integers(shapes, size=shapes), minlength=shapes) for _ in range(resamples))
-    return dict(zip(columns, np.stack([table @ draw for draw in draws], 1) / shapes, strict=True))
-
-
-def percentile_intervals(samples: Mapping[str, np.ndarray], level: float) -> dict[str, Interval]:
-    """The central `level` of each figure's values; none for a figure that some resample leaves undefined."""
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, got {level!r}")
-    return {
-        name: tuple(np.quantile(values, [(1 - level) / 2, (1 + level) / 2]).tolist())
-        for name, values in samples.items()
-        if np.isfinite(values).all()
-    }
-
-
-def clopper_pearson_bound(shapes: int, level: float) -> float:
-    """The largest share of shapes that could differ when none in the sample does.
-
-    The bootstrap would give such a sample an interval of no width.
-    """
-    return float(1 - ((1 - level) / 2) ** (1 / shapes))
+    return (1 - level) / 2, (1 + level) / 2

@@ -10,7 +10,9 @@ from desenat_integrations.corruptions import SEVERITIES
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.evaluation.conditions import Conditions
 from desenat_integrations.evaluation.saliency import DROPPED
-from desenat_integrations.tasks import NO_ANSWER, PARTS
+from desenat_integrations.tasks import NO_ANSWER
+
+_NAMED = 5
 
 
 def on_sets(
@@ -18,7 +20,7 @@ def on_sets(
 ) -> Iterator[str]:
     benchmark = conditions.definition
     if conditions.generated:
-        yield "These sets are not the official ones, so the figures do not belong on a leaderboard."
+        yield "We generated these sets, so their figures cannot be compared with a leaderboard's."
     if conditions.origin == "unofficial" and benchmark.official_shapes:
         yield (
             f"These files are not the official test set, which has {benchmark.official_shapes:,} shapes."
@@ -30,33 +32,34 @@ def on_sets(
         )
     if conditions.protocol == "paper":
         yield _paper_protocol(conditions, point_counts)
-    if conditions.protocol == "paconv":
-        yield "The paconv protocol takes the best of all parts, and averages over those that a shape has."
-    if conditions.generated and benchmark.task == PARTS.name and benchmark.appending:
-        yield f"The points added by {' and '.join(benchmark.appending)} reach the model, and are not scored."
-    if missing:
+    yield from conditions.task.notes(benchmark.appending if conditions.generated else ())
+    if conditions.subset_of:
+        yield f"Partial: only {conditions.shapes:,} of the {conditions.subset_of:,} test shapes were scored."
+    if len(missing) == len(benchmark.corruptions) * len(SEVERITIES):
+        yield "Partial: none of the benchmark's corruptions was scored."
+    elif missing:
         yield f"Partial: {_list_sets(missing)} not scored, so the means are not the benchmark's."
     if CLEAN not in point_counts:
         yield "There is no clean set."
     for name in dict.fromkeys(name for name, severity in point_counts if severity):
         if name not in benchmark.corruptions:
-            yield f"{name} is outside the benchmark and every mean."
+            yield f"{name} is outside the benchmark, and is left out of the means."
     if any(name in DROPPED for name, _ in point_counts):
         yield (
-            f"{' and '.join(DROPPED)} drop so many of every {OFFICIAL_POINTS:,} clean points, chosen by the "
-            "model's own gradients. They enter no mean."
+            f"{' and '.join(DROPPED)} drop the {' and '.join(map(str, DROPPED.values()))} of every "
+            f"{OFFICIAL_POINTS:,} clean points that the model needs most. They are left out of the means."
         )
 
 
 def on_classes(classes: Sequence[str], labels: np.ndarray) -> Iterator[str]:
     if untested := [name for number, name in enumerate(classes) if number not in labels]:
-        more = f" or of {len(untested) - 1} more" if untested[1:] else ""
-        yield f"There is no test shape of the class {untested[0]}{more}."
+        count = f"{len(untested):,} classes have" if untested[1:] else "1 class has"
+        yield f"{count} no test shapes: {', '.join(untested[:_NAMED])}{', ...' if untested[_NAMED:] else '.'}"
 
 
 def on_model(title: str, changed: bool, predictions: Mapping[SetName, np.ndarray]) -> Iterator[str]:
     if changed:
-        yield f"The figures of {title} are not those of training alone: it is changed at test time."
+        yield f"{title} is changed at test time, so its figures do not come from training alone."
     if unanswered := sum(int((row == NO_ANSWER).sum()) for row in predictions.values()):
         yield f"The logits of {title} held NaN for {unanswered:,} clouds, which count as errors."
 
@@ -73,11 +76,11 @@ def on_track(title: str, track: str | None, conditions: Conditions) -> Iterator[
     benchmark = conditions.definition
     if benchmark.training_rule and track == "open":
         yield (
-            f"{title} is on the open track: it trained on damage that foresees these corruptions, "
-            f"which {benchmark.title}'s rule forbids."
+            f"{title} is on the open track: it trained on damage like these corruptions, so it has an "
+            f"advantage here. {benchmark.title}'s rule forbids that."
         )
     elif benchmark.training_rule and track == "undeclared":
-        yield f"The method of {title} does not declare whether it obeys {benchmark.title}'s rule on training."
+        yield f"It is not known whether {title} trained on damage like this, which {benchmark.title} forbids."
 
 
 def _paper_protocol(conditions: Conditions, point_counts: Mapping[SetName, int]) -> str:

@@ -1,33 +1,21 @@
 """A model's prediction for every shape of every set, and the figures that follow from them."""
 
 import math
-from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from desenat_integrations._support.files import PathLike, read_json, write_json
+from desenat_integrations._support.files import PathLike
 from desenat_integrations.benchmarks import CLEAN, SetName
-from desenat_integrations.benchmarks.definition import Definition
 from desenat_integrations.corruptions import SEVERITIES
-from desenat_integrations.evaluation import metrics, notes
+from desenat_integrations.evaluation import metrics, mistakes, notes, stored
 from desenat_integrations.evaluation.conditions import Conditions
 from desenat_integrations.evaluation.metrics import Interval, OfficialScore
+from desenat_integrations.evaluation.mistakes import Confusion, Mistake
 from desenat_integrations.evaluation.saliency import DROPPED
-from desenat_integrations.tasks import NO_ANSWER, PARTS
-
-_VERSION = 1
-
-
-class Confusion(NamedTuple):
-    """`share` of the corrupted clouds of class `actual` were taken for `predicted`."""
-
-    actual: str
-    predicted: str
-    share: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +36,11 @@ class Report:
         examples: the first shape's `(N, 3)` cloud as the model saw it, at each corruption's last severity.
         about: facts about the model, such as its `dataset`, `method`, `backbone` and `track`.
         example_parts: for parts, the `(N, 2)` true and answered part of each point of `examples`.
+        files: each shape's path; empty where the shapes do not come from files.
+        probabilities: a classifier's `(S,)` probability for its own answer on the clean set, or None.
+        other_scores: for parts, each set's `(S,)` mIoU in the form that the protocol does not name.
+        explained: by a shape's number, its `(N, 4)` clean points with their Shapley values for the log-odds
+            of the wrong answer against the true class.
     """
 
     name: str
@@ -60,6 +53,10 @@ class Report:
     examples: dict[SetName, np.ndarray] = field(default_factory=dict)
     about: dict[str, str] = field(default_factory=dict)
     example_parts: dict[SetName, np.ndarray] = field(default_factory=dict)
+    files: tuple[str, ...] = ()
+    probabilities: np.ndarray | None = None
+    other_scores: dict[SetName, np.ndarray] = field(default_factory=dict)
+    explained: dict[int, np.ndarray] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
@@ -71,7 +68,7 @@ class Report:
         """For `"clean"`, each corruption and each saliency test, the `(S,)` mean score over severities."""
         scores: dict[str, list[np.ndarray]] = {}
         for name in self.predictions:
-            scores.setdefault(name[0], []).append(self._scores(name))
+            scores.setdefault(name[0], []).append(self.scores(name))
         return {corruption: np.mean(rows, 0) for corruption, rows in scores.items()}
 
     @property
@@ -87,7 +84,8 @@ class Report:
 
     @property
     def partial(self) -> bool:
-        return bool(self.missing)
+        """Whether any of the benchmark's corrupted sets, or any test shapes, were left out."""
+        return bool(self.missing or self.conditions.subset_of)
 
     @property
     def clean(self) -> float | None:
@@ -106,24 +104,24 @@ class Report:
         return {name: self._accuracy((name, 0)) for name in DROPPED if (name, 0) in self.predictions}
 
     @property
-    def moa(self) -> float:
-        """Accuracy averaged over severities, then over corruptions. Not rounded."""
-        return float(self._mean_correct(self.corruptions).mean())
+    def moa(self) -> float | None:
+        """Accuracy averaged over severities, then over corruptions; None if there is no corrupted set."""
+        return float(self._mean_correct(self.corruptions).mean()) if self.corruptions else None
 
     @property
-    def er(self) -> float:
+    def er(self) -> float | None:
         """The error rate, 1 − mOA."""
-        return 1 - self.moa
+        return None if (moa := self.moa) is None else 1 - moa
 
     @property
-    def mer(self) -> float:
+    def mer(self) -> float | None:
         """The class-wise error rate, in which every class weighs the same."""
-        return 1 - metrics.class_accuracy(self._mean_correct(self.corruptions), self.labels)
+        return 1 - self.class_means["moa"] if self.corruptions else None
 
     @property
     def by_class(self) -> dict[str, dict[str, float]]:
         """`"clean"` and `"moa"` among the shapes of each class that has any."""
-        rows = self._clean_and_corrupted().items()
+        rows = self._clean_and_corrupted.items()
         return {
             self.class_name(number): {name: float(row[self.labels == number].mean()) for name, row in rows}
             for number in np.unique(self.labels).tolist()
@@ -132,12 +130,16 @@ class Report:
     @property
     def class_means(self) -> dict[str, float]:
         """`"clean"` and `"moa"` with every class weighing the same. For parts, this is the class mIoU."""
-        rows = self._clean_and_corrupted()
+        rows = self._clean_and_corrupted
         return {name: metrics.class_accuracy(row, self.labels) for name, row in rows.items()}
 
     @property
-    def of_parts(self) -> bool:
-        return self.conditions.task is PARTS
+    def other_form(self) -> dict[str, float]:
+        """For parts, `"clean"` and `"moa"` in the form of mIoU that the protocol does not name."""
+        if not self.other_scores:
+            return {}
+        rows = replace(self, predictions=self.other_scores)._clean_and_corrupted
+        return {name: float(row.mean()) for name, row in rows.items()}
 
     @property
     def groups(self) -> dict[str, dict[str, float]]:
@@ -188,42 +190,44 @@ class Report:
             *notes.on_sets(self.conditions, counts, self.missing, bool(self.official)),
             *notes.on_classes(self.classes, self.labels),
             *notes.on_model(self.title, bool(self.test_time), self.predictions),
-            *(() if self.of_parts else notes.on_answers(self.title, self.predictions, self.labels)),
+            *(notes.on_answers(self.title, self.predictions, self.labels) if self._classifies else ()),
             *notes.on_track(self.title, self.about.get("track"), self.conditions),
         ]
 
+    def scores(self, name: SetName) -> np.ndarray:
+        """Each shape's `(S,)` score on one set, from 0 to 1."""
+        return self.conditions.task.metric(self.predictions[name], self.labels)
+
     def intervals(self, *, level: float = 0.95, resamples: int = 2000, seed: int = 0) -> dict[str, Interval]:
-        """Bootstrap intervals over shapes, by name: each corruption, clean, moa, er, mce and rmce."""
-        samples = metrics.resampled_means(self.correct, resamples, seed)
-        samples["moa"] = np.mean([samples[name] for name in self.corruptions], 0)
-        samples["er"] = 1 - samples["moa"]
+        """Intervals over shapes, by name: each corruption, clean, moa, er, mce and rmce."""
+
+        def of(scores: np.ndarray, bounds: Interval = (0, 1)) -> Interval:
+            return metrics.mean_interval(scores, bounds, level, resamples, seed)
+
+        found = {name: of(scores) for name, scores in (self.correct | self._clean_and_corrupted).items()}
+        if self.corruptions:
+            found["er"] = 1 - found["moa"][1], 1 - found["moa"][0]
         if self.official:
             published = self.conditions.definition.baseline
-            accuracy = np.stack([samples[name] for name in self.corruptions], 1)
+            correct = np.stack([self.correct[name] for name in self.corruptions], 1)
             baseline = np.array([published[name] for name in self.corruptions])
-            samples["mce"] = metrics.corruption_error(accuracy, baseline).mean(1)
-            drop = samples["clean"][:, None] - accuracy
-            samples["rmce"] = (drop / (published["clean"] - baseline)).mean(1)
-        intervals = metrics.percentile_intervals(samples, level)
-        margin = metrics.clopper_pearson_bound(len(self.labels), level)
-        unanimous = {(0.0, 0.0): (0.0, margin), (1.0, 1.0): (1 - margin, 1.0)}
-        return intervals | {
-            name: unanimous.get(intervals[name], intervals[name]) for name in (*self.correct, "moa", "er")
-        }
+            errors, drops = 1 - baseline, published["clean"] - baseline
+            most = float(np.abs(1 / drops).mean())
+            found["mce"] = of(((1 - correct) / errors).mean(1), (0, (1 / errors).mean()))
+            found["rmce"] = of(((self.correct["clean"][:, None] - correct) / drops).mean(1), (-most, most))
+        return found
 
     def confusions(self, count: int = 10) -> list[Confusion]:
         """The mistakes that take the largest share of a class, over the benchmark's corrupted sets."""
-        if self.of_parts:
-            return []
-        corruptions = self.corruptions
-        predicted = np.stack([row for (name, _), row in self.predictions.items() if name in corruptions])
-        actual = np.broadcast_to(self.labels, predicted.shape)
-        wrong = (predicted != actual) & (predicted != NO_ANSWER)
-        pairs = Counter(zip(actual[wrong].tolist(), predicted[wrong].tolist(), strict=True))
-        sizes = Counter(self.labels.tolist())
-        shares = {pair: times / (sizes[pair[0]] * len(predicted)) for pair, times in pairs.items()}
-        worst = sorted(shares, key=lambda pair: (-shares[pair], pair))[:count]
-        return [Confusion(self.class_name(a), self.class_name(b), shares[a, b]) for a, b in worst]
+        return mistakes.confusions(self)[:count] if self._classifies else []
+
+    def mistakes(self) -> list[Mistake]:
+        """Each shape that a classifier gets wrong in any set.
+
+        Those that are wrong when clean come first, the most confident first. Then come those that the most
+        corruptions break.
+        """
+        return mistakes.list_mistakes(self) if self._classifies else []
 
     def class_name(self, number: int) -> str:
         return self.classes[number] if number < len(self.classes) else f"class {number}"
@@ -243,98 +247,46 @@ class Report:
                 for name, values in self.accuracy.items()
             },
             "saliency": self.saliency,
-            **({"class_means": self.class_means, "by_class": self.by_class} if self.of_parts else {}),
+            **{name: getattr(self, name) for name in ("class_means", "by_class", "other_form")},
             "official": {name: score._asdict() for name, score in self.official.items()},
             "intervals": {name: list(ends) for name, ends in self.intervals().items()},
         }
 
     def save(self, path: PathLike) -> None:
-        """Write the summary and the predictions as JSON."""
-        sets = [
-            {
-                "corruption": name[0],
-                "severity": name[1],
-                "points": self.point_counts[name],
-                "predictions": _to_text(predicted, ".9g" if self.of_parts else "d"),
-                "example": _to_text(self.examples[name], ".4g") if name in self.examples else None,
-            }
-            | (
-                {"example_parts": _to_text(self.example_parts[name], "d")}
-                if name in self.example_parts
-                else {}
-            )
-            for name, predicted in self.predictions.items()
-        ]
-        stored: dict[str, Any] = {"definition": asdict(self.conditions.definition), "classes": self.classes}
-        stored |= {"labels": _to_text(self.labels, "d"), "sets": sets}
-        write_json(Path(path), "report", _VERSION, self.summary() | stored)
+        """Write the summary and the predictions as JSON. Only an earlier report is ever replaced."""
+        stored.write_report(Path(path), self)
 
     @classmethod
     def load(cls, path: PathLike) -> "Report":
         """Read what `save` wrote. The figures are computed again from the predictions."""
-        stored = read_json(Path(path), "report", _VERSION)
-        try:
-            sets = {(entry["corruption"], entry["severity"]): entry for entry in stored["sets"]}
-            # Early reports have no `generator`, `definition` or `about`.
-            conditions = {key: stored[key] for key in Conditions.__dataclass_fields__ if key in stored}
-            if "definition" in conditions:
-                conditions["definition"] = Definition(**conditions["definition"])
-            test = Conditions(**conditions)
-            dtype = np.float32 if test.task is PARTS else np.int64
-            return cls(
-                name=stored["name"],
-                conditions=test,
-                labels=_from_text(stored["labels"], np.int64),
-                predictions={name: _from_text(entry["predictions"], dtype) for name, entry in sets.items()},
-                point_counts={name: entry["points"] for name, entry in sets.items()},
-                test_time=tuple(stored["test_time"]),
-                classes=tuple(stored["classes"]),
-                about=dict(stored.get("about", {})),
-                examples={
-                    name: _from_text(entry["example"], np.float32).reshape(-1, 3)
-                    for name, entry in sets.items()
-                    if entry["example"]
-                },
-                example_parts={
-                    name: _from_text(entry["example_parts"], np.int64).reshape(-1, 2)
-                    for name, entry in sets.items()
-                    if "example_parts" in entry
-                },
-            )
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            cause = f"it has no {error}" if isinstance(error, KeyError) else error
-            raise ValueError(f"{path} is a damaged report: {cause}") from error
+        return stored.read_report(Path(path), cls)
 
     def __post_init__(self) -> None:
-        shape = (self.conditions.shapes,)
-        if any(row.shape != shape for row in (self.labels, *self.predictions.values())):
-            raise ValueError(f"the labels and every set's predictions must have shape {shape}")
-        if not self.corruptions:
-            raise ValueError("a report needs at least one of its benchmark's corrupted sets")
+        shapes = self.conditions.shapes
+        rows = [self.labels, *self.predictions.values(), *self.other_scores.values(), self.probabilities]
+        if any(row is not None and row.shape != (shapes,) for row in rows):
+            raise ValueError(f"the labels and every set's predictions must have shape {(shapes,)}")
+        if len(self.files) not in (0, shapes):
+            raise ValueError(f"there are {len(self.files)} files for {shapes} shapes")
+        if not (CLEAN in self.predictions or self.corruptions):
+            raise ValueError("a report needs the clean set, or one of its benchmark's corrupted sets")
 
     def __repr__(self) -> str:
         figures = {"clean": self.clean, self.conditions.task.mean_name: self.moa, "mCE": self.mce}
         shown = ", ".join(f"{name} {value:.3f}" for name, value in figures.items() if value is not None)
         return f"<Report of {self.title}: {self.conditions}{', partial' if self.partial else ''}: {shown}>"
 
-    def _scores(self, name: SetName) -> np.ndarray:
-        return self.conditions.task.metric(self.predictions[name], self.labels)
+    @property
+    def _classifies(self) -> bool:
+        return self.conditions.task.classifies
 
-    def _accuracy(self, name: SetName) -> float:
-        return float(self._scores(name).mean()) if name in self.predictions else math.nan
-
+    @property
     def _clean_and_corrupted(self) -> dict[str, np.ndarray]:
         clean = {"clean": self.correct["clean"]} if CLEAN in self.predictions else {}
-        return clean | {"moa": self._mean_correct(self.corruptions)}
+        return clean | ({"moa": self._mean_correct(self.corruptions)} if self.corruptions else {})
+
+    def _accuracy(self, name: SetName) -> float:
+        return float(self.scores(name).mean()) if name in self.predictions else math.nan
 
     def _mean_correct(self, corruptions: list[str]) -> np.ndarray:
         return np.mean([self.correct[name] for name in corruptions], 0)
-
-
-# Arrays are stored as one string each: an indented JSON list would spend a line on every number.
-def _to_text(values: np.ndarray, style: str) -> str:
-    return " ".join(format(value, style) for value in values.ravel().tolist())
-
-
-def _from_text(text: str, dtype: type) -> np.ndarray:
-    return np.array(text.split(), dtype)

@@ -5,13 +5,19 @@ from dataclasses import asdict
 from pathlib import Path
 
 from desenat_integrations._support.files import PathLike, write_json, write_text
+from desenat_integrations._support.outputs import check_outputs
+from desenat_integrations._support.table import Table
 from desenat_integrations.evaluation import Report
+from desenat_integrations.report.figures import write_severity_figure
 from desenat_integrations.report.lineup import Lineup, line_up
 from desenat_integrations.report.page import Section, render_page
-from desenat_integrations.report.table import Table
-from desenat_integrations.report.tables import lineup_tables, tidy_table
+from desenat_integrations.report.records import figure_records, mistake_records
+from desenat_integrations.report.tables import lineup_tables
 
 Reports = Report | Sequence[Report]
+MISTAKES = "list of mistakes"
+_KINDS = {".html": "page", ".md": "Markdown table", ".tex": "LaTeX table", ".csv": "table of figures"}
+_KINDS |= {".json": "summaries", ".pdf": "figure", ".png": "figure", ".svg": "figure"}
 
 
 def print_reports(reports: Reports, *, baseline: Reports = ()) -> None:
@@ -23,26 +29,38 @@ def print_reports(reports: Reports, *, baseline: Reports = ()) -> None:
 def write_reports(
     path: PathLike, reports: Reports, *, baseline: Reports = (), sections: Sequence[Section] = ()
 ) -> None:
-    """Write reports in the form that the suffix of `path` names: .html, .md, .tex, .csv or .json.
+    """Write reports in the form that the suffix of `path` names.
+
+    .html is a page. .md, .tex, .csv and .json are tables. .pdf, .png and .svg are a figure of accuracy
+    against severity. Only an earlier output of the same kind is ever replaced.
 
     Args:
         reports: one or several. Those that took different tests get separate tables.
         baseline: a report to measure the others against, or one for each test.
         sections: more figures and tables for the end of the HTML page.
     """
-    path = Path(path)
-    lineups = _line_up(reports, baseline)
+    path, lineups = Path(path), _line_up(reports, baseline)
+    check_outputs([(path, kind_of(path))])
     match path.suffix.lower():
         case ".html":
             write_text(path, render_page(lineups, sections))
         case ".md" | ".tex":
             write_tables(path, _tables(lineups))
         case ".csv":
-            write_text(path, tidy_table(lineups).to_csv())
+            write_text(path, figure_records(lineups).to_csv())
         case ".json":
             write_json(path, "summaries", 1, {"reports": [row for one in lineups for row in _summaries(one)]})
         case _:
-            raise ValueError(f"the suffix of {path} must name its form: .html, .md, .tex, .csv or .json")
+            write_severity_figure(path, lineups)
+
+
+def write_mistakes(path: PathLike, reports: Reports) -> None:
+    """Write each report's `mistakes()` as CSV. Only an earlier such list is replaced."""
+    reports = [report for lineup in _line_up(reports, ()) for report in lineup.reports]
+    if not any(report.conditions.task.classifies for report in reports):
+        raise ValueError("only a classifier has a list of mistakes")
+    check_outputs([(Path(path), MISTAKES)])
+    write_text(Path(path), mistake_records(reports).to_csv())
 
 
 def write_tables(path: Path, tables: Sequence[Table]) -> None:
@@ -50,6 +68,13 @@ def write_tables(path: Path, tables: Sequence[Table]) -> None:
     write_text(
         path, "\n".join(map(Table.to_latex if path.suffix.lower() == ".tex" else Table.to_markdown, tables))
     )
+
+
+def kind_of(path: Path) -> str:
+    """The kind of output that `write_reports` makes of `path`."""
+    if path.suffix.lower() not in _KINDS:
+        raise ValueError(f"the suffix of {path} must name its form: {', '.join(_KINDS)}")
+    return _KINDS[path.suffix.lower()]
 
 
 def _line_up(reports: Reports, baseline: Reports) -> list[Lineup]:

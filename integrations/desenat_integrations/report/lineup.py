@@ -22,7 +22,9 @@ class Lineup:
 
     @property
     def heading(self) -> str:
-        return f"{self.conditions}{', partial' if self.reports[0].partial else ''}"
+        data = {report.about.get("tested on") for report in self.reports} - {None}
+        tested_on = f", on {data.pop()}" if len(data) == 1 else ""
+        return f"{self.conditions}{', partial' if self.reports[0].partial else ''}{tested_on}"
 
     @property
     def notes(self) -> list[str]:

@@ -1,8 +1,7 @@
 """The HTML page: one file with no script, which fetches nothing."""
 
-import io
 import math
-from base64 import b64encode
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
@@ -14,20 +13,22 @@ from jinja2 import Environment, StrictUndefined
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
+from desenat_integrations._support.table import Table
 from desenat_integrations._support.text import printable
 from desenat_integrations.benchmarks import CLEAN
 from desenat_integrations.benchmarks.base import VIEWPOINT
-from desenat_integrations.corruptions import SEVERITIES
 from desenat_integrations.evaluation import Report
+from desenat_integrations.evaluation.mistakes import Mistake, count_answers
 from desenat_integrations.report import tables
-from desenat_integrations.report.clouds import draw_cloud, view_radius
+from desenat_integrations.report.clouds import draw_cloud, draw_explanation, view_radius
+from desenat_integrations.report.figures import COLOURS, curve, data_url
 from desenat_integrations.report.lineup import Lineup
-from desenat_integrations.report.table import Table
+from desenat_integrations.tasks import NO_ANSWER
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart; dashes take over when they run out.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")
 _UNLABELLED = "#b8bec7"
+# They take over when the colours run out.
 _DASHES = ("none", "6 3", "2 3")
+_MATRIX_CLASSES = 40
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def render_page(lineups: Sequence[Lineup], sections: Sequence[Section] = ()) -> 
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(image=_image, printable=printable)
+    environment.filters.update(image=data_url, printable=printable)
     template = environment.from_string((files(__package__) / "page.html").read_text(encoding="utf-8"))
     return template.render(
         lineups=lineups,
@@ -62,6 +63,8 @@ def render_page(lineups: Sequence[Lineup], sections: Sequence[Section] = ()) -> 
         tables=tables,
         cards=_cards,
         floor=_floor,
+        matrix=_matrix,
+        gallery=_gallery,
         parts_figure=_parts_figure,
         colours=COLOURS,
         dashes=_DASHES,
@@ -75,18 +78,42 @@ def _cards(lineup: Lineup) -> list[_Card]:
     radius = max(map(view_radius, examples.values()), default=1.0)
     cards, descriptions = [], {"viewpoint": VIEWPOINT.description, **lineup.conditions.definition.corruptions}
     for corruption in [CLEAN[0]] * (CLEAN in examples) + lineup.corruptions:
-        curves = {}
-        for index, report in enumerate(lineup.reports):
-            if corruption in report.accuracy:
-                values = [math.nan if report.clean is None else report.clean, *report.accuracy[corruption]]
-                pairs = zip((0, *SEVERITIES), values, strict=True)
-                curves[index] = [(k, value) for k, value in pairs if not math.isnan(value)]
+        curves = {
+            index: [(severity, scores.mean()) for severity, scores in line.items()]
+            for index, report in enumerate(lineup.reports)
+            if (line := curve(report, corruption))
+        }
         name = next((name for name in examples if name[0] == corruption), None)
         drawn = (
             (0, 0, "") if name is None else (name[1], len(examples[name]), _picture(examples[name], radius))
         )
         cards.append(_Card(corruption, descriptions.get(corruption, ""), *drawn, curves))
     return cards
+
+
+def _matrix(report: Report) -> tuple[list[int], Counter[tuple[int, int]], Counter[int]]:
+    """The confusion matrix's classes, its counts on the clean set, and each class's size.
+
+    Of many classes, it has those that take part in the most mistakes.
+    """
+    counts, errors = count_answers(report.labels, report.predictions[CLEAN]), Counter[int]()
+    for pair, count in counts.items():
+        errors.update({number: count * (pair[0] != pair[1]) for number in pair if number != NO_ANSWER})
+    return (
+        sorted(number for number, _ in errors.most_common(_MATRIX_CLASSES)),
+        counts,
+        Counter(report.labels.tolist()),
+    )
+
+
+def _gallery(report: Report) -> list[tuple[Mistake, str]]:
+    pictures = []
+    for mistake in report.mistakes():
+        if mistake.shape in report.explained:
+            figure = Figure(figsize=(4, 2), layout="constrained")
+            draw_explanation(figure, report.explained[mistake.shape])
+            pictures.append((mistake, data_url(figure)))
+    return pictures
 
 
 def _parts_figure(report: Report) -> Figure:
@@ -103,9 +130,8 @@ def _parts_figure(report: Report) -> Figure:
         column[0].set_title(printable(name[0]), fontsize=9, parse_math=False)
         for axis, values in zip(column, np.searchsorted(present, parts.T, side="right"), strict=True):
             shades = (-0.5, len(present) + 0.5)
-            draw_cloud(
-                axis, report.examples[name], values, value_range=shades, radius=radius, size=1.5
-            ).set_cmap(palette)
+            cloud = report.examples[name]
+            draw_cloud(axis, cloud, values, value_range=shades, colours=palette, radius=radius, size=1.5)
     for axis, label in zip(axes[:, 0], ("truth", "answer"), strict=True):
         axis.text(0, 0.5, label, transform=axis.transAxes, rotation=90, ha="right", va="center", fontsize=9)
     return figure
@@ -113,17 +139,11 @@ def _parts_figure(report: Report) -> Figure:
 
 def _floor(cards: Sequence[_Card]) -> float:
     """Where the charts' shared axis starts."""
-    lowest = min(value for card in cards for curve in card.curves.values() for _, value in curve)
+    lowest = min(value for card in cards for line in card.curves.values() for _, value in line)
     return min(math.floor(5 * lowest) / 5, 0.8)
 
 
 def _picture(cloud: np.ndarray, radius: float) -> str:
     figure = Figure(figsize=(2.4, 2.4))
     draw_cloud(figure.add_axes((0, 0, 1, 1)), cloud, radius=radius, size=3)
-    return _image(figure)
-
-
-def _image(figure: Figure) -> str:
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=160, metadata={"Software": None})
-    return "data:image/png;base64," + b64encode(content.getvalue()).decode()
+    return data_url(figure)

@@ -1,75 +1,85 @@
 """Which figures go into which table."""
 
-import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
+from os import sep
+from os.path import commonpath
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from desenat_integrations._support.table import ABSENT, Table, number, percent
 from desenat_integrations.corruptions import SEVERITIES
-from desenat_integrations.evaluation import Comparison, Report
+from desenat_integrations.evaluation import Report
 from desenat_integrations.evaluation.metrics import Interval
 from desenat_integrations.report.lineup import Lineup
-from desenat_integrations.report.table import ABSENT, Table, number, percent
-from desenat_integrations.tasks import PARTS, TASKS, Task
 
-CLASS_MEANS = {"clean": "Clean class mIoU", "moa": "Corrupted class mIoU"}
-# The columns whose figures come from a benchmark's corrupted sets.
-CORRUPTED = (
-    *(task.mean_name + ending for task in TASKS.values() for ending in ("", " gain")),
-    *("ER", "mER", "Paper mCE", CLASS_MEANS["moa"]),
-)
 # Several tables show a report's intervals.
-_intervals = lru_cache(maxsize=64)(Report.intervals)
+intervals_of = lru_cache(maxsize=64)(Report.intervals)
+_WORST = 3
 
 
 class Headline(NamedTuple):
+    """A figure that a paper would quote. `key` names its interval, if it has one."""
+
     name: str
-    value: str
-    interval: str
+    value: float | None
+    key: str = ""
+    corrupted: bool = False
     unit: str = "%"
 
+    def text(self, values: Sequence[float | None] = ()) -> str:
+        """The figure, or in its place the mean of several seeds' `values`."""
+        return (percent if self.unit else number)(np.array(values or self.value, float))
 
-def heading(task: Task) -> str:
-    return "Instance mIoU" if task is PARTS else "Accuracy"
-
-
-def lineup_tables(lineup: Lineup) -> list[Table]:
-    by_category = [categories_table(lineup)] if lineup.reports[0].of_parts else []
-    if len(lineup.reports) == 1:
-        return [report_table(lineup), *by_category]
-    return [runs_table(lineup), corruptions_table(lineup), *by_category]
+    def interval(self, report: Report) -> str:
+        return _span(intervals_of(report).get(self.key), ratio=not self.unit)
 
 
 def headlines(report: Report) -> list[Headline]:
-    """The figures that a paper would quote."""
-    intervals, official, task = _intervals(report), report.official, report.conditions.task
-    mean = official["mean"].oa if official else report.moa
-    figures = [
-        Headline(task.clean_name, percent(report.clean), _span(intervals.get("clean"))),
-        Headline(task.mean_name, percent(mean), _span(intervals["moa"])),
-    ]
-    if report.of_parts:
-        figures += [
-            Headline(CLASS_MEANS[name], percent(value), "") for name, value in report.class_means.items()
-        ]
+    official, task = report.official, report.conditions.task
+    means, others, figures = report.class_means, report.other_form, []
+    overall = {"clean": report.clean, "moa": official["mean"].oa if official else report.moa}
+    for key, name in {"clean": task.clean_name, "moa": task.mean_name}.items():
+        if key in means:
+            figures.append(Headline(name, overall[key], key, key == "moa"))
+            figures.append(Headline(task.class_mean_names[key], means[key], "", key == "moa"))
+    form = task.other_form(report.conditions.protocol)
+    for key, value in others.items():
+        figures.append(Headline(f"{form}, {'corrupted' if key == 'moa' else key}", value, "", key == "moa"))
     if official:
-        figures.append(Headline("mCE", number(report.mce), _span(intervals["mce"], ratio=True), ""))
-        figures.append(Headline("RmCE", number(report.rmce), _span(intervals["rmce"], ratio=True), ""))
+        figures += [
+            Headline("mCE", report.mce, "mce", unit=""),
+            Headline("RmCE", report.rmce, "rmce", unit=""),
+        ]
     if report.groups:
-        figures.append(Headline("ER", percent(report.er), _span(intervals["er"])))
-        figures.append(Headline("mER", percent(report.mer), ""))
-    return figures + [
-        Headline(name, percent(value), _span(intervals[name])) for name, value in report.saliency.items()
-    ]
+        figures += [Headline("ER", report.er, "er", True), Headline("mER", report.mer, "", True)]
+    return figures + [Headline(name, value, name) for name, value in report.saliency.items()]
 
 
-def report_table(lineup: Lineup, report: Report | None = None) -> Table:
+def corrupted_columns(lineup: Lineup) -> list[str]:
+    """The headings to mark, if we generated the corrupted sets."""
+    names = [each.name for report in lineup.reports for each in headlines(report) if each.corrupted]
+    return [*names, f"{lineup.conditions.task.mean_name} gain", "Paper mCE"] * lineup.conditions.generated
+
+
+def lineup_tables(lineup: Lineup) -> list[Table]:
+    if len(lineup.reports) == 1:
+        tables = [report_table(lineup, lineup.reports[0])]
+    else:
+        tables = [runs_table(lineup), corruptions_table(lineup)]
+    # Papers give a part model's score on each category. A classifier's classes are on the page.
+    tables += [] if lineup.conditions.task.classifies else [classes_table(lineup)]
+    return [table for table in tables if table.header]
+
+
+def report_table(lineup: Lineup, report: Report) -> Table:
     """One report's accuracy by corruption and severity."""
-    report = report or lineup.reports[0]
-    intervals, official = _intervals(report), report.official
-    corner = f"{heading(report.conditions.task)} by severity, %" + " (ER: error)" * bool(report.groups)
+    intervals, official = intervals_of(report), report.official
+    corner = report.conditions.task.heading + " by severity" * bool(report.accuracy)
+    corner += ", %" + " (ER: error)" * bool(report.groups)
     rows = []
     for name, values in report.accuracy.items():
         mean = official[name].oa if name in official else report.correct[name].mean()
@@ -78,18 +88,19 @@ def report_table(lineup: Lineup, report: Report | None = None) -> Table:
         if name in official:
             rows[-1] |= {"CE": number(official[name].ce), "RCE": number(official[name].rce)}
     figures = headlines(report) + [
-        Headline(f"{label}, {group}", percent(rates[key]), "")
+        Headline(f"{label}, {group}", rates[key])
         for key, label in (("er", "ER"), ("mer", "mER"))
         for group, rates in report.groups.items()
     ]
+    totals = [{corner: one.name, "Mean": one.text(), "95% interval": one.interval(report)} for one in figures]
     track = f" ({report.about['track']} track)" if "track" in report.about else ""
     return Table.of(
         f"{report.title}{track}: {lineup.heading}",
         rows,
-        totals=[{corner: name, "Mean": value, "95% interval": span} for name, value, span, _ in figures],
-        notes=report.notes,
+        totals=totals,
+        notes=[*worst_classes([report]), *report.notes],
         # The corner is the heading of the severities.
-        generated=[corner, "Mean"] * lineup.conditions.generated,
+        generated=[corner, "Mean"] * (lineup.conditions.generated and bool(rows)),
     )
 
 
@@ -99,23 +110,12 @@ def runs_table(lineup: Lineup) -> Table:
     rows = [
         {"Run": one.title}
         | ({"Track": one.about.get("track", "undeclared")} if tracked else {})
-        | {name: value for name, value, *_ in headlines(one)}
+        | {each.name: each.text() for each in headlines(one)}
+        | _against_baseline(lineup, one)
         for one in lineup.reports
     ]
-    notes, task = lineup.notes, lineup.conditions.task
-    if lineup.baseline is not None:
-        for row, report in zip(rows, lineup.reports, strict=True):
-            comparison = lineup.comparisons.get(report)
-            row |= _against_baseline(comparison, task) if comparison else {"Clean gain": "baseline"}
-        notes = [
-            f"Gains, in points of {task.metric_name}, and the paper's mCE are against "
-            f"{lineup.baseline.title}. "
-            "Brackets hold paired 95% bootstrap intervals over shapes.",
-            *_uncertain_gains(lineup),
-            *notes,
-        ]
-    generated = CORRUPTED * lineup.conditions.generated
-    return Table.of(lineup.heading, rows, notes=notes, generated=generated)
+    notes = [*_notes_on_gains(lineup), *worst_classes(lineup.reports), *lineup.notes]
+    return Table.of(lineup.heading, rows, notes=notes, generated=corrupted_columns(lineup))
 
 
 def corruptions_table(lineup: Lineup) -> Table:
@@ -128,28 +128,40 @@ def corruptions_table(lineup: Lineup) -> Table:
         ce = f" ({number(comparison.ce[name])})" if comparison and name in comparison.ce else ""
         return percent(report.correct[name].mean()) + ce
 
-    corner = f"{heading(lineup.conditions.task)}, %" + " (CE)" * bool(lineup.baseline)
+    corner = f"{lineup.conditions.task.heading}, %" + " (CE)" * bool(lineup.baseline)
     titles = [one.title for one in lineup.reports]
     rows = [
         {corner: name} | {one.title: cell(one, name) for one in lineup.reports} for name in lineup.corruptions
     ]
-    notes = [f"CE is a run's errors over those of {lineup.baseline.title}."] if lineup.baseline else []
+    notes = [f"CE is a run's errors divided by those of {lineup.baseline.title}."] if lineup.baseline else []
     generated = titles * lineup.conditions.generated
     return Table.of(f"By corruption: {lineup.heading}", rows, notes=notes, generated=generated)
 
 
-def categories_table(lineup: Lineup) -> Table:
-    """Each category's mIoU, clean and over the corruptions, for each report."""
-    first, corrupted = lineup.reports[0], []
+def classes_table(lineup: Lineup) -> Table:
+    """Each class's score, clean and over the corruptions, for each report."""
+    first, task, corrupted = lineup.reports[0], lineup.conditions.task, []
     sizes = zip(*np.unique(first.labels, return_counts=True), strict=True)
-    rows = [{"Category": first.class_name(label), "Shapes": f"{size:,}"} for label, size in sizes]
+    rows = [{task.label_name.title(): first.class_name(label), "Shapes": f"{n:,}"} for label, n in sizes]
     for report in lineup.reports:
         who = f"{report.title}: " * (len(lineup.reports) > 1)
         columns = {"clean": f"{who}clean", "moa": f"{who}corrupted"}
         corrupted += [columns["moa"]] * lineup.conditions.generated
         for row, figures in zip(rows, report.by_class.values(), strict=True):
             row |= {columns[name]: percent(value) for name, value in figures.items()}
-    return Table.of(f"mIoU by category, %: {lineup.heading}", rows, generated=corrupted)
+    return Table.of(f"{task.heading} by {task.label_name}, %: {lineup.heading}", rows, generated=corrupted)
+
+
+def worst_classes(reports: Sequence[Report]) -> Iterator[str]:
+    """For each report, the classes with the lowest scores, which a mean can hide."""
+    for report in reports:
+        sizes, by_class = np.unique(report.labels, return_counts=True)[1], report.by_class
+        for key in report.class_means if len(by_class) > 1 else ():
+            scores = sorted(zip((each[key] for each in by_class.values()), by_class, sizes, strict=True))
+            worst = [f"{name} {percent(score)} % of {n:,}" for score, name, n in scores[:_WORST] if score < 1]
+            who, which = f" for {report.title}" * (len(reports) > 1), "corrupted" if key == "moa" else key
+            if worst:
+                yield f"Worst{who} on {which} shapes: {'; '.join(worst)}."
 
 
 def about_table(lineup: Lineup) -> Table:
@@ -159,79 +171,66 @@ def about_table(lineup: Lineup) -> Table:
         for report in lineup.reports
         if report.about
     ]
-    return Table.of("", rows)
+    return Table.of("", rows, words=None)
 
 
 def confusions_table(report: Report) -> Table:
     rows = [[actual, predicted, percent(share)] for actual, predicted, share in report.confusions()]
-    return Table(report.title, ["Class", "Taken for", "% of the class"], rows)
+    return Table("", ["Class", "Taken for", "% of the class"], rows, words=2)
 
 
-def tidy_table(lineups: Sequence[Lineup]) -> Table:
-    """Every figure unrounded, one a row, with its conditions: the form for CSV."""
-    conditions = ["benchmark", "origin", "seed", "protocol", "shapes"]
-    header = ["name", "test_time", *conditions, "partial", "baseline"]
-    header += ["metric", "corruption", "severity", "value", "low", "high", "generator", "track"]
-    rows = []
-    for lineup in lineups:
-        for report in lineup.reports:
-            about: list[object] = [report.name, " + ".join(report.test_time)]
-            about += [getattr(report.conditions, key) for key in conditions]
-            about += [report.partial, lineup.baseline and lineup.baseline.title]
-            for *figure, value, interval in _figures(report, lineup.comparisons.get(report)):
-                if value is not None and not math.isnan(value):
-                    cells = [*about, *figure, value, *(interval or (None, None)), report.conditions.generator]
-                    cells.append(report.about.get("track"))
-                    rows.append(["" if cell is None else str(cell) for cell in cells])
-    return Table("", header, rows)
+def mistakes_table(report: Report) -> Table:
+    """For the page, which is passed around, so without the folder that the files share."""
+    rows, tests = [], len(report.correct)
+    for each in report.mistakes():
+        broken_by = [f"{name} {severity or ''}".strip() for name, severity in each.broken_by.items()]
+        always = each.wrong_when_clean and len(broken_by) + 1 == tests > 1
+        under = "all" if always else ", ".join(["clean"] * each.wrong_when_clean + broken_by)
+        answer = [each.answer or ABSENT, number(each.probability, 2)]
+        rows.append([short_name(report, each.file), each.actual, *answer, under])
+    return Table("", ["File", "Class", "Clean answer", "Probability", "Wrong under"], rows, words=None)
 
 
-def _figures(
-    report: Report, comparison: Comparison | None
-) -> Iterator[tuple[str, str, int | None, float | None, Interval | None]]:
-    intervals = _intervals(report)
-    for metric in ("clean", "moa", "mce", "rmce", "er", "mer"):
-        yield metric, "", None, getattr(report, metric), intervals.get(metric)
-    if report.of_parts:
-        yield from ((f"class_{name}", "", None, value, None) for name, value in report.class_means.items())
-        for category, figures in report.by_class.items():
-            yield from ((f"category_{name}", category, None, value, None) for name, value in figures.items())
-    score_name = report.conditions.task.metric_name.lower()
-    for name, values in report.accuracy.items():
-        yield score_name, name, None, float(report.correct[name].mean()), intervals[name]
-        yield from ((score_name, name, k, value, None) for k, value in zip(SEVERITIES, values, strict=True))
-        if score := report.official.get(name):
-            yield from (("ce", name, None, score.ce, None), ("rce", name, None, score.rce, None))
-    yield from (("accuracy", name, None, value, intervals[name]) for name, value in report.saliency.items())
-    for group, rates in report.groups.items():
-        yield from ((metric, group, None, value, None) for metric, value in rates.items())
-    if comparison is not None:
-        for name, gain in comparison.gain.items():
-            metric, corruption = (f"{name}_gain", "") if name in ("clean", "moa") else ("gain", name)
-            yield metric, corruption, None, gain, comparison.intervals[name]
-        yield from (("paper_ce", name, None, value, None) for name, value in comparison.ce.items())
-        yield "paper_mce", "", None, comparison.mce, comparison.intervals.get("mce")
+def short_name(report: Report, file: str) -> str:
+    return file.removeprefix(_shared_folder(report))
 
 
-def _uncertain_gains(lineup: Lineup) -> Iterator[str]:
+@lru_cache(maxsize=1)
+def _shared_folder(report: Report) -> str:
+    with suppress(ValueError):
+        return commonpath([Path(file).parent for file in report.files]) + sep
+    return ""
+
+
+def _notes_on_gains(lineup: Lineup) -> Iterator[str]:
+    task = lineup.conditions.task
+    if lineup.baseline is not None:
+        yield (
+            f"Gains, in points of {task.metric_name}, and the paper's mCE are against "
+            f"{lineup.baseline.title}. Brackets hold paired 95% intervals over shapes."
+        )
     for report, comparison in lineup.comparisons.items():
-        low, high = comparison.intervals["moa"]
+        key, name = ("moa", task.mean_name) if report.corruptions else ("clean", "clean")
+        low, high = comparison.intervals[key]
         if low <= 0 <= high:
             yield (
-                f"The {lineup.conditions.task.mean_name} gain of {report.title} may be chance: "
+                f"The {name} gain of {report.title} may be chance: "
                 f"on {len(report.labels):,} shapes, its interval includes 0."
             )
 
 
-def _against_baseline(comparison: Comparison, task: Task) -> dict[str, str]:
-    def gain(name: str) -> str:
-        if name not in comparison.gain:
-            return ABSENT
-        low, high = comparison.intervals[name]
-        return f"{100 * comparison.gain[name]:+.1f} [{100 * low:+.1f}, {100 * high:+.1f}]"
-
+def _against_baseline(lineup: Lineup, report: Report) -> dict[str, str]:
+    if (comparison := lineup.comparisons.get(report)) is None:
+        return {"Clean gain": "baseline"} if lineup.baseline else {}
+    cells = {}
+    for key, name in {"clean": "Clean", "moa": lineup.conditions.task.mean_name}.items():
+        if key in comparison.gain:
+            gain, low, high = (
+                f"{100 * end:+.1f}" for end in (comparison.gain[key], *comparison.intervals[key])
+            )
+            cells[f"{name} gain"] = f"{gain} [{low}, {high}]"
     mce = f"{number(comparison.mce)} {_span(comparison.intervals.get('mce'), ratio=True)}".strip()
-    return {"Clean gain": gain("clean"), f"{task.mean_name} gain": gain("moa"), "Paper mCE": mce}
+    return cells | ({"Paper mCE": mce} if comparison.ce else {})
 
 
 def _span(interval: Interval | None, *, ratio: bool = False) -> str:

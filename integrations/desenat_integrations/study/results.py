@@ -23,7 +23,7 @@ class Result:
     test: str
     notes: list[str]
     clean: float | None
-    moa: float
+    moa: float | None
     official_mce: float | None
     accuracy: dict[str, list[float]]
     seconds: dict[str, float]

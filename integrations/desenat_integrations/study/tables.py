@@ -10,11 +10,11 @@ import numpy as np
 
 from desenat_integrations._support.files import write_text
 from desenat_integrations._support.names import check_name
+from desenat_integrations._support.outputs import check_outputs
+from desenat_integrations._support.table import Table, number, percent
 from desenat_integrations.evaluation.metrics import corruption_error
-from desenat_integrations.report.forms import write_tables
+from desenat_integrations.report.forms import kind_of, write_tables
 from desenat_integrations.report.seeds import SPREAD
-from desenat_integrations.report.table import Table, number, percent
-from desenat_integrations.report.tables import CLASS_MEANS, CORRUPTED, heading
 from desenat_integrations.runs.settings import differences
 from desenat_integrations.study.results import Result, read_results
 
@@ -53,14 +53,12 @@ class _Line:
         return np.array([getattr(result, name) for result in self.results], float)
 
     def oa(self) -> Figures:
-        first = self.results[0]
-        names = first.saliency
-        saliency = {name: np.array([result.saliency[name] for result in self.results]) for name in names}
-        means = {first.task.mean_name: self.each("moa")} | {
-            CLASS_MEANS[name]: np.array([result.class_means[name] for result in self.results])
-            for name in first.class_means
-        }
-        return {"clean": self.each("clean"), **self.accuracy, **means, **saliency}
+        task, figures = self.results[0].task, []
+        for result in self.results:
+            means = {task.class_mean_names[name]: value for name, value in result.class_means.items()}
+            figures.append({task.mean_name: result.moa, **result.saliency, **means})
+        shared = {name: np.array([seed.get(name) for seed in figures], float) for name in figures[0]}
+        return {"clean": self.each("clean"), **self.accuracy, **shared}
 
     def ce(self, baseline: "_Line") -> Figures:
         ratios = {
@@ -97,7 +95,8 @@ class _Sheet:
             for line, figures in self.lines
         ]
         first, several = self.lines[0][0].results[0], any(len(line.results) > 1 for line, _ in self.lines)
-        generated = [*first.accuracy, *CORRUPTED, "mCE"] * (first.generated and bool(self.test))
+        corrupted = [*first.accuracy, first.task.mean_name, first.task.class_mean_names["moa"], "mCE"]
+        generated = corrupted * (first.generated and bool(self.test))
         return Table.of(self.title, rows, notes=[*self.notes, *[SPREAD] * several], generated=generated)
 
     def records(self) -> Iterator[list[str]]:
@@ -113,6 +112,7 @@ def tabulate(results: Path, out: Path, *, baseline: str | None = None) -> list[T
 
     CE is relative to the row `baseline` of the first model that has it. By default that is `standard`.
     """
+    check_tables(out)
     found = read_results(results)
     if baseline is not None:
         check_name("row", baseline, list(dict.fromkeys(result.row for result in found)))
@@ -125,6 +125,11 @@ def tabulate(results: Path, out: Path, *, baseline: str | None = None) -> list[T
     write_tables(out / "tables.tex", tables)
     write_text(out / "tables.csv", Table("", _CSV_HEADER, records).to_csv())
     return tables
+
+
+def check_tables(out: Path) -> None:
+    paths = [out / "tables.md", out / "tables.tex"]
+    check_outputs([*((path, kind_of(path)) for path in paths), (out / "tables.csv", "table of a study")])
 
 
 def _group(results: Sequence[Result]) -> dict[tuple, list[_Line]]:
@@ -145,14 +150,16 @@ def _sheets(lines: list[_Line], baseline: str) -> Iterator[_Sheet]:
     notes = list(dict.fromkeys(note for line in lines for result in line.results for note in result.notes))
     if any(line.test_time for line in lines):
         notes.append("A row with + was changed at test time, so its figures are not those of training alone.")
-    metric, title = first.task.metric_name.lower(), f"{heading(first.task)} (%): {test}"
+    metric, title = first.task.metric_name.lower(), f"{first.task.heading} (%): {test}"
     yield _Sheet(test, metric, title, [(line, line.oa()) for line in lines], percent, notes)
     reference = next((line for line in lines if line.row == baseline and not line.test_time), None)
     if reference is not None:
         figures = [(line, line.ce(reference)) for line in lines]
         if first.official_mce is not None:
             figures = [(line, ce | {"official mCE": line.each("official_mce")}) for line, ce in figures]
-        note = f"CE is a row's errors over those of {reference.name}; it is not a benchmark's official CE."
+        note = (
+            f"CE is a row's errors divided by those of {reference.name}; it is not a benchmark's official CE."
+        )
         yield _Sheet(test, "ce", f"Corruption error: {test}", figures, number, [note, *notes])
 
 

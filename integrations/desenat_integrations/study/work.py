@@ -74,7 +74,7 @@ def evaluate_run(
         official_mce=report.mce,
         accuracy=report.accuracy,
         saliency=report.saliency,
-        class_means=report.class_means if report.of_parts else {},
+        class_means=report.class_means,
         track=about["track"],
         seconds=run.seconds() | {"evaluation": time.perf_counter() - started},
         hardware=run.hardware,

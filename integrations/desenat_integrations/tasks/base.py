@@ -1,6 +1,7 @@
 """What a task is."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, Self
 
 import numpy as np
@@ -14,18 +15,44 @@ NO_ANSWER = -1
 
 
 class Task(ABC):
-    """The shape of the targets, the call of the model and the metric. Logits have their classes on axis 1."""
+    """The shape of the targets, the call of the model, the metric, and the words for them in a report.
+
+    Logits have their classes on axis 1.
+    """
 
     name: ClassVar[str]
     protocols: ClassVar[tuple[str, ...]] = ("official", "paper")
-    # In tables: the metric, and its values on the clean set and over the corrupted ones.
-    metric_name: ClassVar[str] = "accuracy"
+    classifies: ClassVar[bool] = False
+    """The answer is one class a shape, as saliency, the defences and a list of mistakes need."""
+    # In tables: the metric, its values on the clean set and over the corrupted ones, and the same with
+    # every class weighing alike.
+    metric_name: ClassVar[str] = "score"
+    heading: ClassVar[str] = "Score"
     clean_name: ClassVar[str] = "Clean"
-    mean_name: ClassVar[str] = "mOA"
+    mean_name: ClassVar[str] = "Corrupted"
+    class_mean_names: ClassVar[Mapping[str, str]] = {"clean": "Class mean", "moa": "Corrupted class mean"}
+    label_name: ClassVar[str] = "class"
+    glossary: ClassVar[Mapping[str, str]] = {}
+    """What a page says that these words mean."""
 
     def given(self, category_parts: CategoryParts | None, protocol: str = "official") -> Self:
         """This task on data whose categories have these parts."""
         return self
+
+    def protocol_title(self, protocol: str) -> str:
+        return f"{protocol} protocol"
+
+    def other_form(self, protocol: str) -> str | None:
+        """The name of a second form of the metric, which is reported beside the protocol's own."""
+        return None
+
+    def notes(self, appending: Sequence[str]) -> list[str]:
+        """What a reader must know of the metric, where we generated corruptions that append points."""
+        return []
+
+    def inputs(self, labels: Tensor | None) -> Tensor | None:
+        """What the model takes after the points."""
+        return None
 
     @abstractmethod
     def target_shape(self, points: Tensor) -> tuple[int, ...]:
@@ -47,6 +74,9 @@ class Task(ABC):
         """The best class, or `NO_ANSWER` where the logits hold NaN."""
         return logits.argmax(1).masked_fill(logits.isnan().any(1), NO_ANSWER)
 
-    def outcomes(self, logits: Tensor, labels: Tensor | None, parts: Tensor | None) -> Tensor:
-        """The one number that a report keeps of each shape's answer, and from which `metric` follows."""
-        return self.predictions(logits, labels)
+    @abstractmethod
+    def outcomes(self, logits: Tensor, labels: Tensor, parts: Tensor | None) -> Tensor:
+        """What a report keeps of each answer, as `(B, 1)` or `(B, 2)`, with `NO_ANSWER` for NaN logits.
+
+        `metric` follows from the first column. The second is a classifier's probability, or `other_form`.
+        """

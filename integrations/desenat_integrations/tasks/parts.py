@@ -1,8 +1,9 @@
 """One part a point, for a model that is told the shape's category, scored by mean IoU."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from inspect import signature
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -13,25 +14,51 @@ from desenat_integrations.data import DiskDataset, PointDataset
 from desenat_integrations.data.parts import CategoryParts, count_parts
 from desenat_integrations.tasks.base import NO_ANSWER, Task
 
+_WITHIN, _OVER_ALL = "mIoU within the category", "mIoU over all parts"
+
 
 @dataclass(frozen=True, eq=False)
 class Parts(Task):
-    """The field has two forms of mIoU.
+    """The field has two forms of mIoU, and a report has both. The protocol `"paconv"` puts the second first.
 
-    `"official"`, the usual one, takes the best logit among the category's parts and averages over them. A
-    part that is absent from both truth and answer counts as 1. `"paconv"` takes the best of all logits, and
-    averages over the parts that the truth has.
+    mIoU within the category takes the best logit among the category's parts, and averages over them. A part
+    that is absent from both truth and answer counts as 1. mIoU over all parts takes the best of all logits,
+    and averages over the parts that the truth has.
     """
 
     name = "parts"
     protocols = ("official", "paconv")
-    metric_name, clean_name, mean_name = "mIoU", "Clean mIoU", "Corrupted mIoU"
+    metric_name, heading, clean_name, mean_name = "mIoU", "Instance mIoU", "Clean mIoU", "Corrupted mIoU"
+    class_mean_names: ClassVar = {"clean": "Clean class mIoU", "moa": "Corrupted class mIoU"}
+    label_name = "category"
+    glossary: ClassVar = {
+        "mIoU": "A shape's mean intersection over union of its parts, in per cent, averaged over shapes. "
+        "Class mIoU averages within each category first. Higher is better."
+    }
 
     category_parts: CategoryParts | None = None
-    protocol: str = "official"
+    over_all: bool = False
 
     def given(self, category_parts: CategoryParts | None, protocol: str = "official") -> Self:
-        return replace(self, category_parts=category_parts, protocol=protocol)
+        return replace(self, category_parts=category_parts, over_all=protocol == "paconv")
+
+    def protocol_title(self, protocol: str) -> str:
+        titles = {"official": _WITHIN, "paconv": _OVER_ALL}
+        return titles.get(protocol, f"{protocol} protocol, {_WITHIN}")
+
+    def other_form(self, protocol: str) -> str:
+        return _WITHIN if protocol == "paconv" else _OVER_ALL
+
+    def notes(self, appending: Sequence[str]) -> list[str]:
+        forms = (
+            f"{_WITHIN} lets a point choose among its category's parts, as most papers do. {_OVER_ALL} lets "
+            "it choose among all, as four of ShapeNet-C's six test scripts do."
+        )
+        added = f"The points added by {' and '.join(appending)} reach the model, and are not scored."
+        return [forms, added] if appending else [forms]
+
+    def inputs(self, labels: Tensor | None) -> Tensor | None:
+        return labels
 
     def target_shape(self, points: Tensor) -> tuple[int, ...]:
         return tuple(points.shape[:2])
@@ -65,7 +92,7 @@ class Parts(Task):
     def predictions(self, logits: Tensor, labels: Tensor | None = None) -> Tensor:
         """Each point's `(B, N)` best part, or `NO_ANSWER` where the logits that count hold NaN."""
         rows = logits.mT
-        if self.protocol == "paconv":
+        if self.over_all:
             best, parts = rows.max(2)
         else:
             own = self._own_parts(logits)[labels]
@@ -73,9 +100,16 @@ class Parts(Task):
             parts = own.gather(1, places)
         return parts.masked_fill(best.isnan(), NO_ANSWER)
 
-    def outcomes(self, logits: Tensor, labels: Tensor | None, parts: Tensor | None) -> Tensor:
-        """Each shape's mIoU, or `NO_ANSWER`. Points whose part is negative are left out."""
+    def outcomes(self, logits: Tensor, labels: Tensor, parts: Tensor | None) -> Tensor:
         assert parts is not None
+        forms = (self, replace(self, over_all=not self.over_all))
+        return torch.stack([form._miou(logits, labels, parts) for form in forms], 1)
+
+    def metric(self, predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return predictions.astype(np.float64).clip(min=0)
+
+    def _miou(self, logits: Tensor, labels: Tensor, parts: Tensor) -> Tensor:
+        """Each shape's, or `NO_ANSWER`. Points whose part is negative are left out."""
         answers, count = self.predictions(logits, labels), logits.shape[1]
 
         def sizes(values: Tensor, counted: Tensor) -> Tensor:
@@ -84,7 +118,7 @@ class Parts(Task):
         labelled = parts >= 0
         true, common = sizes(parts, labelled), sizes(parts, labelled & (answers == parts))
         union = true + sizes(answers, labelled) - common
-        if self.protocol == "paconv":
+        if self.over_all:
             averaged = true > 0
         else:
             averaged = torch.zeros_like(true).scatter_(1, self._own_parts(logits)[labels], 1) > 0
@@ -92,9 +126,6 @@ class Parts(Task):
         # A shape that lost every labelled point has no part to get wrong.
         means = (ious.where(averaged, 0).sum(1) / averaged.sum(1)).nan_to_num(1)
         return means.masked_fill((answers == NO_ANSWER).any(1), NO_ANSWER)
-
-    def metric(self, predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        return predictions.astype(np.float64).clip(min=0)
 
     def _own_parts(self, logits: Tensor) -> Tensor:
         """A row of parts for each category, filled with its last. One without any may have them all."""

@@ -86,8 +86,8 @@ def _validate(stepper: Stepper, shapes: Shapes) -> float:
     task, chunks = stepper.task, torch.arange(len(shapes)).split(_VALIDATION_SHAPES_AT_ONCE)
     parts = getattr(shapes, "parts", None)
     with predictor(stepper.method.model, task, None, stepper.accelerator.device, False) as predict:
-        answers = [predict(*shapes[rows], parts=None if parts is None else parts[rows]) for rows in chunks]
-    return float(task.metric(torch.cat(answers).numpy(), shapes.labels.numpy()).mean())
+        answers = [predict.outcomes(*shapes[rows], None if parts is None else parts[rows]) for rows in chunks]
+    return float(task.metric(torch.cat(answers)[:, 0].numpy(), shapes.labels.numpy()).mean())
 
 
 def _validation_key(run: Run) -> str:

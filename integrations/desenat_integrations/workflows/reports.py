@@ -1,5 +1,6 @@
 """The reports in a run's folder."""
 
+import hashlib
 import json
 import re
 import warnings
@@ -7,6 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
+
+import numpy as np
 
 from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
@@ -18,6 +21,14 @@ from desenat_integrations.runs.settings import essentials
 from desenat_integrations.training.methods import track_of
 
 _SEED = re.compile(r"(?<![a-z])(seed[_=-]?)\d+", re.IGNORECASE)
+# A number that says how far one training had come.
+_PROGRESS = re.compile(
+    r"(?<![a-z])(e|ep|epochs?|steps?|it|iter\w*?|ckpt|checkpoint)[_=-]?(\d+)", re.IGNORECASE
+)
+_SEEDS = (
+    "Give runs that differ only in --seed, or reports whose paths differ only in a number after 'seed', such "
+    "as mine_seed0.json and mine_seed1.json"
+)
 
 
 def about_run(run: Run, test_data: Path | None = None) -> dict[str, str]:
@@ -35,25 +46,49 @@ def report_path(run: PathLike, report: Report) -> Path:
     test = report.conditions
     parts = [test.benchmark, test.origin, *([] if test.seed is None else [f"seed{test.seed}"])]
     parts += [] if test.generator in (None, 1) else [f"version{test.generator}"]
-    parts += [test.fingerprint[:8], f"{test.protocol}_protocol", *["partial"] * report.partial]
-    parts += [re.sub(r"\W+", "_", change) for change in report.test_time]
+    identity = json.dumps([test.fingerprint, test.subset_of, report.test_time, [*report.predictions]])
+    parts += [hashlib.sha256(identity.encode()).hexdigest()[:8], f"{test.protocol}_protocol"]
+    parts += ["partial"] * report.partial + [re.sub(r"\W+", "_", change) for change in report.test_time]
     return Path(run) / "reports" / f"{'-'.join(parts)}.json"
 
 
 def load_reports(run: PathLike) -> list[Report]:
-    """A run's reports: the official protocol first, and test-time variants after the plain model.
+    """A run's reports: the default protocol first, and test-time variants and subsets after the others.
 
-    Of those that differ only in their shapes, as after an edit of the test split, the latest is first.
+    Evaluations that scored different sets of one test become one report. Of those that differ only in their
+    shapes, as after an edit of the test split, the latest is first.
     """
 
-    def place(path: Path) -> tuple:
-        report = reports[path]
+    def place(report: Report) -> tuple:
         test = report.conditions
-        kind = test.protocol != "official", report.test_time, test.benchmark, test.origin, test.seed or 0
-        return *kind, -path.stat().st_mtime_ns, path
+        kind = bool(test.subset_of), test.protocol in ("paper", "paconv"), report.test_time
+        return *kind, test.benchmark, test.origin, test.seed or 0
 
-    reports = {path: Report.load(path) for path in (Path(run) / "reports").glob("[!.]*.json")}
-    return [reports[path] for path in sorted(reports, key=place)]
+    reports: list[Report] = []
+    paths = (Path(run) / "reports").glob("[!.]*.json")
+    for earlier in map(Report.load, sorted(paths, key=lambda path: (-path.stat().st_mtime_ns, path))):
+        for index, report in enumerate(reports):
+            if _agree(report, earlier):
+                reports[index] = _joined(report, earlier)
+                break
+        else:
+            reports.append(earlier)
+    return sorted(reports, key=place)
+
+
+def _agree(report: Report, other: Report) -> bool:
+    shared = report.predictions.keys() & other.predictions.keys()
+    return (report.conditions, report.test_time) == (other.conditions, other.test_time) and all(
+        np.array_equal(report.predictions[name], other.predictions[name]) for name in shared
+    )
+
+
+def _joined(report: Report, earlier: Report) -> Report:
+    by_set = ("predictions", "point_counts", "examples", "example_parts", "other_scores")
+    joined = {name: getattr(earlier, name) | getattr(report, name) for name in by_set}
+    if joined["other_scores"].keys() != joined["predictions"].keys():
+        joined["other_scores"] = {}
+    return replace(report, **joined, explained=report.explained or earlier.explained)
 
 
 def gather(
@@ -84,12 +119,12 @@ def gather_seeds(
     found = {path: _load(path, benchmark) for path in sources.values()}
     models: dict[str, list[Path]] = {}
     for home, path in sources.items():
-        models.setdefault(_apart_from_seed(home), []).append(path)
+        models.setdefault(_apart_from_seed(home, found[path][0]), []).append(path)
     if len(models) == len(sources):
-        raise ValueError(
-            "no two of these differ only in their seed. Give runs whose other settings are equal, or reports "
-            "whose paths differ only in a number after 'seed' or at the end of the file's name"
-        )
+        raise ValueError(f"no two of these differ only in their seed. {_SEEDS}")
+    for paths in models.values():
+        if paths[1:] and not _are_seeds(paths, [found[path][0].name for path in paths]):
+            raise ValueError(f"{' and '.join(map(str, paths))} may not be different seeds. {_SEEDS}")
     names = {path: _pattern(paths) for paths in models.values() for path in paths}
     if len({*names.values()}) < len(models):
         names = {path: ", ".join(map(str, paths)) for paths in models.values() for path in paths}
@@ -97,13 +132,28 @@ def gather_seeds(
     return reports, names[sources[baseline.resolve()]] if baseline else None
 
 
-def _apart_from_seed(path: Path) -> str:
-    """What seeds share: a run's other settings and its shapes, or the rest of a saved report's path."""
+def _apart_from_seed(path: Path, report: Report) -> str:
+    """What seeds share: a run's other settings and its shapes, or a report's model and most of its path."""
     with suppress(FileNotFoundError):
         run = open_run(path)
         return json.dumps([essentials(run.settings.stored() | {"seed": 0}), run.fingerprint], sort_keys=True)
     name = str(path.with_suffix("") if path.is_file() else path)
-    return _SEED.sub(r"\1*", name) if _SEED.search(name) else re.sub(r"\d+$", "*", name)
+    rest = _SEED.sub(r"\1*", name) if _SEED.search(name) else re.sub(r"\d+$", "*", name)
+    return json.dumps([rest, *map(report.about.get, ("dataset", "method", "backbone"))])
+
+
+def _are_seeds(paths: list[Path], weights: list[str]) -> bool:
+    """Whether what differs among these is a seed. `weights` are the names of their models."""
+    with suppress(FileNotFoundError):
+        return len({open_run(path).settings.seed for path in paths}) == len(paths)
+    if _SEED.search(str(paths[0].resolve())):
+        return True
+    stems = [path.resolve().stem if path.is_file() else path.resolve().name for path in paths]
+    if any(len({tuple(_PROGRESS.findall(name)) for name in names}) > 1 for names in (stems, weights)):
+        return False
+    # People count seeds. A width or a number of points goes in larger steps.
+    numbers = [int(number) for stem in stems for number in re.findall(r"\d+$", stem)]
+    return len(numbers) == len(paths) and (max(numbers) < 10 or max(numbers) - min(numbers) < len(numbers))
 
 
 def _pattern(paths: list[Path]) -> str:
@@ -139,8 +189,8 @@ def _load(path: Path, benchmark: str | None) -> list[Report]:
 
 
 def _warn_of_other_shapes(run: Path, reports: list[Report]) -> None:
-    tests = {report.conditions for report in reports}
-    if len({(test.benchmark, test.source, test.protocol) for test in tests}) < len(tests):
+    tests = {(one.conditions, one.about.get("tested on")) for one in reports if not one.conditions.subset_of}
+    if len({(test.benchmark, test.source, test.protocol, data) for test, data in tests}) < len(tests):
         warnings.warn(
             f"{run} has taken one test on different shapes. The latest report comes first; "
             f"delete those that are out of date from {run / 'reports'}",

@@ -102,7 +102,7 @@ def test_only_the_official_count_passes_for_official(make_folder, scripted, coun
     assert report.class_name(0) == ("airplane" if origin == "official" else "class 0")
     # These files hold three of the 40 classes.
     [note] = report.notes
-    assert ("class bench or of 36 more" if origin == "official" else "not the official test set") in note
+    assert ("37 classes have no test shapes" if origin == "official" else "not the official test set") in note
 
 
 def test_the_official_class_names_are_modelnet40s(make_folder, real_data):

@@ -42,9 +42,9 @@ def test_a_saved_report_loads_the_same(make_report, tmp_path):
     [
         ({"version": 2}, "upgrade"),
         ({"format": "other"}, "not a desenat report"),
-        ({"labels": "0 1"}, "damaged report: .* shape"),
-        ({"sets": [{}]}, "damaged report: it has no 'corruption'"),
-        ({"sets": []}, "damaged report"),
+        ({"labels": "0 1"}, "damaged: .* shape"),
+        ({"sets": [{}]}, "damaged: it lacks 'corruption'"),
+        ({"sets": []}, "damaged"),
     ],
 )
 def test_a_damaged_report_is_refused_by_name(make_report, tmp_path, change, message):
@@ -118,7 +118,7 @@ def test_the_headings_of_generated_sets_say_so(make_report, tmp_path, origin, co
     marked = re.findall(r"\| ([^|]*) \(generated\) ", (tmp_path / "out.md").read_text(encoding="utf-8"))
     expected = {
         1: ["Accuracy by severity, % (ER: error)", "Mean"],
-        2: ["mOA", "ER", "mER", "mOA gain", "Paper mCE", "a", "b"],
+        2: ["mOA", "Corrupted class mean", "ER", "mER", "mOA gain", "Paper mCE", "a", "b"],
     }
     assert marked == (expected[count] if origin == "generated" else [])
 
@@ -139,7 +139,7 @@ def test_a_defended_baseline_is_a_row_and_not_the_baseline(make_report, capsys):
 
 def test_an_unknown_suffix_is_refused(make_report, tmp_path):
     with pytest.raises(ValueError, match=r"\.html, \.md"):
-        write_reports(tmp_path / "out.pdf", make_report())
+        write_reports(tmp_path / "out.docx", make_report())
 
 
 @given(st.text("ab _*`[]()<>|\\&#~!:;-$", min_size=1).filter(lambda text: text == text.strip()))
@@ -197,7 +197,7 @@ def test_the_page_in_a_browser(pair, tmp_path):
     flags = (
         "headless disable-gpu disable-quic no-first-run disable-background-networking disable-sync dump-dom"
     )
-    flags = [*flags.split(), "disable-component-update", "window-size=1280,4000", f"screenshot={screenshot}"]
+    flags = [*flags.split(), "disable-component-update", "window-size=1280,6000", f"screenshot={screenshot}"]
     flags += [
         f"user-data-dir={tmp_path / 'profile'}",
         *["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0),

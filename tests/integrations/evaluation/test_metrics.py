@@ -111,29 +111,60 @@ def test_no_official_mce_without_a_baseline(make_folder, make_report, scripted):
     assert make_report(conditions={"origin": "official"}).mce is not None
 
 
-def test_intervals_equal_scipys_and_resample_shapes_not_predictions(make_report):
+def test_intervals_are_over_shapes_not_predictions(make_report):
     # Every set has the same shapes right, so 35 sets know no more than one.
     report = make_report(shapes=400)
-    correct = report.predictions["clean", 0] == report.labels
-    expected = stats.bootstrap((correct,), np.mean, method="percentile", confidence_level=0.9, random_state=0)
     intervals = report.intervals(level=0.9)
-    assert intervals["clean"] == pytest.approx(tuple(expected.confidence_interval), abs=0.005)
-    assert intervals["moa"] == pytest.approx(intervals["clean"])
+    assert intervals["moa"] == pytest.approx(tuple(stats.binomtest(320, 400).proportion_ci(0.9)))
     assert report.intervals(level=0.9) == intervals
 
 
-@pytest.mark.parametrize("right", [0, 40])
-def test_shapes_that_all_agree_get_the_exact_binomial_interval(make_report, right):
-    intervals = make_report(
-        results=dict.fromkeys(["clean", *POINTCLOUD_C], right / 40), shapes=40
-    ).intervals()
-    for name, count in (("clean", right), ("jitter", right), ("moa", right), ("er", 40 - right)):
-        assert intervals[name] == pytest.approx(tuple(stats.binomtest(count, 40).proportion_ci()))
+@pytest.mark.parametrize("right", [0, 1, 87, 90])
+def test_right_or_wrong_answers_get_the_exact_binomial_interval(make_report, right):
+    results = dict.fromkeys(["clean", *POINTCLOUD_C], right / 90)
+    intervals = make_report(results=results, shapes=90).intervals()
+    for name, count in (("clean", right), ("jitter", right), ("moa", right), ("er", 90 - right)):
+        assert intervals[name] == pytest.approx(tuple(stats.binomtest(count, 90).proportion_ci()))
+    assert (intervals["clean"][1] < 0.9995) == (right < 90)
+
+
+def test_on_many_shapes_an_interval_is_as_narrow_as_students():
+    scores = np.random.default_rng(0).beta(5, 1, 3000)
+    expected = stats.ttest_1samp(scores, 0).confidence_interval()
+    assert metrics.mean_interval(scores) == pytest.approx(tuple(expected), abs=0.001)
+
+
+def covers(hits):
+    """At least 95 %, as far as so many trials can tell."""
+    return stats.binomtest(sum(hits), len(hits), 0.95, alternative="less").pvalue > 0.01
+
+
+@pytest.mark.parametrize("shapes", [10, 40])
+@pytest.mark.parametrize(
+    ("values", "chances"),
+    [
+        pytest.param([0, 0.9, 0.95, 1], [0.04, 0.2, 0.26, 0.5], id="rare failures"),
+        pytest.param([0, 0.2, 0.6, 1], [0.3, 0.2, 0.2, 0.3], id="spread out"),
+        pytest.param([-1, 0, 1], [0.01, 0.93, 0.06], id="paired answers"),
+        pytest.param([-1, -0.03, 0.03, 0.06], [0.04, 0.16, 0.4, 0.4], id="paired means"),
+    ],
+)
+def test_intervals_hold_their_coverage_on_small_test_sets(values, chances, shapes):
+    samples = np.random.default_rng(0).choice(values, (300, shapes), p=chances)
+    ends = [metrics.mean_interval(sample, (-(min(values) < 0), 1), resamples=500) for sample in samples]
+    assert covers([low <= np.dot(values, chances) <= high for low, high in ends])
+
+
+def test_the_interval_of_the_papers_mce_holds_its_coverage():
+    rng, rates = np.random.default_rng(0), np.array([[0.02, 0.1], [0.1, 0.2]])
+    samples = rng.random((300, 2, 2, 30)) < rates[..., None]
+    ends = [metrics.mce_interval(*sample, 0.95, 200, 0) for sample in samples if sample[1].any(1).all()]
+    assert covers([low <= (rates[0] / rates[1]).mean() <= high for low, high in ends])
 
 
 def test_a_class_without_test_shapes_is_named(make_report):
     assert not any("no test shape" in note for note in make_report(classes=tuple("abc")).notes)
-    assert "There is no test shape of the class d or of 1 more." in make_report(classes=tuple("abcde")).notes
+    assert "2 classes have no test shapes: d, e." in make_report(classes=tuple("abcde")).notes
 
 
 def test_compared_intervals_are_paired(make_report):
@@ -145,7 +176,7 @@ def test_compared_intervals_are_paired(make_report):
     assert comparison.gain["moa"] == pytest.approx(0.02)
     # Ten shapes differ, all one way.
     assert comparison.intervals["moa"] == pytest.approx(
-        np.array(stats.binom.interval(0.95, 500, 0.02)) / 500, abs=0.003
+        tuple(stats.binomtest(10, 500).proportion_ci()), abs=0.003
     )
     # No clean shape differs, which does not show that none could.
     could = stats.binomtest(0, 500).proportion_ci().high

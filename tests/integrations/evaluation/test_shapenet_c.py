@@ -12,7 +12,7 @@ from desenat_integrations import PointDataset, Report, ShapeNetC, evaluate
 from desenat_integrations.benchmarks import write_benchmark
 from desenat_integrations.data.parts import SHAPENET_PARTS
 from desenat_integrations.evaluation import compare
-from desenat_integrations.report import write_reports
+from desenat_integrations.report import print_reports, write_reports
 from desenat_integrations.tasks import PARTS
 
 CATEGORY_PARTS = [[0, 1, 2], [3, 4], [1, 5]]
@@ -42,8 +42,9 @@ def test_miou_equals_a_plain_loops(protocol, categories, size, data):
     logits = torch.tensor([[rows(st.integers(0, 3)) for _ in range(7)] for _ in categories]).float()
     found = PARTS.given(CATEGORY_PARTS, protocol).outcomes(logits, torch.tensor(categories), parts)
     shapes = zip(logits, parts, categories, strict=True)
-    expected = [plain_miou(*shape, CATEGORY_PARTS[category], protocol) for *shape, category in shapes]
-    assert found.tolist() == pytest.approx(expected, abs=1e-6)
+    forms = sorted(["official", "paconv"], key=lambda form: form != protocol)
+    expected = [[plain_miou(*shape, CATEGORY_PARTS[own], form) for form in forms] for *shape, own in shapes]
+    assert found.numpy() == pytest.approx(np.array(expected), abs=1e-6)
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +102,20 @@ def test_a_report_has_a_plain_loops_figures_after_saving(shapes, tmp_path, proto
     low, high = report.intervals()["moa"]
     assert low < report.moa < high
     assert any("not scored" in note for note in report.notes)
+
+
+def test_both_forms_of_miou_are_reported_and_neither_is_called_official(shapes, tmp_path, capsys):
+    sets = ShapeNetC.generate(shapes)
+    within, over_all = (evaluate(by_height, sets, protocol=each) for each in ("official", "paconv"))
+    assert abs(within.clean - over_all.clean) > 0.01
+    within.save(tmp_path / "a.json")
+    for report, other in [(Report.load(tmp_path / "a.json"), over_all), (over_all, within)]:
+        assert report.other_form == pytest.approx({"clean": other.clean, "moa": other.moa})
+    print_reports(within)
+    printed = capsys.readouterr().out
+    assert "mIoU within the category, 5 shapes" in printed
+    assert re.search(rf"^mIoU over all parts, clean +{100 * over_all.clean:.1f}", printed, re.M)
+    assert "official" not in printed
 
 
 def test_reports_are_compared_and_shown_as_parts(shapes, tmp_path):

@@ -8,11 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import rich.box
-import rich.table
 from numpy.typing import ArrayLike
-from rich.console import Console
-from rich.text import Text
 
 from desenat_integrations._support.text import printable
 
@@ -34,13 +30,14 @@ _FORMULA = re.compile(r"\s*([=@]|[+-](?![\d.]+(e-?\d+)?$))")
 
 @dataclass(frozen=True)
 class Table:
-    """The first column names the rows, and the others hold figures. `totals` are rows set apart below."""
+    """`totals` are rows set apart below. The first `words` columns hold words, or all do if it is None."""
 
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     totals: Sequence[Sequence[str]] = ()
     notes: Sequence[str] = ()
+    words: int | None = 1
 
     @classmethod
     def of(
@@ -51,25 +48,32 @@ class Table:
         totals: Sequence[Mapping[str, str]] = (),
         notes: Sequence[str] = (),
         generated: Collection[str] = (),
+        words: int | None = 1,
     ) -> Self:
         """From rows that map headings to cells. The headings of `generated` columns say so."""
-        columns = list(dict.fromkeys(column for row in rows for column in row))
+        columns = list(dict.fromkeys(column for row in (*rows, *totals) for column in row))
         header = [f"{column} (generated)" if column in generated else column for column in columns]
         body, foot = (
             [[row.get(column, "") for column in columns] for row in part] for part in (rows, totals)
         )
-        return cls(title, header, body, foot, notes)
+        return cls(title, header, body, foot, notes, words)
 
-    def to_markdown(self) -> str:
-        def line(cells: Iterable[str]) -> str:
-            return f"| {' | '.join(cells)} |"
+    @property
+    def is_figure(self) -> list[bool]:
+        """For each column, whether it holds figures, which stand on the right."""
+        return [self.words is not None and index >= self.words for index in range(len(self.header))]
 
-        lines = [f"**{_markdown(self.title)}**", "", line(map(_markdown, self.header))]
-        lines.append(line(["---"] + ["---:"] * (len(self.header) - 1)))
-        lines += [line(map(_markdown, row)) for row in (*self.rows, *self.totals)]
-        if self.notes:
-            lines += ["", *(f"- {_markdown(note)}" for note in self.notes)]
-        return "\n".join(lines) + "\n"
+    def to_markdown(self, *, escape: bool = True) -> str:
+        """Without `escape`, the cells are taken to be Markdown already."""
+        text = _markdown if escape else str
+        rule = ["---:" if figure else "---" for figure in self.is_figure]
+        rows = [map(text, self.header), rule, *(map(text, row) for row in (*self.rows, *self.totals))]
+        blocks = [
+            [f"**{text(self.title)}**"] if self.title else [],
+            [f"| {' | '.join(row)} |" for row in rows],
+            [f"- {text(note)}" for note in self.notes],
+        ]
+        return "\n\n".join("\n".join(lines) for lines in blocks if lines) + "\n"
 
     def to_latex(self) -> str:
         """A `table` float; it needs the `booktabs` package."""
@@ -83,7 +87,7 @@ class Table:
                 r"\begin{table}",
                 r"\centering",
                 rf"\caption{{{caption}}}",
-                rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
+                rf"\begin{{tabular}}{{{''.join('r' if figure else 'l' for figure in self.is_figure)}}}",
                 r"\toprule",
                 *lines([self.header]),
                 r"\midrule",
@@ -105,12 +109,18 @@ class Table:
 
     def print(self) -> None:
         """Show the table on standard output."""
+        # Here, since the tables of `make gpu-check` are made without the extras.
+        import rich.box
+        import rich.table
+        from rich.console import Console
+        from rich.text import Text
+
         console = Console(highlight=False)
         grid = rich.table.Table(
             box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
         )
-        for index, name in enumerate(self.header):
-            grid.add_column(Text(printable(name)), justify="right" if index else "left", overflow="fold")
+        for name, figure in zip(self.header, self.is_figure, strict=True):
+            grid.add_column(Text(printable(name)), justify="right" if figure else "left", overflow="fold")
         for rows, style in ((self.rows, None), (self.totals, "bold")):
             for row in rows:
                 grid.add_row(*(Text(printable(cell)) for cell in row), style=style)
@@ -126,7 +136,7 @@ class Table:
 def number(values: ArrayLike | None, digits: int = 3, scale: float = 1) -> str:
     """A figure as a cell's text. Several, one for each seed, give their mean ± their standard deviation."""
     values = scale * np.array(values, float).ravel()
-    if np.isnan(values).any():
+    if np.isnan(values).any() or not values.size:
         return ABSENT
     return f"{values.mean():.{digits}f}" + (f" ± {values.std(ddof=1):.{digits}f}" if len(values) > 1 else "")
 
