@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Literal, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,10 @@ from desenat_aug import _checks
 from desenat_aug.sampling import Sampler
 from desenat_kernels.backend import Backend, check_backend
 from desenat_kernels.checks import check_choice, check_number, check_points, check_tensor
+from desenat_kernels.clouds import exact_dtype
 from desenat_kernels.damage import KINDS, DamageOptions, damage_points
+from desenat_kernels.scanner import SCANNER_KINDS, ScannerOptions, scan_points
+from desenat_kernels.scanner.spec import MAX_VIEWS, MIN_RINGS
 
 CHANCE = 0.2
 # Each kind's default strength, and its bounds.
@@ -27,9 +30,41 @@ _STRENGTHS = {
     "scatter": (0.06, 0, 1),
     "yaw": (180.0, 0, 180),
     "one_sided": (0.15, 0, math.inf),
+    "ground": (0.5, 0, 0.5),
+    "wall": (0.4, 0, 0.5),
+    "neighbour": (0.7, 0, 1),
+    "views": (4.0, 1, MAX_VIEWS),
+    "rings": (32.0, MIN_RINGS, math.inf),
+    "cut": (0.45, 0, 1),
+    "sparse": (32.0, 2, math.inf),
+    "noise": (0.04, 0, math.inf),
 }
 DEFAULT_KINDS = tuple(kind for kind in KINDS if kind not in ("yaw", "one_sided"))
 _AXES = ("x", "y", "z")
+# Each kind's chance and strength.
+_PRESETS = {
+    "scans": {
+        "stretch": (0.7, 1.3),
+        "yaw": (1.0, 180),
+        "rotate": (0.25, 10),
+        "holes": (0.3, 0.4),
+        "scatter": (0.1, 0.01),
+        "ground": (0.25, 0.5),
+        "wall": (0.06, 0.4),
+        "neighbour": (0.15, 0.7),
+        "views": (0.65, 4),
+        "rings": (0.35, 32),
+        "cut": (0.3, 0.45),
+        "sparse": (0.2, 32),
+        "noise": (0.6, 0.04),
+    }
+}
+
+
+class Damaged(NamedTuple):
+    points: Tensor
+    sources: Tensor  # (B, N): each point's index in its input cloud, or -1 if it was added
+    scales: Tensor  # (B,): what `frame` multiplied each cloud by, so its radius was 1 / scale before
 
 
 class RandomDamage(nn.Module):
@@ -56,11 +91,31 @@ class RandomDamage(nn.Module):
     through gaps and a surface at a grazing angle is thinned. Every backend gives the same damage from the
     same draws, up to rounding.
 
+    The kinds below simulate a scanner, after those above. They count a repeated point once, measure lengths
+    in radii of the cloud, and put added points anywhere in the row.
+
+    | Kind | Strength | A cloud that it hits |
+    |---|---|---|
+    | `ground` | 0.5 | stands on a patch of ground, with up to this many points for each of its own |
+    | `wall` | 0.4 | stands before a patch of wall, likewise |
+    | `neighbour` | 0.7 | stands beside the edge of another cloud of the batch, up to this dense |
+    | `views` | 4 | keeps what up to this many depth cameras see, from level to overhead |
+    | `rings` | 32 | is seen by one low LiDAR instead, in 3 to this many rings |
+    | `cut` | 0.45 | loses up to this share of its extent behind a plane |
+    | `sparse` | 32 | keeps fewer points, down to this many |
+    | `noise` | 0.04 | gets noise, mostly in range, with a σ of up to this |
+
+    `views` and `rings` also put points between neighbouring ones, as a near scan is denser than its cloud;
+    these have the source of the one that they start from. With `cut`, they spare a cloud that would keep
+    fewer than 16 points.
+
     Args:
         chance: how often each kind hits a cloud, or a mapping from kinds to that. Unnamed kinds take 0.2.
-        kinds: the kinds to use, as names, or as a mapping from names to strengths. None gives all but `yaw`
-            and `one_sided`.
-        up: the axis of `yaw`.
+        kinds: the kinds to use, as names, or as a mapping from names to strengths. None gives the first nine.
+        up: the axis of `yaw` and of the scanner.
+        mirror: mirror half the clouds, left to right. It would merge a left hand with a right one.
+        frame: end by framing each cloud as a real scan is: the mean of its distinct points goes to the
+            origin, and the farthest to a distance of 1.
         normalized: the clouds are centred in the unit ball. With False they may lie anywhere, in any unit:
             each one's own mean and radius stand for the ball's, and lengths are in that unit.
         normals: three channels, such as `slice(3, 6)`, that stay unit normals of the moved surface.
@@ -84,6 +139,8 @@ class RandomDamage(nn.Module):
         *,
         kinds: Collection[str] | Mapping[str, float] | None = None,
         up: Literal["x", "y", "z"] = "y",
+        mirror: bool = False,
+        frame: bool = False,
         normalized: bool = True,
         normals: slice | None = None,
         channels_first: bool = False,
@@ -91,17 +148,41 @@ class RandomDamage(nn.Module):
     ) -> None:
         super().__init__()
         check_choice("up", up, _AXES)
-        check_choice("normalized", normalized, (True, False))
+        for name, value in (("mirror", mirror), ("frame", frame), ("normalized", normalized)):
+            check_choice(name, value, (True, False))
         check_backend(backend)
         if normals is not None:
             _checks.check_normals(normals)
         self.kinds = _check_kinds(DEFAULT_KINDS if kinds is None else kinds)
         self.chance = _check_chance(chance, self.kinds)
         self.up = up
+        self.mirror = mirror
+        self.frame = frame
         self.normalized = normalized
         self.normals = normals
         self.channels_first = channels_first
         self.backend: Backend = backend
+
+    @classmethod
+    def preset(
+        cls, name: str, *, chance: Mapping[str, float] | None = None, **options: Any
+    ) -> "RandomDamage":
+        """`"scans"` makes what real scanners do, at any heading, and frames the result.
+
+        `chance` changes the chances of some of its kinds, and `options` are the other arguments.
+
+        >>> RandomDamage.preset("scans", up="z")(torch.rand(2, 64, 3) - 0.5).norm(dim=2).amax(1)
+        tensor([1.0000, 1.0000])
+        """
+        check_choice("preset", name, tuple(_PRESETS))
+        chances = {kind: chance for kind, (chance, _) in _PRESETS[name].items()}
+        strengths = {kind: strength for kind, (_, strength) in _PRESETS[name].items()}
+        if not isinstance(chance, Mapping | None):
+            raise ValueError(f'a preset\'s chance must name kinds, as in {{"ground": 0.5}}, got {chance!r}')
+        strengths |= {
+            kind: _STRENGTHS[kind][0] for kind in chance or () if kind in _STRENGTHS.keys() - strengths
+        }
+        return cls({**chances, **(chance or {})}, kinds=strengths, **{"frame": True, **options})
 
     @overload
     def forward(
@@ -116,28 +197,42 @@ class RandomDamage(nn.Module):
     def forward(
         self, points: Tensor, *, return_indices: bool = False, generator: torch.Generator | None = None
     ) -> Tensor | tuple[Tensor, Tensor]:
+        points, sources, _ = self.with_details(points, generator=generator)
+        return (points, sources) if return_indices else points
+
+    def with_details(self, points: Tensor, *, generator: torch.Generator | None = None) -> Damaged:
+        """The damaged `points`, their `sources`, and the `scales` by which `frame` multiplied the clouds."""
         check_tensor("points", points)
         single = points.dim() == 2
         clouds = check_points(points[None] if single else points, channels_first=self.channels_first)
         batch, total, channels = clouds.shape
-        options = self._options(channels)
+        options, scales = self._options(channels), clouds.new_ones(batch, dtype=exact_dtype(clouds))
         if self.training:
             seeds = Sampler(points, generator).integers(0, 2**31 - 1, batch)
             damaged, sources = damage_points(clouds, seeds, options, backend=self.backend)
+            if self.mirror or self.frame or any(kind in self.kinds for kind in SCANNER_KINDS):
+                scanner = self._scanner_options(options)
+                damaged, sources, scales = scan_points(damaged, sources, seeds, scanner, backend=self.backend)
             damaged = damaged.mT.contiguous() if self.channels_first else damaged
             points = damaged[0] if single else damaged
         else:
             sources = torch.arange(total, device=points.device).repeat(batch, 1)
-        return (points, sources[0] if single else sources) if return_indices else points
+        return Damaged(points, sources[0], scales[0]) if single else Damaged(points, sources, scales)
 
     def _options(self, channels: int) -> DamageOptions:
+        normals = 0 if self.normals is None else _checks.check_normals(self.normals, channels)
+        return DamageOptions(*self._table(KINDS), _AXES.index(self.up), normals, bool(self.normalized))
+
+    def _scanner_options(self, options: DamageOptions) -> ScannerOptions:
+        table = self._table(SCANNER_KINDS)
+        return ScannerOptions(*table, options.up, options.normals, bool(self.mirror), bool(self.frame))
+
+    def _table(self, kinds: tuple[str, ...]) -> tuple[list[float], list[float]]:
+        """The chance and the strength of each of `kinds`."""
         chances = self.chance if isinstance(self.chance, dict) else dict.fromkeys(self.kinds, self.chance)
-        return DamageOptions(
-            [float(chances.get(kind, CHANCE)) if kind in self.kinds else 0.0 for kind in KINDS],
-            [float(self.kinds.get(kind, _STRENGTHS[kind][0])) for kind in KINDS],
-            _AXES.index(self.up),
-            0 if self.normals is None else _checks.check_normals(self.normals, channels),
-            bool(self.normalized),
+        return (
+            [float(chances.get(kind, CHANCE)) if kind in self.kinds else 0.0 for kind in kinds],
+            [float(self.kinds.get(kind, _STRENGTHS[kind][0])) for kind in kinds],
         )
 
     def extra_repr(self) -> str:
@@ -152,7 +247,7 @@ def _check_kinds(kinds: Collection[str] | Mapping[str, float]) -> dict[str, floa
         )
     strengths = {}
     for kind in kinds:
-        check_choice("each of kinds", kind, KINDS)
+        check_choice("each of kinds", kind, tuple(_STRENGTHS))
         default, low, high = _STRENGTHS[kind]
         strength = kinds[kind] if isinstance(kinds, Mapping) else default
         if isinstance(strength, bool):  # `yaw = true` in TOML would be one degree
@@ -167,7 +262,7 @@ def _check_chance(chance: float | Mapping[str, float], kinds: Collection[str]) -
         check_number("chance", chance, 0, 1)
         return float(chance)
     for kind, value in chance.items():
-        check_choice("each kind in chance", kind, KINDS)
+        check_choice("each kind in chance", kind, tuple(_STRENGTHS))
         if kind not in kinds:
             raise ValueError(f"chance names {kind!r}, which is not in use: add it to kinds")
         check_number(f"the chance of {kind}", value, 0, 1)

@@ -1,0 +1,76 @@
+"""One pass, on simulated scans."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from desenat_aug import RandomDamage
+from desenat_integrations.models.edgemax import EdgeMax
+from desenat_integrations.training.methods.base import Batch, Job, Method
+from desenat_kernels.checks import check_count, check_number
+
+# For row vectors: the rotations that take y to x, -x, z, -z and -y.
+_TOPPLES = (
+    ((0, -1, 0), (1, 0, 0), (0, 0, 1)),
+    ((0, 1, 0), (-1, 0, 0), (0, 0, 1)),
+    ((1, 0, 0), (0, 0, 1), (0, -1, 0)),
+    ((1, 0, 0), (0, 0, -1), (0, 1, 0)),
+    ((1, 0, 0), (0, -1, 0), (0, 0, -1)),
+)
+_UPRIGHT_WEIGHT = 0.25
+
+
+class ScanDamage(Method, name="scan_damage", track="open", parts=True):
+    """Cross-entropy on what `RandomDamage.preset("scans")` makes of the clouds.
+
+    `normals` is the first of the three channels that hold them, or 0. A share `toppled` of each batch lies
+    on its side or its head, and trains only the model's `upright_log_odds`.
+    """
+
+    defaults = {"chance": None, "mirror": False, "normals": 0, "toppled": 0.0}
+    topples: Tensor
+
+    def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
+        super().__init__(model, job, options)
+        self.normals = options["normals"]
+        if self.normals:
+            check_count("normals", self.normals)
+        normals = slice(self.normals, self.normals + 3) if self.normals else None
+        self.damage = RandomDamage.preset(
+            "scans", chance=options["chance"], mirror=options["mirror"], normals=normals
+        )
+        check_number("toppled", options["toppled"], 0, 0.5)
+        self.toppled = 0
+        if options["toppled"]:
+            if not isinstance(model, EdgeMax) or model.upright is None:
+                raise ValueError("toppled needs an edgemax classifier with --model-option upright=true")
+            model.upright.requires_grad_(True)
+            self.toppled = max(1, int(options["toppled"] * job.batch_shape[0]))
+            self.register_buffer(
+                "topples", torch.tensor(_TOPPLES, device=job.device).float(), persistent=False
+            )
+
+    def forward(self, batch: Batch) -> Tensor:
+        points, sources = self.damage(batch.points, return_indices=True)
+        if not self.toppled:
+            logits = self.model(points, *self.job.inputs(batch))
+            return self.cross_entropy(logits, self.job.labels_at(batch, sources))
+        # Batches are shuffled, so their first clouds are as good as any.
+        count = self.toppled
+        points = torch.cat([self._topple(points[:count]), points[count:]])
+        logits, odds = self.model.classify_with_upright(points)  # type: ignore[operator]
+        # Both answers weigh the same, so that the log-odds hold no prior.
+        upright = F.softplus(odds[:count]).mean() + F.softplus(-odds[count:]).mean()
+        return self.cross_entropy(logits[count:], batch.labels[count:]) + _UPRIGHT_WEIGHT * upright
+
+    def _topple(self, points: Tensor) -> Tensor:
+        rotations = self.topples[torch.randint(len(_TOPPLES), points.shape[:1], device=points.device)]
+        points = points.clone()
+        for start in {0, self.normals}:
+            # Not a matrix product, which autocast would round.
+            vectors = points[..., start : start + 3, None]
+            points[..., start : start + 3] = (vectors * rotations[:, None]).sum(2)
+        return points
