@@ -37,7 +37,7 @@ _STRENGTHS = {
     "rings": (32.0, MIN_RINGS, math.inf),
     "cut": (0.45, 0, 1),
     "sparse": (32.0, 2, math.inf),
-    "noise": (0.04, 0, math.inf),
+    "noise": (0.03, 0, math.inf),
 }
 DEFAULT_KINDS = tuple(kind for kind in KINDS if kind not in ("yaw", "one_sided"))
 _AXES = ("x", "y", "z")
@@ -54,9 +54,9 @@ _PRESETS = {
         "neighbour": (0.15, 0.7),
         "views": (0.65, 4),
         "rings": (0.35, 32),
-        "cut": (0.3, 0.45),
-        "sparse": (0.2, 32),
-        "noise": (0.6, 0.04),
+        "cut": (0.35, 0.45),
+        "sparse": (0.15, 32),
+        "noise": (0.6, 0.03),
     }
 }
 
@@ -103,7 +103,7 @@ class RandomDamage(nn.Module):
     | `rings` | 32 | is seen by one low LiDAR instead, in 3 to this many rings |
     | `cut` | 0.45 | loses up to this share of its extent behind a plane |
     | `sparse` | 32 | keeps fewer points, down to this many |
-    | `noise` | 0.04 | gets noise, mostly in range, with a σ of up to this |
+    | `noise` | 0.03 | gets noise, mostly in range, with a σ of up to this |
 
     `views` and `rings` also put points between neighbouring ones, as a near scan is denser than its cloud;
     these have the source of the one that they start from. With `cut`, they spare a cloud that would keep

@@ -73,7 +73,7 @@ def test_a_camera_sees_the_near_side_from_above_and_more_cameras_see_more():
     assert one[facing < -0.3].mean() < 0.3
     assert -0.15 < directions[:, 1].min() < 0.05
     assert directions[:, 1].max() > 0.97
-    assert four.mean() > one.mean() + 0.12
+    assert one.mean(1).max() < 0.6 < 0.8 < four.mean(1).max()
 
 
 def test_a_near_view_is_denser_than_its_cloud_but_stays_on_the_surface():

@@ -1,4 +1,4 @@
-"""The engines against the reference, value for value. tests/core/test_scanner.py says what the values mean."""
+"""The engines against the reference, value for value. tests/core/test_scanner.py says what they mean."""
 
 import pytest
 import torch

@@ -76,15 +76,23 @@ def _scan(
         _add_planes(scene, roles, seed, ground, wall, low, high)
 
         lidar, spacing, height = levels[spec.RINGS] >= 0, 1 / math.sqrt(count), _draw(seed, spec.ELEVATION)
-        elevation = spec.LIDAR_ELEVATION * height**2 if lidar else spec.CAMERA_ELEVATION * height**1.5
+        elevation = spec.LIDAR_ELEVATION * height**3 if lidar else spec.CAMERA_ELEVATION * height
         tilt, grid = _angle(elevation), (spec.PIXEL * spacing, spec.PIXEL * spacing, 0.0)
-        views = 1 if lidar else 1 + int(amounts[spec.VIEWS]) if levels[spec.VIEWS] >= 0 else 0
+        views = (
+            1
+            if lidar
+            else 1 + int(amounts[spec.VIEWS] * levels[spec.VIEWS])
+            if levels[spec.VIEWS] >= 0
+            else 0
+        )
+        thickness = 1.0 if lidar else _draw(seed, spec.THICKNESS)
+        thickness = spec.MIN_THICKNESS + (spec.MAX_THICKNESS - spec.MIN_THICKNESS) * thickness
         laps = 1 + int(spec.MAX_LAPS * _draw(seed, spec.LAPS))
         for i in range(total):
             kept[i] = views == 0 and roles[i] != spec.REPEAT
         # The first view comes last, as its buffer is read again.
         for view in range(views - 1, -1, -1):
-            _look(scene, roles, kept, buffer, order, keys, seed, view, elevation, spacing)
+            _look(scene, roles, kept, buffer, order, keys, seed, view, elevation, spacing, thickness)
         if amounts[spec.CUT] > 0:
             for i in range(total):
                 kept[i] &= _dot(scene, i, direction) <= limit
@@ -278,12 +286,17 @@ def _image(scene: NDArray, i: int, tilt: Angle) -> Vector:
 
 
 @helper
+def _columns(grid: Grid) -> int:
+    return int(2 * spec.FIELD / grid[0]) + 2
+
+
+@helper
 def _cell(u: float, v: float, grid: Grid, cells: int, right: int = 0, above: int = 0) -> int:
     column, line = (
         math.floor((u + spec.FIELD) * (1 / grid[0])),
         math.floor((v + spec.FIELD - grid[2]) * (1 / grid[1])),
     )
-    cell = (line + above) * (int(2 * spec.FIELD / grid[0]) + 2) + column + right
+    cell = (line + above) * _columns(grid) + column + right
     return cell if 0 <= cell < cells else cell % cells
 
 
@@ -304,6 +317,7 @@ def _look(
     view: int,
     elevation: float,
     spacing: float,
+    thickness: float,
 ) -> None:
     """Also keep what one view sees."""
     further, grid = min(view, 1), (spec.PIXEL * spacing, spec.PIXEL * spacing, 0.0)
@@ -316,9 +330,13 @@ def _look(
         places[i] = _cell(u, v, grid, len(buffer))
         keys[i] = spec.EMPTY if roles[i] == spec.REPEAT else _key(depth, i)
         buffer[places[i]] = min(buffer[places[i]], keys[i])
-    thickness = spec.THICKNESS * spacing * spec.DEPTH_STEPS
+    limit, columns = thickness * spacing * spec.DEPTH_STEPS, _columns(grid)
     for i in range(len(scene)):
-        kept[i] |= (roles[i] != spec.REPEAT) & ((keys[i] >> 32) - (buffer[places[i]] >> 32) < thickness)
+        # Negative indices wrap, as cells do.
+        cell, cells = places[i], len(buffer)
+        front = min(buffer[cell], max(buffer[cell - 1], buffer[cell + 1 - cells]))
+        front = min(front, max(buffer[cell - columns], buffer[cell + columns - cells]))
+        kept[i] |= (roles[i] != spec.REPEAT) & ((keys[i] >> 32) - (front >> 32) < limit)
 
 
 @helper

@@ -60,8 +60,11 @@ def scan(
     scene, ground, wall, added = _surround(own, other, distinct[donors], shares, draws)
 
     lidar, spacing, height = draws.applies(spec.RINGS), count.rsqrt(), draws(spec.ELEVATION)
-    elevation = torch.where(lidar, spec.LIDAR_ELEVATION * height**2, spec.CAMERA_ELEVATION * height**1.5)
-    views = (draws.applies(spec.VIEWS) + draws.amount(spec.VIEWS).long()).masked_fill(lidar, 1)
+    elevation = torch.where(lidar, spec.LIDAR_ELEVATION * height**3, spec.CAMERA_ELEVATION * height)
+    further = (draws.amount(spec.VIEWS) * draws.uniform(spec.LEVEL, spec.VIEWS)).long()
+    views = (draws.applies(spec.VIEWS) + further).masked_fill(lidar, 1)
+    thickness = draws(spec.THICKNESS, spec.MIN_THICKNESS, spec.MAX_THICKNESS)
+    thickness = thickness.masked_fill(lidar, spec.MAX_THICKNESS) * spacing * spec.DEPTH_STEPS
     present, image = distinct | added, _tilt(scene, elevation)
     kept, pixels = present & (views == 0), (spec.PIXEL * spacing, spec.PIXEL * spacing, 0.0)
     # The first view comes last, as its buffer is read again.
@@ -73,10 +76,9 @@ def scan(
                 (spec.VIEW_ELEVATION, spec.ELEVATION_SPREAD),
             ]
         )
-        buffer, behind = _render(_tilt(_yaw(scene, azimuth), elevation + pitch), present, pixels)
-        kept = kept | present & (view < views) & (
-            (behind >> 32) < spec.THICKNESS * spacing * spec.DEPTH_STEPS
-        )
+        seen = _tilt(_yaw(scene, azimuth), elevation + pitch)
+        buffer = _render(seen, present, pixels)
+        kept = kept | present & (view < views) & (_behind(seen, buffer, pixels) < thickness)
     kept = kept & ~((draws.amount(spec.CUT) > 0) & _beyond_cut(scene, own, draws))
 
     sides = own.amax(1) - own.amin(1)
@@ -87,7 +89,7 @@ def scan(
     )
     snapped = _on_beam(image, beams)
     hit = kept & ((image - snapped).abs().amax(2) < spec.BEAM * spacing)
-    returns, _ = _render(image, hit, beams)
+    returns = _render(image, hit, beams)
     nearest = returns.gather(1, _cells(image, beams)) & 0xFFFFFFFF
     slots = torch.arange(total, device=points.device)
     kept = (hit & (nearest == slots)).where(lidar, kept)
@@ -196,15 +198,22 @@ def _cells(image: Tensor, grid: Grid, right: Tensor | int = 0, above: Tensor | i
     return (line * ((2 * spec.FIELD / grid[0]).long() + 2) + column) % spec.buffer_size(image.shape[1])
 
 
-def _render(image: Tensor, drawn: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
-    """The buffer, and how far each point lies behind what its cell holds, shifted as a key is."""
+def _depths(image: Tensor) -> Tensor:
+    return (image[..., 2] * spec.DEPTH_STEPS).floor().long()
+
+
+def _render(image: Tensor, drawn: Tensor, grid: Grid) -> Tensor:
     batch, total, _ = image.shape
-    depths, cells = (image[..., 2] * spec.DEPTH_STEPS).floor().long() << 32, _cells(image, grid)
-    keys = (depths | torch.arange(total, device=image.device)).where(drawn, spec.EMPTY)
-    buffer = keys.new_full((batch, spec.buffer_size(total)), spec.EMPTY).scatter_reduce(
-        1, cells, keys, "amin"
-    )
-    return buffer, depths - (buffer.gather(1, cells) & ~0xFFFFFFFF)
+    keys = (_depths(image) << 32 | torch.arange(total, device=image.device)).where(drawn, spec.EMPTY)
+    buffer = keys.new_full((batch, spec.buffer_size(total)), spec.EMPTY)
+    return buffer.scatter_reduce(1, _cells(image, grid), keys, "amin")
+
+
+def _behind(image: Tensor, buffer: Tensor, grid: Grid) -> Tensor:
+    """By how many steps of depth each point lies behind the surface."""
+    steps = (0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)
+    own, left, right, below, above = (buffer.gather(1, _cells(image, grid, *step)) for step in steps)
+    return _depths(image) - (own.minimum(left.maximum(right)).minimum(below.maximum(above)) >> 32)
 
 
 def _beams(pitch: Tensor, spacing: Tensor, draws: _Draws) -> tuple[Grid, Tensor]:

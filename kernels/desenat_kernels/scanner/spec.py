@@ -9,7 +9,8 @@ Random numbers are the hashes of `damage.spec`, in further streams. An engine:
    cloud, lies between each and the nearest point of the next cell;
 5. adds noise, and frames the result.
 
-A repeated point counts once throughout.
+A cloud has too few points to cover every pixel, so a pixel is no deeper than both its neighbours in a line
+or a column. A repeated point counts once throughout.
 """
 
 import math
@@ -25,8 +26,8 @@ APPLIED, LEVEL, DRAW, VIEW_AZIMUTH, VIEW_ELEVATION = range(32, 37)
 # Streams counted by row. The noise takes three.
 ROLE, ACROSS, ALONG, BETWEEN, ERROR = range(37, 42)
 # A cloud's draws. The cut's direction takes three.
-AZIMUTH, ELEVATION, MIRROR, MARGIN, LINES, DONOR, SIZE, SIDE, ASPECT, PHASE, LAPS, CUT_DIRECTION = range(12)
-DRAWS = CUT_DIRECTION + 3
+AZIMUTH, ELEVATION, MIRROR, MARGIN, LINES, DONOR, SIZE, SIDE, ASPECT, PHASE, LAPS, THICKNESS = range(12)
+CUT_DIRECTION, DRAWS = 12, 15
 
 MAX_VIEWS, MIN_RINGS, MAX_GROUND_LINES, MAX_LAPS = 8, 3, 6, 4
 # A scan that would keep fewer of the cloud's own points keeps them all.
@@ -39,7 +40,7 @@ MIN_ASPECT, MAX_ASPECT = 1.5, 8.0
 # Lengths in radii: the crop around the cloud's box, a neighbour's size, and half a buffer's side.
 MIN_MARGIN, MAX_MARGIN, MIN_NEIGHBOUR, FIELD = 0.05, 0.4, 0.4, 1.5
 # Lengths in spacings, which are 1/√n radii for n points. A pixel, and the depth of what it sees:
-PIXEL, THICKNESS = 2.9, 3.5
+PIXEL, MIN_THICKNESS, MAX_THICKNESS = 2.9, 1.0, 3.5
 # Half a beam's width, and the side of the smallest cell that most likely holds a point:
 BEAM, MIN_CELL = 2.0, 2.5
 # The distance between rings, and between points along them:

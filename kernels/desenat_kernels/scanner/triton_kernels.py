@@ -157,7 +157,8 @@ def scan_clouds(
     limit = tl.where(cut_share > 0, high - cut_share * (high - low), far)
 
     lidar, spacing = _applies(seed, spec.RINGS, rings_chance), 1 / tl.sqrt(count)
-    views = 1 + _amount(seed, spec.VIEWS, views_chance, one * most_views).to(tl.int32)
+    level = _uniform(seed, spec.LEVEL, spec.VIEWS, real)
+    views = 1 + (most_views * level * level).to(tl.int32)
     views = tl.where(lidar, 1, tl.where(_applies(seed, spec.VIEWS, views_chance), views, 0))
     ground_share = _amount(seed, spec.GROUND, ground_chance, one * ground) * count / total
     planar_share = ground_share + _amount(seed, spec.WALL, wall_chance, one * wall) * count / total
@@ -200,17 +201,17 @@ def scan_clouds(
         start += BLOCK
 
     height = _draw(seed, spec.ELEVATION, one)
-    elevation = height * tl.where(
-        lidar, spec.LIDAR_ELEVATION * height, spec.CAMERA_ELEVATION * tl.sqrt(height)
-    )
+    elevation = height * tl.where(lidar, spec.LIDAR_ELEVATION * height * height, one * spec.CAMERA_ELEVATION)
     tilt = _cos_sin(elevation)
     width, pitch, phase = spec.PIXEL * spacing, spec.PIXEL * spacing, 0 * one
     laps = 1 + (spec.MAX_LAPS * _draw(seed, spec.LAPS, one)).to(tl.int32)
+    thickness = tl.where(lidar, one, _draw(seed, spec.THICKNESS, one))
+    thickness = spec.MIN_THICKNESS + (spec.MAX_THICKNESS - spec.MIN_THICKNESS) * thickness
     view = views
     # The first view comes last, as its buffer is read again.
     while view > 0:
         view -= 1
-        _look(scene, roles, kept, buffer, total, cells, seed, view, elevation, spacing, BLOCK)
+        _look(scene, roles, kept, buffer, total, cells, seed, view, elevation, spacing, thickness, BLOCK)
     if lidar:
         level = _uniform(seed, spec.LEVEL, spec.RINGS, real)
         rings = spec.MIN_RINGS * tl.exp(level * tl.log(one * most_rings / spec.MIN_RINGS))
@@ -353,7 +354,9 @@ def _frame(
 
 
 @triton.jit
-def _to_sensor(rows: tl.tensor, frame: tl.tensor, UP: tl.constexpr, flip: tl.tensor, heading: tuple) -> tuple:
+def _to_sensor(
+    rows: tl.tensor, frame: tl.tensor, UP: tl.constexpr, flip: tl.tensor, heading: tl.tuple
+) -> tuple:
     u = tl.load(rows + (UP + 2) % 3) - tl.load(frame + (UP + 2) % 3)
     w = tl.load(rows + (UP + 1) % 3) - tl.load(frame + (UP + 1) % 3)
     u, w = _spin(flip * u, w, heading[0], heading[1])
@@ -382,7 +385,7 @@ def _clear(buffer: tl.tensor, cells: tl.tensor, BLOCK: tl.constexpr) -> None:
 
 @triton.jit
 def _cell(
-    u: tl.tensor, v: tl.tensor, grid: tuple, cells: tl.tensor, right: tl.tensor, above: tl.tensor
+    u: tl.tensor, v: tl.tensor, grid: tl.tuple, cells: tl.tensor, right: tl.tensor, above: tl.tensor
 ) -> tl.tensor:
     column = tl.floor((u + spec.FIELD) / grid[0]).to(tl.int32) + right
     line = tl.floor((v + spec.FIELD - grid[2]) / grid[1]).to(tl.int32) + above
@@ -407,6 +410,7 @@ def _look(
     view: tl.tensor,
     elevation: tl.tensor,
     spacing: tl.tensor,
+    thickness: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     """Also keep what one view sees."""
@@ -424,20 +428,24 @@ def _look(
             u, v, w = _load_block(scene, start, total, 3, BLOCK)
             u, w = _spin(u, w, heading[0], heading[1])
             v, depth = _spin(v, w, tilt[0], tilt[1])
-            cell, key = buffer + _cell(u, v, grid, cells, 0, 0), _key(depth, i)
+            cell, key = _cell(u, v, grid, cells, 0, 0), _key(depth, i)
             if reads:
                 # Volatile: the atomics went past this processor's cache.
-                behind = (key >> 32) - (tl.load(cell, volatile=True) >> 32)
-                seen = behind < spec.THICKNESS * spacing * spec.DEPTH_STEPS
+                front = tl.load(buffer + cell, volatile=True)
+                for sideways in tl.static_range(2):
+                    first = tl.load(buffer + _cell(u, v, grid, cells, sideways, 1 - sideways), volatile=True)
+                    last = tl.load(buffer + _cell(u, v, grid, cells, -sideways, sideways - 1), volatile=True)
+                    front = tl.minimum(front, tl.maximum(first, last))
+                seen = (key >> 32) - (front >> 32) < thickness * spacing * spec.DEPTH_STEPS
                 tl.store(kept + i, 1, seen & (tl.load(kept + i, present, -1) == 0))
             else:
-                tl.atomic_min(cell, key, present, scope="cta")
+                tl.atomic_min(buffer + cell, key, present, scope="cta")
             start += BLOCK
         tl.debug_barrier()
 
 
 @triton.jit
-def _measured(rows: tl.tensor, tilt: tuple, grid: tuple, snaps: tl.tensor) -> tuple:
+def _measured(rows: tl.tensor, tilt: tl.tuple, grid: tl.tuple, snaps: tl.tensor) -> tuple:
     """Two coordinates in the first view's image, moved to the nearest beam if it `snaps`, and the depth."""
     u, v, w = _load(rows, None)
     v, depth = _spin(v, w, tilt[0], tilt[1])
@@ -454,8 +462,8 @@ def _keep_returns(
     buffer: tl.tensor,
     total: tl.tensor,
     cells: tl.tensor,
-    tilt: tuple,
-    grid: tuple,
+    tilt: tl.tuple,
+    grid: tl.tuple,
     spacing: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:

@@ -1,7 +1,7 @@
 """One pass, on simulated scans."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -26,11 +26,18 @@ _UPRIGHT_WEIGHT = 0.25
 class ScanDamage(Method, name="scan_damage", track="open", parts=True):
     """Cross-entropy on what `RandomDamage.preset("scans")` makes of the clouds.
 
-    `normals` is the first of the three channels that hold them, or 0. A share `toppled` of each batch lies
-    on its side or its head, and trains only the model's `upright_log_odds`.
+    A cloud weighs its class's frequency to the power of -`balance`. `normals` is the first of the three
+    channels that hold them, or 0. A share `toppled` of each batch lies on its side or its head, and trains
+    only the model's `upright_log_odds`.
     """
 
-    defaults = {"chance": None, "mirror": False, "normals": 0, "toppled": 0.0}
+    defaults: ClassVar[dict[str, Any]] = {
+        "balance": 0.0,
+        "chance": None,
+        "mirror": False,
+        "normals": 0,
+        "toppled": 0.0,
+    }
     topples: Tensor
 
     def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
@@ -42,6 +49,12 @@ class ScanDamage(Method, name="scan_damage", track="open", parts=True):
         self.damage = RandomDamage.preset(
             "scans", chance=options["chance"], mirror=options["mirror"], normals=normals
         )
+        check_number("balance", options["balance"], 0, 1)
+        self.balance = options["balance"]
+        if self.balance:
+            if job.categories is not None:
+                raise ValueError("balance weighs classes, not parts")
+            self.state["seen"] = torch.ones(job.classes, device=job.device)
         check_number("toppled", options["toppled"], 0, 0.5)
         self.toppled = 0
         if options["toppled"]:
@@ -55,16 +68,26 @@ class ScanDamage(Method, name="scan_damage", track="open", parts=True):
 
     def forward(self, batch: Batch) -> Tensor:
         points, sources = self.damage(batch.points, return_indices=True)
-        if not self.toppled:
-            logits = self.model(points, *self.job.inputs(batch))
-            return self.cross_entropy(logits, self.job.labels_at(batch, sources))
+        labels, count = self.job.labels_at(batch, sources), self.toppled
+        if not count:
+            return self._class_loss(self.model(points, *self.job.inputs(batch)), labels)
         # Batches are shuffled, so their first clouds are as good as any.
-        count = self.toppled
         points = torch.cat([self._topple(points[:count]), points[count:]])
         logits, odds = self.model.classify_with_upright(points)  # type: ignore[operator]
         # Both answers weigh the same, so that the log-odds hold no prior.
         upright = F.softplus(odds[:count]).mean() + F.softplus(-odds[count:]).mean()
-        return self.cross_entropy(logits[count:], batch.labels[count:]) + _UPRIGHT_WEIGHT * upright
+        return self._class_loss(logits[count:], labels[count:]) + _UPRIGHT_WEIGHT * upright
+
+    def after_step(self, batch: Batch) -> None:
+        if self.balance:
+            self.state["seen"] += self.one_hot(batch.labels).sum(0)
+
+    def _class_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        if not self.balance:
+            return self.cross_entropy(logits, labels)
+        losses = F.cross_entropy(logits, labels, label_smoothing=self.job.label_smoothing, reduction="none")
+        weights = self.state["seen"][labels] ** -self.balance
+        return (losses * weights).sum() / weights.sum()
 
     def _topple(self, points: Tensor) -> Tensor:
         rotations = self.topples[torch.randint(len(_TOPPLES), points.shape[:1], device=points.device)]
