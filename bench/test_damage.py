@@ -6,7 +6,10 @@ import pytest
 import torch
 
 from bench import released_damage
+from bench.test_edgemax import training_step
 from desenat_aug import RandomDamage
+from desenat_integrations._support.allocator import keep_freed_memory
+from desenat_integrations.data.synthetic import synthetic_shapes
 
 
 def variants(batch, total, device):
@@ -26,6 +29,20 @@ def test_on_one_thread(timed_in_turn, batch, total):
         timed_in_turn(variants(batch, total, "cpu"), case=f"damage {batch}×{total}, one thread", rounds=31)
     finally:
         torch.set_num_threads(threads)
+
+
+def test_the_scanner_beside_the_step_that_it_feeds(timed_in_turn):
+    keep_freed_memory()
+    variants = {
+        "ours": partial(RandomDamage.preset("scans"), synthetic_shapes(64).points),
+        "edgemax_s step": training_step("edgemax_s", optimizer="muon"),
+    }
+    timed_in_turn(variants, case="simulated scans 64×1024", rounds=25)
+
+
+def test_the_scanner_on_gpu(cuda, timed_on_gpu):
+    function = partial(RandomDamage.preset("scans"), synthetic_shapes(64).points.to(cuda))
+    timed_on_gpu(function, case="GPU simulated scans 64×1024", variant="ours")
 
 
 @pytest.mark.parametrize("variant", ["ours", "released", "compiled"])

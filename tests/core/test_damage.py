@@ -268,7 +268,7 @@ def test_never_waits_and_replays_from_a_cuda_graph_with_new_draws(cuda, backend)
     [
         ({"chance": 20}, r"chance must be a number in \[0, 1\]"),
         ({"chance": {"thin": -1}}, "the chance of thin must be"),
-        ({"chance": {"noise": 1}}, "each kind in chance must be one of 'stretch', .* got 'noise'"),
+        ({"chance": {"blur": 1}}, "each kind in chance must be one of 'stretch', .* got 'blur'"),
         ({"chance": {"yaw": 1}}, "'yaw', which is not in use: add it to kinds"),
         ({"kinds": "thin"}, "kinds must be a list of names"),
         ({"kinds": ["turn"]}, "each of kinds must be one of .* got 'turn'"),
