@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
+from desenat_integrations._support.table import Table
+
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "bench" / "results"
 
 
-def markdown_table(header, rows):
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+def markdown(rows):
+    """From rows that map headings to cells, both in Markdown."""
+    return Table.of("", list(rows), words=None).to_markdown(escape=False).rstrip()
 
 
 def with_section(page, name, text):
@@ -16,7 +19,3 @@ def with_section(page, name, text):
     if not end:
         raise ValueError(f"the page has no section marked <!-- {name} -->")
     return f"{before}{start}\n{text}\n\n{end}{after}"
-
-
-def replace_section(path, name, text):
-    path.write_text(with_section(path.read_text(encoding="utf-8"), name, text), encoding="utf-8")

@@ -3,8 +3,8 @@
 import json
 from statistics import mean
 
-from bench.pages import RESULTS, markdown_table
-from bench.study_tables import percent
+from bench.pages import RESULTS, markdown
+from desenat_integrations._support.table import percent
 
 
 def read():
@@ -33,9 +33,9 @@ def figures(scored):
 
 
 def table(models, prefix):
-    chosen = {name: scored for name, scored in models.items() if name.startswith(prefix)}
-    lines = [
-        [f"`pretrained:{name}`", scored["track"], *(percent([value]) for value in figures(scored).values())]
-        for name, scored in chosen.items()
-    ]
-    return markdown_table(["Model", "Track", *figures(next(iter(chosen.values())))], lines)
+    return markdown(
+        {"Model": f"`pretrained:{name}`", "Track": scored["track"]}
+        | {heading: percent(value) for heading, value in figures(scored).items()}
+        for name, scored in models.items()
+        if name.startswith(prefix)
+    )

@@ -1,9 +1,10 @@
 """The tables of the studies in bench/results."""
 
 from collections import defaultdict
-from statistics import mean, stdev
+from statistics import mean
 
-from bench.pages import RESULTS, markdown_table
+from bench.pages import RESULTS, markdown
+from desenat_integrations._support.table import number, percent
 from desenat_integrations.study.results import read_results
 
 TITLES = {"pointcloud_c": "PointCloud-C (generated)", "modelnet40_c": "ModelNet40-C (generated)"}
@@ -34,11 +35,11 @@ def read(study):
     return found
 
 
-def percent(values):
-    values = [100 * value for value in values]
-    if not values:
-        return "\N{EN DASH}"
-    return f"{mean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
+def over(seeds, figure):
+    """The mean ± sd of a result's figure, or of its mean over a list of corruptions."""
+    if isinstance(figure, str):
+        return percent([getattr(result, figure) for result in seeds])
+    return percent([mean(mean(result.accuracy[name]) for name in figure) for result in seeds])
 
 
 def seeds_of(row):
@@ -49,6 +50,11 @@ def seeds_of(row):
 def label(name, row):
     augment = seeds_of(row)[0].settings.get("augment", "none")
     return f"`{name}`" + f" with `{augment}`" * (augment != "none")
+
+
+def training(title, row):
+    """The first cells of a line."""
+    return {"Training": title, "Track": seeds_of(row)[0].track, "Seeds": str(len(seeds_of(row)))}
 
 
 def minutes(rows, name):
@@ -68,16 +74,14 @@ def minutes(rows, name):
 
 def summary(rows, tests=tuple(TITLES), *, cost=False):
     """A line for each row, strict ones first."""
-    lines = []
-    for name, row in sorted(rows.items(), key=lambda item: seeds_of(item[1])[0].track != "strict"):
-        seeds = seeds_of(row)
-        # ModelNet40-C's clean set is another subset of each shape's points.
-        clean = percent(result.clean for result in row["pointcloud_c"])
-        corrupted = (percent(result.moa for result in row[test]) for test in tests)
-        lines.append([label(name, row), seeds[0].track, str(len(seeds)), clean, *corrupted])
-        lines[-1] += [minutes(rows, name)] * cost
-    header = ["Training", "Track", "Seeds", "Clean", *(TITLES[test] for test in tests), *["Minutes"] * cost]
-    return markdown_table(header, lines)
+    # ModelNet40-C's clean set is another subset of each shape's points.
+    return markdown(
+        training(label(name, row), row)
+        | {"Clean": over(row["pointcloud_c"], "clean")}
+        | {TITLES[test]: over(row[test], "moa") for test in tests}
+        | ({"Minutes": minutes(rows, name)} if cost else {})
+        for name, row in sorted(rows.items(), key=lambda item: seeds_of(item[1])[0].track != "strict")
+    )
 
 
 def hardware(rows):
@@ -89,66 +93,63 @@ def hardware(rows):
     return f"Measured on {'; '.join(sorted(machines))}."
 
 
-def accuracies_by_seed(row):
-    """Clean accuracy, then each benchmark's."""
-    clean = {result.settings["seed"]: result.clean for result in row["pointcloud_c"]}
-    return [clean, *({result.settings["seed"]: result.moa for result in row[test]} for test in TITLES)]
+def by_seed(results, figure="moa"):
+    return {result.settings["seed"]: getattr(result, figure) for result in results}
 
 
 def parts(rows):
+    columns = {"Clean": ("pointcloud_c", "clean")} | {title: (test, "moa") for test, title in TITLES.items()}
     lines = []
     for part, names in PARTS.items():
-        having, lacking = (accuracies_by_seed(rows[name]) for name in names)
-        seeds = having[0].keys() & lacking[0].keys()
-        gains = (mean(a[seed] - b[seed] for seed in seeds) for a, b in zip(having, lacking, strict=True))
-        # Adding zero clears the sign of a negative zero.
-        cells = (f"{round(100 * gain, 1) + 0:+.1f}".replace("-", "\N{MINUS SIGN}") for gain in gains)
-        lines.append([part, " \N{MINUS SIGN} ".join(f"`{name}`" for name in names), str(len(seeds)), *cells])
-    return markdown_table(["Part", "Rows", "Seeds", "Clean", *TITLES.values()], lines)
+        lines.append({"Part": part, "Rows": " − ".join(f"`{name}`" for name in names)})
+        for title, (test, figure) in columns.items():
+            having, lacking = (by_seed(rows[name][test], figure) for name in names)
+            gains = [having[seed] - lacking[seed] for seed in having.keys() & lacking.keys()]
+            lines[-1] |= {"Seeds": str(len(gains)), title: f"{100 * mean(gains):+z.1f}".replace("-", "−")}
+    return markdown(lines)
 
 
 def by_corruption(rows):
-    lines = [["Track", "", *(seeds_of(row)[0].track for row in rows.values())]]
+    rows = {label(name, row): row for name, row in rows.items()}
+    lines = [
+        {"Benchmark": "Track", "Corruption": ""}
+        | {name: seeds_of(row)[0].track for name, row in rows.items()}
+    ]
     for test, title in TITLES.items():
-        columns = [row[test] for row in rows.values()]
-        names = dict.fromkeys(name for seeds in columns for result in seeds for name in result.accuracy)
-        for number, name in enumerate(names):
-            cells = (percent(mean(result.accuracy[name]) for result in seeds) for seeds in columns)
-            lines.append(["" if number else title, f"`{name}`", *cells])
-    return markdown_table(["Benchmark", "Corruption", *(label(*item) for item in rows.items())], lines)
-
-
-def first_seed(results):
-    return [result for result in results if result.settings["seed"] == 0]
+        names = dict.fromkeys(name for row in rows.values() for seed in row[test] for name in seed.accuracy)
+        for place, name in enumerate(names):
+            cells = {column: over(row[test], [name]) for column, row in rows.items()}
+            lines.append({"Benchmark": "" if place else title, "Corruption": f"`{name}`"} | cells)
+    return markdown(lines)
 
 
 def protocols(rows, others):
-    header, lines = (
-        ["Training", "Track", "Test", "Official protocol (generated)", "The paper's protocol (generated)"],
-        [],
-    )
+    lines = []
     for test, added in zip(TITLES, [("add_global", "add_local"), ("background", "upsampling")], strict=True):
         for name in ("standard", "desenat_sd"):
-            pair = *first_seed(rows[name][test]), *others[name][f"{test}_paper"]
-            means = (percent([result.moa]) for result in pair)
-            lines.append([f"`{name}`", pair[0].track, f"{TITLES[test]}, mean", *means])
-            for corruption in added:
-                cells = (percent([mean(result.accuracy[corruption])]) for result in pair)
-                lines.append(["", "", f"`{corruption}`", *cells])
-    return markdown_table(header, lines)
+            official = [result for result in rows[name][test] if result.settings["seed"] == 0]
+            start = {"Training": f"`{name}`", "Track": official[0].track}
+            for title, figure in {f"{TITLES[test]}, mean": "moa", **{f"`{x}`": [x] for x in added}}.items():
+                lines.append((start if figure == "moa" else {}) | {"Test": title})
+                lines[-1]["Official protocol (generated)"] = over(official, figure)
+                lines[-1]["The paper's protocol (generated)"] = over(others[name][f"{test}_paper"], figure)
+    return markdown(lines)
+
+
+def clean_and_corrupted(seeds):
+    return f"{over(seeds, 'clean')} / {over(seeds, 'moa')}"
 
 
 def at_test_time(others):
-    def cell(results):
-        [result] = results
-        return f"{percent([result.clean])} / {percent([result.moa])}"
-
     defences = ("order_independent", "remove_outliers", "refocus", "average_views")
-    titles = {"pointcloud_c": "nothing"} | {name: f"`{name}`" for name in defences}
-    rows = ("standard", "desenat_plus")
-    lines = [[title, *(cell(others[row][name]) for row in rows)] for name, title in titles.items()]
-    header = (f"`{row}` ({seeds_of(others[row])[0].track}), clean / generated" for row in rows)
-    return markdown_table(["Added", *header], lines)
+    rows = {
+        f"`{name}` ({seeds_of(others[name])[0].track}), clean / generated": others[name]
+        for name in ("standard", "desenat_plus")
+    }
+    return markdown(
+        {"Added": title} | {column: clean_and_corrupted(row[name]) for column, row in rows.items()}
+        for name, title in ({"pointcloud_c": "nothing"} | {name: f"`{name}`" for name in defences}).items()
+    )
 
 
 def fastest_training(seeds):
@@ -157,70 +158,53 @@ def fastest_training(seeds):
 
 def error_ratios(rows, baseline):
     """Each row's errors under corruption as a share of a baseline's, seed by seed."""
-    errors = {
-        name: {result.settings["seed"]: 1 - result.moa for result in row["pointcloud_c"]}
-        for name, row in rows.items()
-    }
-    lines = []
+    lines, theirs = [], by_seed(rows[baseline]["pointcloud_c"])
     for name, row in rows.items():
         seeds = row["pointcloud_c"]
-        shares = [error / errors[baseline][seed] for seed, error in errors[name].items()]
-        lines.append(
-            [
-                f"`{name}`",
-                seeds[0].track,
-                str(len(seeds)),
-                percent(result.clean for result in seeds),
-                percent(result.moa for result in seeds),
-                f"{mean(shares):.2f}" + (f" ± {stdev(shares):.2f}" if len(shares) > 1 else ""),
-                fastest_training(seeds),
-            ]
-        )
-    header = ["Training", "Track", "Seeds", "Clean", TITLES["pointcloud_c"], f"Errors ÷ `{baseline}`'s"]
-    return markdown_table([*header, "Seconds"], lines)
+        shares = [(1 - moa) / (1 - theirs[seed]) for seed, moa in by_seed(seeds).items()]
+        figures = {"Clean": over(seeds, "clean"), TITLES["pointcloud_c"]: over(seeds, "moa")}
+        figures |= {f"Errors ÷ `{baseline}`'s": number(shares, 2), "Seconds": fastest_training(seeds)}
+        lines.append(training(f"`{name}`", row) | figures)
+    return markdown(lines)
 
 
 def left_out(rows):
-    def on(name, corruptions):
-        results = rows[name]["pointcloud_c"]
-        return percent(mean(mean(result.accuracy[each]) for each in corruptions) for result in results)
-
-    lines = [
-        [f"`{name}`", ", ".join(f"`{each}`" for each in family)]
-        + [on(row, family) for row in ("standard", name, "damage")]
+    return markdown(
+        {
+            "Row": f"`{name}`",
+            "Corruptions (generated)": ", ".join(f"`{each}`" for each in family),
+            "`standard` with `scale_shift` (strict)": over(rows["standard"]["pointcloud_c"], family),
+            "Left out (open)": over(rows[name]["pointcloud_c"], family),
+            "All damage (open)": over(rows["damage"]["pointcloud_c"], family),
+        }
         for name, family in FAMILIES.items()
-    ]
-    trainings = ["`standard` with `scale_shift` (strict)", "Left out (open)", "All damage (open)"]
-    return markdown_table(["Row", "Corruptions (generated)", *trainings], lines)
+    )
 
 
 def segmentation(rows):
-    lines = []
+    lines, tests = [], {"Clean": "clean", "ShapeNet-C (generated)": "moa"}
     for name, row in rows.items():
-        seeds = row["shapenet_c"]
-        scores = (
-            [result.clean, result.moa, result.class_means["clean"], result.class_means["moa"]]
-            for result in seeds
-        )
-        cost = [str(seeds[0].settings["epochs"]), fastest_training(seeds)]
-        cells = map(percent, zip(*scores, strict=True))
-        lines.append([label(name, row), seeds[0].track, str(len(seeds)), *cells, *cost])
-    columns = [
-        f"{test}, {of}" for of in ("instance", "class") for test in ("Clean", "ShapeNet-C (generated)")
-    ]
-    return markdown_table(["Training", "Track", "Seeds", *columns, "Epochs", "Seconds"], lines)
+        seeds, line = row["shapenet_c"], training(label(name, row), row)
+        line |= {f"{test}, instance": over(seeds, key) for test, key in tests.items()}
+        line |= {
+            f"{test}, class": percent([x.class_means[key] for x in seeds]) for test, key in tests.items()
+        }
+        lines.append(line | {"Epochs": str(seeds[0].settings["epochs"]), "Seconds": fastest_training(seeds)})
+    return markdown(lines)
 
 
 def fine_tuning(rows):
-    def cell(name):
-        seeds = rows[name]["pointcloud_c"]
-        return f"{percent(result.clean for result in seeds)} / {percent(result.moa for result in seeds)}"
-
-    shapes = {"5": "_5", "20": "_20", "All 60": ""}
-    lines = [
-        [start, label(method, rows[method]), seeds_of(rows[prefix + method])[0].track]
-        + [cell(prefix + method + suffix) for suffix in shapes.values()]
+    shapes = {"5 a class": "_5", "20 a class": "_20", "All 60 a class": ""}
+    return markdown(
+        {
+            "From": start,
+            "Training": label(method, rows[method]),
+            "Track": seeds_of(rows[prefix + method])[0].track,
+        }
+        | {
+            size: clean_and_corrupted(rows[prefix + method + end]["pointcloud_c"])
+            for size, end in shapes.items()
+        }
         for prefix, start in {"": "scratch", "tuned_": "`pretrained:modelnet40-open`"}.items()
         for method in ("standard", "damage")
-    ]
-    return markdown_table(["From", "Training", "Track", *(f"{each} a class" for each in shapes)], lines)
+    )

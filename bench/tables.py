@@ -8,7 +8,7 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
-from bench.pages import markdown_table, replace_section
+from bench.pages import markdown, with_section
 
 
 def read_cases(runs):
@@ -39,49 +39,36 @@ def duration(seconds):
 
 def ratios(variants, figure):
     ours = variants.get("ours", {}).get(figure)
-    return {
-        name: other[figure] / ours
-        for name, other in variants.items()
-        if name != "ours" and ours and figure in other
-    }
-
-
-def listed(named_ratios):
+    found = {name: other[figure] / ours for name, other in variants.items() if ours and figure in other}
     return ", ".join(
         f"{name} {ratio:,.{0 if ratio >= 100 else 1 if ratio >= 10 else 2}f}×"
-        for name, ratio in named_ratios.items()
+        for name, ratio in found.items()
+        if name != "ours"
     )
 
 
-def table_of_times(cases):
-    rows = []
-    for case, variants in cases.items():
-        others = ", ".join(duration(variants[name]["seconds"]) for name in variants if name != "ours")
-        rows.append(
-            [case, duration(variants["ours"]["seconds"]), listed(ratios(variants, "seconds")), others]
-        )
-    return markdown_table(["Case", "Ours", "Others' time ÷ ours", "Others' time"], rows)
-
-
-def table(cases):
+def rows(cases, times):
     copy = next((variants["copy"] for variants in cases.values() if "copy" in variants), None)
-    header = ["Case", "Ours", "Others' time ÷ ours", "Peak MB", "Others' memory ÷ ours"]
-    if copy:
-        header += ["Replayed", "Others' replay ÷ ours", "Of a copy's bandwidth"]
-    rows = []
     for case, variants in cases.items():
         ours = variants.get("ours") or next(iter(variants.values()))
-        peak = f"{ours['peak_bytes'] / 1e6:,.2f}" if "peak_bytes" in ours else ""
-        row = [case, duration(ours["seconds"]), listed(ratios(variants, "seconds"))]
-        row += [peak, listed(ratios(variants, "peak_bytes"))]
+        row = {
+            "Case": case,
+            "Ours": duration(ours["seconds"]),
+            "Others' time ÷ ours": ratios(variants, "seconds"),
+        }
+        if times:
+            others = (duration(other["seconds"]) for name, other in variants.items() if name != "ours")
+            yield row | {"Others' time": ", ".join(others)}
+            continue
+        row["Peak MB"] = f"{ours['peak_bytes'] / 1e6:,.2f}" if "peak_bytes" in ours else ""
+        row["Others' memory ÷ ours"] = ratios(variants, "peak_bytes")
         if copy:
-            replayed = ours.get("replay_seconds")
+            row["Replayed"] = duration(ours["replay_seconds"]) if ours.get("replay_seconds") else ""
+            row["Others' replay ÷ ours"] = ratios(variants, "replay_seconds")
             # Smaller inputs lie in the cache, where bandwidth means nothing.
-            large = (ours.get("moved_bytes") or 0) > 5e8
-            row += [duration(replayed) if replayed else "", listed(ratios(variants, "replay_seconds"))]
-            row += [f"{_bandwidth(ours) / _bandwidth(copy):.0%}" if large else ""]
-        rows.append(row)
-    return markdown_table(header, rows)
+            if (ours.get("moved_bytes") or 0) > 5e8:
+                row["Of a copy's bandwidth"] = f"{_bandwidth(ours) / _bandwidth(copy):.0%}"
+        yield row
 
 
 def _bandwidth(figures):
@@ -89,8 +76,8 @@ def _bandwidth(figures):
     return figures["moved_bytes"] / min(figures["seconds"], figures["replay_seconds"])
 
 
-def section(runs, layout=table):
-    return f"{describe_machine(runs)}\n\n{layout(read_cases(runs))}"
+def section(runs, times=False):
+    return f"{describe_machine(runs)}\n\n{markdown(rows(read_cases(runs), times))}"
 
 
 def main():
@@ -105,9 +92,10 @@ def main():
     parser.add_argument("--times", action="store_true", help="give the others' times in place of memory")
     arguments = parser.parse_args()
     runs = [json.loads(path.read_bytes()) for path in arguments.runs]
-    text = section(runs, table_of_times if arguments.times else table)
+    text = section(runs, arguments.times)
     if arguments.into:
-        replace_section(arguments.into, arguments.section, text)
+        page = with_section(arguments.into.read_text(encoding="utf-8"), arguments.section, text)
+        arguments.into.write_text(page, encoding="utf-8")
     else:
         print(text)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,7 @@ _CSV_HEADER = ("test", "model", "row", "test_time", "seeds", "metric", "column",
 Figures = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Line:
     """A table's row: one result for each seed."""
 
@@ -65,42 +66,40 @@ class _Line:
             name: corruption_error(values, baseline.accuracy[name].mean())
             for name, values in self.accuracy.items()
         }
-        return {**ratios, "mCE": np.mean(list(ratios.values()), 0)}
+        official = {} if self.results[0].official_mce is None else {"official mCE": self.each("official_mce")}
+        return {**ratios, "mCE": np.mean(list(ratios.values()), 0), **official}
 
     def seconds(self) -> Figures:
-        return {
-            stage: np.array([result.seconds.get(stage, 0.0) for result in self.results])
-            for stage in ("baseline", "scoring", "training")
-        }
+        stages = ("baseline", "scoring", "training")
+        seconds = np.array([[result.seconds.get(stage, 0.0) for result in self.results] for stage in stages])
+        return dict(zip(stages, seconds, strict=True), total=seconds.sum(0))
 
 
-@dataclass(frozen=True)
-class _Sheet:
+class _Sheet(NamedTuple):
     """A table before its figures become text."""
 
     test: str
     metric: str
     title: str
-    lines: list[tuple[_Line, Figures]]
+    figures: dict[_Line, Figures]
     cell: Callable[[np.ndarray], str]
     notes: Sequence[str]
 
     def table(self) -> Table:
-        one_model = len({line.model for line, _ in self.lines}) == 1
-        corner = self.lines[0][0].model if one_model else "model: training"
+        models, first = {line.model for line in self.figures}, next(iter(self.figures)).results[0]
+        corner = "model: training" if len(models) > 1 else models.pop()
         rows = [
-            {corner: line.name.removeprefix(f"{line.model}: " * one_model)}
-            | {"track": line.results[0].track, "seeds": str(len(line.results))}
+            {corner: line.name.removeprefix(f"{corner}: "), "track": line.results[0].track}
+            | {"seeds": str(len(line.results))}
             | {column: self.cell(values) for column, values in figures.items()}
-            for line, figures in self.lines
+            for line, figures in self.figures.items()
         ]
-        first, several = self.lines[0][0].results[0], any(len(line.results) > 1 for line, _ in self.lines)
+        notes = [*self.notes, *[SPREAD] * any(line.results[1:] for line in self.figures)]
         corrupted = [*first.accuracy, first.task.mean_name, first.task.class_mean_names["moa"], "mCE"]
-        generated = corrupted * (first.generated and bool(self.test))
-        return Table.of(self.title, rows, notes=[*self.notes, *[SPREAD] * several], generated=generated)
+        return Table.of(self.title, rows, notes=notes, generated=corrupted * first.generated)
 
     def records(self) -> Iterator[list[str]]:
-        for line, figures in self.lines:
+        for line, figures in self.figures.items():
             who = [self.test, line.model, line.row, " + ".join(line.test_time), str(len(line.results))]
             for column, values in figures.items():
                 spread = f"{values.std(ddof=1):.6g}" if len(values) > 1 else ""
@@ -151,12 +150,10 @@ def _sheets(lines: list[_Line], baseline: str) -> Iterator[_Sheet]:
     if any(line.test_time for line in lines):
         notes.append("A row with + was changed at test time, so its figures are not those of training alone.")
     metric, title = first.task.metric_name.lower(), f"{first.task.heading} (%): {test}"
-    yield _Sheet(test, metric, title, [(line, line.oa()) for line in lines], percent, notes)
+    yield _Sheet(test, metric, title, {line: line.oa() for line in lines}, percent, notes)
     reference = next((line for line in lines if line.row == baseline and not line.test_time), None)
     if reference is not None:
-        figures = [(line, line.ce(reference)) for line in lines]
-        if first.official_mce is not None:
-            figures = [(line, ce | {"official mCE": line.each("official_mce")}) for line, ce in figures]
+        figures = {line: line.ce(reference) for line in lines}
         note = (
             f"CE is a row's errors divided by those of {reference.name}; it is not a benchmark's official CE."
         )
@@ -167,8 +164,7 @@ def _cost(results: Sequence[Result], lines: Sequence[_Line]) -> _Sheet:
     trained: dict[tuple[str, str], _Line] = {}
     for line in sorted(lines, key=lambda line: (line.results[0].position, -len(line.results))):
         trained.setdefault((line.model, line.row), _Line(line.model, line.row, (), line.results))
-    figures = [(line, line.seconds()) for line in trained.values()]
-    figures = [(line, seconds | {"total": np.sum(list(seconds.values()), 0)}) for line, seconds in figures]
+    figures = {line: line.seconds() for line in trained.values()}
     machines = dict.fromkeys(
         f"{result.hardware}, torch {result.versions['torch']}, up to {result.jobs} at a time"
         for result in results
