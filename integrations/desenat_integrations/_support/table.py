@@ -116,6 +116,17 @@ class Table:
         from rich.text import Text
 
         console = Console(highlight=False)
+        columns = [*zip(self.header, *self.rows, strict=True)]
+        least = sum(1 + max(len(word) for cell in column for word in cell.split(" ")) for column in columns)
+        if (
+            console.is_terminal
+            and least > console.width
+            and not self.totals
+            and len(columns[0]) < len(columns)
+        ):
+            # On its side it is narrower, and no word or figure need be broken.
+            Table(self.title, columns[0], columns[1:], notes=self.notes).print()
+            return
         grid = rich.table.Table(
             box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
         )

@@ -175,6 +175,14 @@ def test_the_terminal_shows_markup_and_escapes_as_text(capsys):
     assert capsys.readouterr().out.count(r"[red]x[/blue] :smile: \x1b[2J\n") == 4
 
 
+def test_a_table_too_wide_for_the_terminal_is_shown_on_its_side(capsys, monkeypatch):
+    for name, value in {"FORCE_COLOR": "1", "COLUMNS": "30", "TERM": "xterm"}.items():
+        monkeypatch.setenv(name, value)
+    Table("title", ["run", *(f"corruption{k}" for k in range(4))], [["mine", *"0123"]]).print()
+    lines = re.sub(r"\x1b\[[\d;]*m", "", capsys.readouterr().out).splitlines()
+    assert ["corruption3", "3"] in [line.split() for line in lines]
+
+
 def test_a_cloud_is_drawn_y_up_with_each_value_on_its_point():
     axis = Figure().add_subplot()
     heights = np.array([0.5, -1.0, 1.0])
