@@ -18,6 +18,7 @@ from desenat_kernels.checks import (
     check_same_device,
     check_tensor,
 )
+from desenat_kernels.internals import assert_on_device
 
 Range = tuple[float, float]
 
@@ -66,7 +67,7 @@ def check_lengths(lengths: Tensor, clouds: Tensor) -> Tensor:
     lengths = lengths.long()
     valid = ((lengths >= 1) & (lengths <= total)).all()
     if not lengths.is_cpu or torch.compiler.is_compiling():
-        torch._assert_async(valid, "lengths must be from 1 to N")
+        assert_on_device(valid, "lengths must be from 1 to N")
     elif not valid:
         raise ValueError(f"lengths must be from 1 to N = {total}, got {lengths.min()} to {lengths.max()}")
     return lengths

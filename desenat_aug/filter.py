@@ -13,6 +13,7 @@ from desenat_aug.sampling import Sampler
 from desenat_kernels.backend import Backend, check_backend
 from desenat_kernels.checks import check_choice, check_number, check_points
 from desenat_kernels.clouds import exact_dtype
+from desenat_kernels.internals import mark_dynamic, uncompiled
 
 
 class ShapleyFilter(nn.Module):
@@ -132,14 +133,14 @@ class ShapleyFilter(nn.Module):
             self.backend,
         )
 
-    @torch._disable_dynamo  # unlike torch.compiler.disable, this does not load the compiler on import
+    @uncompiled
     def _filter_uncompiled(
         self, *inputs: Tensor | SpatialPerturb | torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
         """A drawn size cannot be traced. What follows is compiled once, for every size."""
         kept, indices = self._filter(*inputs)  # type: ignore[arg-type]
-        torch._dynamo.maybe_mark_dynamic(kept, 2 if self.channels_first else 1)
-        torch._dynamo.maybe_mark_dynamic(indices, 1)
+        mark_dynamic(kept, 2 if self.channels_first else 1)
+        mark_dynamic(indices, 1)
         return kept, indices
 
     def _temper(self, scores: Tensor, clouds: Tensor, lengths: Tensor | None, sampler: Sampler) -> Tensor:

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from desenat_kernels.internals import sample_dirichlet
+
 # Below this, both gamma draws of a beta can underflow in float32.
 _SMALL_ALPHA = 0.1
 
@@ -38,8 +40,7 @@ class Sampler:
         if alpha < _SMALL_ALPHA and self._source.type != "cpu":  # a CPU draws them in float64
             return self._beta_by_logarithms(alpha, *shape)
         concentration = torch.full((*shape, 2), float(alpha), dtype=torch.float32, device=self._source)
-        # torch.distributions.Beta calls this too, but takes no generator.
-        drawn = torch._sample_dirichlet(concentration, generator=self._generator)[..., 0]
+        drawn = sample_dirichlet(concentration, self._generator)[..., 0]
         # It stops one step short of 1, which would leave one point of a cloud that is to be replaced.
         return self._deliver(drawn.masked_fill(drawn >= 1 - 2**-24, 1))
 

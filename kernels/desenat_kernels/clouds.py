@@ -26,7 +26,7 @@ def warp(points: Tensor, matrix: Tensor, noise: Tensor | None) -> Tensor:
         with torch.autocast(points.device.type, enabled=False):
             return warp(points, matrix, noise)
     dtype = exact_dtype(points)
-    xyz, matrix = points[..., :3].to(dtype), matrix.to(dtype)
+    xyz, matrix = points.narrow(2, 0, 3).to(dtype), matrix.to(dtype)
     moved = (xyz.bmm(matrix) if noise is None else noise.to(dtype).baddbmm(xyz, matrix)).to(points.dtype)
     return moved if points.shape[2] == 3 else torch.cat([moved, points[..., 3:]], dim=2)
 

@@ -3,8 +3,13 @@
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.nn.modules.batchnorm import _BatchNorm
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+AnyBatchNorm = _BatchNorm
+# Unlike `torch.compiler.disable`, this does not load the compiler on import.
+uncompiled = torch._disable_dynamo
 
 
 def in_func_transform() -> bool:
@@ -28,3 +33,25 @@ def is_plain(*tensors: Tensor | None) -> bool:
     ):
         return False
     return all(x is None or (type(x) in _PLAIN_TYPES and torch._C._has_storage(x)) for x in tensors)
+
+
+def mark_dynamic(tensor: Tensor, axis: int) -> None:
+    """Ask the compiler for one graph that serves every size of this axis."""
+    torch._dynamo.maybe_mark_dynamic(tensor, axis)
+
+
+def assert_on_device(condition: Tensor, message: str) -> None:
+    """An assertion that does not wait for a GPU, and that can be compiled."""
+    torch._assert_async(condition, message)
+
+
+def sample_dirichlet(concentration: Tensor, generator: torch.Generator | None) -> Tensor:
+    """`torch.distributions` calls this too, but takes no generator."""
+    return torch._sample_dirichlet(concentration, generator=generator)
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
+    """`F.linear`, then ReLU on request, as Inductor calls it on a CPU. It has no gradient."""
+    return torch.ops.mkldnn._linear_pointwise(
+        x, weight.contiguous(), bias, "relu" if relu else "none", [], ""
+    )

@@ -10,30 +10,28 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from desenat_integrations._support import cpu
-from desenat_kernels.internals import in_func_transform
+from desenat_kernels.internals import is_plain, onednn_linear
 
 # Values in one block of a product: about a core's L2 cache.
 _BLOCK = 1 << 17
-# oneDNN multiplies twice as fast as MKL on an AMD processor. Inductor calls the same op.
+# oneDNN multiplies twice as fast as MKL on an AMD processor.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith(
     "AVX"
 )
 
 
 def has_shortcuts(x: Tensor) -> bool:
-    """Whether `x` is for this module, whose custom gradient `torch.func` cannot follow."""
-    return cpu.has_shortcuts(x) and not in_func_transform()
+    """Whether `x` is for this module, whose loops neither `torch.func` nor forward-mode AD can follow."""
+    return cpu.has_shortcuts(x) and is_plain(x)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, relu: bool = False) -> Tensor:
     """`F.linear`, then ReLU on request, on any device."""
-    if has_shortcuts(x) and weight.dtype == x.dtype:
+    if has_shortcuts(x) and weight.dtype == x.dtype and is_plain(weight, bias):
         if _HAS_ONEDNN and not torch.is_grad_enabled():
-            activation = "relu" if relu else "none"
-            return torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, activation, [], "")
+            return onednn_linear(x, weight, bias, relu)
         # In this layout MKL takes a third of the time over the gradient of a narrow weight.
         weight = weight.T.contiguous().T
     # As rows, the result is no view: autograd would copy a view that is changed in place.
@@ -66,18 +64,17 @@ class PooledLinear(torch.autograd.Function):
     def forward(ctx: Any, groups: Tensor, weight: Tensor, with_moments: bool) -> tuple[Tensor, ...]:
         from desenat_integrations.models.cpu_loops import pool_groups
 
-        groups, weight = groups.detach().contiguous(), weight.detach().contiguous()
         count, size, _ = groups.shape
         maxima = groups.new_empty(count, len(weight))
         winners = torch.empty_like(maxima, dtype=torch.int32)
         for block in _blocks(count, size * len(weight)):
-            pool_groups(linear(groups[block], weight).numpy(), maxima.numpy()[block], winners.numpy()[block])
+            products = linear(groups[block].contiguous(), weight)
+            pool_groups(products.numpy(), maxima.numpy()[block], winners.numpy()[block])
         statistics = moments(groups.flatten(0, 1)) if with_moments else ()
         ctx.save_for_backward(groups, weight, winners, *statistics[:1])
         return maxima, *statistics
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad_maxima: Tensor, *grad_moments: Tensor) -> tuple[Tensor, Tensor, None]:
         from desenat_integrations.models.cpu_loops import add_pooled_gradients
 
@@ -87,8 +84,12 @@ class PooledLinear(torch.autograd.Function):
             slope = grad_covariance + grad_covariance.T
             grad_groups = linear(groups, slope, grad_mean - slope @ mean[0]).contiguous()
         else:
-            grad_groups = torch.zeros_like(groups)
-        grad_weight = torch.zeros_like(weight)
-        tensors = (groups, weight, winners, grad_maxima.contiguous(), grad_groups, grad_weight)
-        add_pooled_gradients(*(tensor.detach().numpy() for tensor in tensors))
+            grad_groups = groups.new_zeros(groups.shape)
+        if torch.is_grad_enabled() or not is_plain(grad_maxima, *grad_moments):
+            # A second derivative, or a batch of gradients, needs steps that torch can follow.
+            spread = grad_maxima[:, None] * (winners[:, None] == torch.arange(groups.shape[1])[:, None])
+            return grad_groups + spread @ weight, torch.tensordot(spread, groups, ([0, 1], [0, 1])), None
+        grad_weight = weight.new_zeros(weight.shape)
+        tensors = (groups, weight, winners, grad_maxima, grad_groups, grad_weight)
+        add_pooled_gradients(*(tensor.detach().contiguous().numpy() for tensor in tensors))
         return grad_groups, grad_weight, None

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from desenat_integrations.models import cpu
 from desenat_integrations.models.plain import is_plain
-from desenat_kernels.internals import in_func_transform
+from desenat_kernels.internals import has_tangent, in_func_transform
 
 # Up to this many input channels, their covariance costs less than a pass over the layer's output.
 NARROW = 8
@@ -18,7 +18,7 @@ NARROW = 8
 
 def max_pool(x: Tensor) -> Tensor:
     """The maximum of `(..., K, C)` over K."""
-    if in_func_transform():
+    if in_func_transform() or has_tangent(x):
         return x.max(dim=-2).values
     return _MaxPool.apply(x) if x.requires_grad else x.amax(dim=-2)
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 import torch
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from desenat_integrations.training.methods import Batch, Method
+from desenat_kernels.internals import AnyBatchNorm
 
 # At the usual momentum, 0.9 ** steps of the statistics are still their first values, 0 and 1.
 STEPS_TO_CONVERGE = 100
@@ -20,7 +20,7 @@ def measure_statistics(method: Method, batches: Iterable[Batch]) -> None:
     momenta = {
         norm: norm.momentum
         for norm in method.model.modules()
-        if isinstance(norm, _BatchNorm) and norm.training and norm.track_running_stats
+        if isinstance(norm, AnyBatchNorm) and norm.training and norm.track_running_stats
     }
     if not momenta:
         return

@@ -115,7 +115,7 @@ def _backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...
     upstream = upstream.to(exact_dtype(points))
     to_matrix = to_noise = None
     if matrix is not None:
-        moved = upstream[..., :3]
+        moved = upstream.narrow(2, 0, 3)
         if ctx.needs_input_grad[6]:
             to_matrix = gather_points(points[..., :3], indices).to(moved.dtype).mT @ moved
         if ctx.needs_input_grad[7]:

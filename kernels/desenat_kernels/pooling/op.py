@@ -76,6 +76,8 @@ def _save_forward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tenso
 def _gradient(ctx: Any, upstream: Tensor | None, _: None) -> tuple[Tensor | None, None, None]:
     if upstream is None:
         return None, None, None
+    if needs_torch("auto", upstream):
+        return reference.backward(upstream, ctx.saved_tensors[0], ctx.size), None, None
     return _backward(upstream, *ctx.saved_tensors, ctx.size, ctx.backend), None, None
 
 

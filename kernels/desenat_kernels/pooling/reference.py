@@ -18,7 +18,7 @@ def forward(values: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
 def backward(upstream: Tensor, winners: Tensor, size: int) -> Tensor:
     exact = upstream.to(exact_dtype(upstream))
     gradient = exact.new_zeros(len(exact), size, exact.shape[2])
-    return gradient.scatter_add_(1, winners.long(), exact).to(upstream.dtype)
+    return gradient.scatter_add(1, winners.long(), exact).to(upstream.dtype)
 
 
 def _winners(values: Tensor, neighbours: Tensor) -> Tensor:

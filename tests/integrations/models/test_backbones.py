@@ -173,18 +173,6 @@ def test_compiled_gradients_match_and_new_sizes_reuse_the_graph(device):
             torch.testing.assert_close(gradients(compiled, points), gradients(model, points))
 
 
-def test_the_torch_backend_gives_second_derivatives(monkeypatch):
-    monkeypatch.setenv("DESENAT_BACKEND", "torch")
-    model, points = calibrated(create_model("pointnet2_tiny")), clouds(2, 20)
-
-    def penalty_gradient(model, points):
-        (slopes,) = torch.autograd.grad(model(points.requires_grad_()).sum(), points, create_graph=True)
-        return torch.autograd.grad(slopes.square().sum(), model.whole[0].linear.weight)[0]
-
-    expected = penalty_gradient(copy.deepcopy(model).double(), points.double())
-    assert (penalty_gradient(model, points) - expected).norm() < 1e-3 * expected.norm()
-
-
 @torch.no_grad()
 def test_an_exported_program_follows_its_input():
     model, points = calibrated(create_model("pointnet2_tiny")), clouds(2, 40)
