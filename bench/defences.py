@@ -73,7 +73,7 @@ def main():
     parser.add_argument("results", type=Path)
     arguments = parser.parse_args()
     keep_freed_memory()
-    known = read_json(arguments.results, "defences", 1) if arguments.results.exists() else {}
+    known = read_json(arguments.results, "defences") if arguments.results.exists() else {}
     model, (labels, sets) = load_model(arguments.run), validation_sets(arguments.data)
     undefended = hits(model, labels, sets)
     results = {"none": figures(undefended, undefended, sets)}
@@ -84,7 +84,7 @@ def main():
         results[name] = known.get(name) or figures(
             hits(defence(model, **options), labels, sets), undefended, sets
         )
-        write_json(arguments.results, "defences", 1, known | results)
+        write_json(arguments.results, "defences", known | results)
         print(name, results[name], flush=True)
 
 

@@ -17,7 +17,6 @@ from desenat_integrations import PointCloudC, evaluate, load_model
 from desenat_integrations.data.clouds import z_up_to_y_up
 from desenat_integrations.runs import Settings
 from desenat_integrations.training import train
-from desenat_integrations.training.recipes import PRESETS
 
 
 def as_scanned(file):
@@ -29,9 +28,7 @@ def as_scanned(file):
 
 @torch.no_grad()
 def measure(data, backbone, seed):
-    settings = Settings(
-        data=str(data), model=backbone, method="damage", seed=seed, z_up=True, **PRESETS["strong"]
-    )
+    settings = Settings(data=str(data), model=backbone, method="damage", seed=seed, up="z", preset="strong")
     with tempfile.TemporaryDirectory() as folder, torch.enable_grad():
         run = train(settings, folder, cpu=True)
         model = load_model(run)

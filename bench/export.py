@@ -23,8 +23,8 @@ import torch
 
 from desenat_integrations import export_onnx, load_model, segment
 from desenat_integrations._support.files import read_json, write_json
-from desenat_integrations.data.loading import load_scan
 from desenat_integrations.data.selection import select
+from desenat_integrations.options.reading import Reading
 from desenat_integrations.runs import open_run
 from desenat_integrations.runs.machine import hardware, versions
 from desenat_integrations.runs.pretrained_models import pretrained_name
@@ -63,7 +63,7 @@ def resized(scan, size, random):
 
 
 def raw_scans(run, data):
-    selection = select(data, "test", columns=run.preparation.columns, xyz_only=run.preparation.xyz_only)
+    selection = select(data, "test", Reading(columns=run.preparation.columns))
     shapes = zip(selection._shapes(), selection.source.labels, strict=True)
     return [(shape.points.astype(np.float32), int(label)) for (_, _, shape), label in shapes]
 
@@ -113,7 +113,7 @@ def milliseconds(run, file, scan):
     inputs = {"points": scan[None]}
     calls = {
         "onnxruntime": lambda: session.run(None, inputs),
-        "eager": lambda: model(load_scan(scan, model.preparation)[0][None]),
+        "eager": lambda: model(model.preparation(scan)[None]),
     }
     if run.category_parts is not None:
         inputs["categories"] = np.zeros(1, np.int64)
@@ -153,10 +153,8 @@ def main():
             "hardware": hardware(torch.device("cpu")),
             "versions": versions() | {"onnxruntime": onnxruntime.__version__},
         }
-    before = read_json(arguments.results, "export", 1)["datasets"] if arguments.results.exists() else {}
-    write_json(
-        arguments.results, "export", 1, {"datasets": before | {arguments.data.resolve().name: results}}
-    )
+    before = read_json(arguments.results, "export")["datasets"] if arguments.results.exists() else {}
+    write_json(arguments.results, "export", {"datasets": before | {arguments.data.resolve().name: results}})
     print(json.dumps(results, indent=1))
 
 

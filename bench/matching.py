@@ -45,7 +45,7 @@ def main():
     arguments = parser.parse_args()
     clouds = load_dataset(arguments.data, split="val").points
     results = {str(size): measure(clouds, size) for size in SIZES}
-    write_json(arguments.results, "matching", 1, results)
+    write_json(arguments.results, "matching", results)
 
 
 if __name__ == "__main__":

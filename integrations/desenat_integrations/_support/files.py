@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from desenat_integrations._support.migrations import migrate, version_of
+
 PathLike = str | os.PathLike[str]
 
 # Far more than any of our files has, and far less than Python can copy or print.
@@ -77,28 +79,34 @@ def _shallow(parse: Callable[[Any], Any], text: str | bytes) -> Any:
     raise ValueError(_TOO_DEEP)
 
 
-def check_format(path: Path, header: object, kind: str, version: int) -> None:
-    """Check the `format` and `version` entries of a stored file."""
+def check_format(path: Path, header: object, kind: str) -> int:
+    """Check the `format` entry of a stored file, and return its `version`."""
     if not isinstance(header, Mapping) or header.get("format") != f"desenat-{kind}":
         raise ValueError(f"{path} is not a desenat {kind} file")
-    if str(header.get("version")) != str(version):
+    if (version := str(header.get("version"))) not in map(str, range(1, version_of(kind) + 1)):
         raise ValueError(
-            f"{path} has {kind} format {header.get('version')}, and this release reads {version}: "
+            f"{path} has {kind} format {version}, and this release reads up to {version_of(kind)}: "
             "upgrade desenat-aug"
         )
+    return int(version)
 
 
-def write_json(path: Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
-    write_text(
-        path, json.dumps({"format": f"desenat-{kind}", "version": version, **content}, indent=1) + "\n"
-    )
+def format_entries(kind: str) -> dict[str, Any]:
+    return {"format": f"desenat-{kind}", "version": version_of(kind)}
 
 
-def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """Read what `write_json` wrote, without its `format` and `version`."""
+def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps({**format_entries(kind), **content}, indent=1) + "\n")
+
+
+def read_json(path: Path, kind: str) -> dict[str, Any]:
+    """What any release's `write_json` wrote, in today's form, and without its `format` and `version`."""
     try:
         content = parse_json(path.read_bytes())
     except ValueError as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from error
-    check_format(path, content, kind, version)
-    return {key: value for key, value in content.items() if key not in ("format", "version")}
+    version = check_format(path, content, kind)
+    with undamaged(path):
+        return migrate(
+            kind, version, {key: content[key] for key in content if key not in ("format", "version")}
+        )

@@ -11,33 +11,33 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from desenat_integrations._support.files import check_format, parse_json, replacing, undamaged
-
-_VERSION = 1
+from desenat_integrations._support.files import check_format, format_entries, parse_json, replacing, undamaged
+from desenat_integrations._support.migrations import migrate
 
 
 def write_tensors(path: Path, kind: str, tensors: Mapping[str, Tensor], **entries: Any) -> None:
     # Copies, because safetensors refuses tied weights.
     copies = {name: _dense_copy(tensor) for name, tensor in tensors.items()}
     header = {name: json.dumps(value) for name, value in entries.items()}
-    header |= {"format": f"desenat-{kind}", "version": str(_VERSION)}
+    header |= {name: str(value) for name, value in format_entries(kind).items()}
     with replacing(path) as partial:
         partial.write_bytes(save(copies, header | {"sha256": _checksum(copies, header)}))
 
 
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The tensors and entries of a file. Early files have no checksum, and are taken on trust."""
+    """The tensors and entries of a file. One without a checksum is taken on trust."""
     try:
         with safe_open(path, "pt") as stored:
             header, names = stored.metadata(), stored.keys()
-            check_format(path, header, kind, _VERSION)
+            version = check_format(path, header, kind)
             tensors = {name: stored.get_tensor(name) for name in names}
     except SafetensorError as error:
         raise ValueError(f"{path} is damaged: {error}") from error
     with undamaged(path):
         if "sha256" in header and header.pop("sha256") != _checksum(tensors, header):
             raise ValueError("its content does not match its checksum")
-        return tensors, {key: parse_json(header[key]) for key in header.keys() - {"format", "version"}}
+        entries = {key: parse_json(header[key]) for key in header.keys() - {"format", "version"}}
+        return tensors, migrate(kind, version, entries)
 
 
 def tensor_bytes(tensor: Tensor) -> memoryview:

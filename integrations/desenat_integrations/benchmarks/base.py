@@ -13,7 +13,7 @@ from desenat_integrations._support.files import PathLike
 from desenat_integrations.benchmarks.definition import Definition
 from desenat_integrations.benchmarks.layout import CLEAN, MAX_BYTES, Layout, SetName
 from desenat_integrations.benchmarks.manifest import read_manifest
-from desenat_integrations.corruptions import SEVERITIES, Corruption, scans
+from desenat_integrations.corruptions import SEVERITIES, Corruption, faults, scans
 from desenat_integrations.corruptions.generate import generate_set, generator_version
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.data import PointDataset
@@ -24,6 +24,11 @@ from desenat_integrations.tasks import CLASSIFICATION, Task
 VIEWPOINT = Corruption(
     scans.viewpoint, "The points seen from one side. A severity is a direction of view.", oversample=4
 )
+# The deployed protocol adds these. They enter no mean either.
+FAULTS = {
+    "strays": Corruption(faults.strays, "From one point to 5 % more lie at 1.5 to 6 radii.", appends=True),
+    "missing_returns": Corruption(faults.missing_returns, "From one row to a third of them are 0,0,0."),
+}
 _UNCHANGED = Corruption(lambda clouds, severity, draws: clouds, "")
 
 
@@ -45,12 +50,16 @@ class Benchmark:
         origin: `"official"`, `"generated"` or `"unofficial"`, as in `Conditions`.
         seed, generator: the seed and the generator's version of generated sets, and None for others.
         category_parts: the parts that each class has, in a benchmark of parts.
+        files: each shape's path, where the sets were generated from one file a shape.
+        protocol: `"deployed"` for scans that are corrupted and then prepared, and else `"official"`.
     """
 
     name: ClassVar[str]
     title: ClassVar[str]
     corruptions: ClassVar[Mapping[str, Corruption]]
     task: ClassVar[Task] = CLASSIFICATION
+    scores_points: ClassVar[bool] = False
+    """Its corruptions get each point's label as the last channel."""
     groups: ClassVar[Mapping[str, Sequence[str]]] = {}
     """Corruptions whose error rates are also reported together."""
     usual_points: ClassVar[int] = OFFICIAL_POINTS
@@ -76,7 +85,9 @@ class Benchmark:
     seed: int | None = None
     generator: int | None = None
     category_parts: CategoryParts | None = None
-    _read: Callable[[str, int], Tensor]
+    files: Sequence[str] | None = None
+    protocol: str = "official"
+    read: Callable[[str, int], Tensor]
 
     def __init_subclass__(cls) -> None:
         if "corruptions" not in vars(cls):
@@ -110,7 +121,7 @@ class Benchmark:
             self.origin, self.classes = "official", self.official_classes
         else:
             self.origin, self.classes = "unofficial", ()
-        self._read = bind(self._read_points, folder, max_bytes)
+        self.read = bind(self._read_points, folder, max_bytes)
 
     @classmethod
     def generate(
@@ -130,7 +141,8 @@ class Benchmark:
         self.sets = cls.set_names(meshes=dataset.meshes is not None)
         self.sets += [("viewpoint", severity) for severity in SEVERITIES if viewpoint]
         self.labels, self.classes = dataset.labels.cpu(), tuple(dataset.classes)
-        self._read = bind(cls._generate_set, dataset, seed, num_points)
+        self.files = dataset.files
+        self.read = bind(cls.corrupted, dataset, seed, num_points)
         # Refuses unusable clouds and arguments now.
         self.load(*CLEAN)
         self.origin, self.seed = "generated", int(seed)
@@ -141,7 +153,7 @@ class Benchmark:
         """One of `sets`, as `(S, N, 3+F)` float32. None is kept in memory."""
         if (corruption, severity) not in self.sets:
             raise ValueError(f"{self!r} has no set {corruption!r} at severity {severity!r}")
-        return self._read(corruption, severity)
+        return self.read(corruption, severity)
 
     def load_with_parts(self, corruption: str, severity: int) -> tuple[Tensor, Tensor | None]:
         """A set's points and, in a benchmark of parts, their `(S, N)` parts, with -1 where none is scored."""
@@ -212,10 +224,11 @@ class Benchmark:
         return torch.from_numpy(points.astype("float32", copy=False))
 
     @classmethod
-    def _generate_set(
+    def corrupted(
         cls, dataset: PointDataset, seed: int, num_points: int, corruption: str, severity: int
     ) -> Tensor:
-        name, known = f"{cls.name}/{corruption}", {"clean": _UNCHANGED, **cls.corruptions}
+        """One generated set."""
+        name, known = f"{cls.name}/{corruption}", {"clean": _UNCHANGED, **FAULTS, **cls.corruptions}
         make = bind(generate_set, dataset.points, seed=seed, num_points=num_points, meshes=dataset.meshes)
         if corruption == "viewpoint":
             return make(VIEWPOINT, "viewpoint", severity, random_subset=True)

@@ -6,9 +6,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from desenat_integrations.data.limits import MAX_CLASSES
 from desenat_integrations.data.parts import as_parts
 from desenat_integrations.data.stored import has_parts, open_hdf5, read_hdf5
+from desenat_integrations.options.reading import MAX_CLASSES
 
 # A set is named by its corruption and its severity.
 SetName = tuple[str, int]

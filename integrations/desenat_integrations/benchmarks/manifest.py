@@ -1,32 +1,32 @@
 """The file that marks a folder of sets as generated."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from desenat_integrations._support.files import PathLike, read_json, write_json
 
-_NAME, _KIND, _VERSION = "generated.json", "benchmark", 1
+_NAME, _KIND = "generated.json", "benchmark"
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """How a folder was generated. `source` is the dataset's fingerprint, and `generator` a version."""
+    """How a folder was generated. `source` is the dataset's fingerprint, and `generator` a version.
+
+    `preparation` says how the dataset was read, where that is known.
+    """
 
     benchmark: str
     seed: int
     num_points: int
     classes: list[str]
     source: str
-    generator: int = 1
-    category_parts: list[list[int]] | None = None
+    generator: int
+    category_parts: list[list[int]] | None
+    preparation: dict[str, Any] | None = field(compare=False)
 
     def save(self, folder: Path) -> None:
-        write_json(
-            folder / _NAME,
-            _KIND,
-            _VERSION,
-            {key: value for key, value in asdict(self).items() if value is not None},
-        )
+        write_json(folder / _NAME, _KIND, asdict(self))
 
 
 def read_manifest(folder: PathLike) -> Manifest | None:
@@ -35,6 +35,6 @@ def read_manifest(folder: PathLike) -> Manifest | None:
     if not path.exists():
         return None
     try:
-        return Manifest(**read_json(path, _KIND, _VERSION))
+        return Manifest(**read_json(path, _KIND))
     except TypeError as error:
         raise ValueError(f"{path} is damaged: {error}") from error

@@ -6,11 +6,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from desenat_integrations.benchmarks import _modelnet40
 from desenat_integrations.benchmarks.base import Benchmark
 from desenat_integrations.benchmarks.layout import CLEAN, MAX_BYTES, Layout
 from desenat_integrations.corruptions import Corruption, scans
 from desenat_integrations.corruptions import modelnet40_c as apply
+from desenat_integrations.data.published import MODELNET40, MODELNET40_TEST_SHAPES
 from desenat_integrations.data.stored import as_labels, check_clouds, read_npy, reading
 
 _LABELS = "label.npy"
@@ -82,5 +82,5 @@ class ModelNet40C(Benchmark):
     layout = NpyLayout()
     clean_is_optional = True
     download = "https://zenodo.org/record/6017834"
-    official_shapes = _modelnet40.TEST_SHAPES
-    official_classes = _modelnet40.CLASSES
+    official_shapes = MODELNET40_TEST_SHAPES
+    official_classes = MODELNET40

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from desenat_integrations._support.files import PathLike
-from desenat_integrations.benchmarks.base import Benchmark
+from desenat_integrations.benchmarks.base import FAULTS, Benchmark
 from desenat_integrations.benchmarks.layout import MAX_BYTES, PartLayout
 from desenat_integrations.data import PointDataset
 from desenat_integrations.data.parts import UNLABELLED, check_category_parts, find_category_parts, merged
@@ -23,6 +23,7 @@ class PartBenchmark(Benchmark):
     """
 
     task = PARTS
+    scores_points = True
     layout: ClassVar[PartLayout] = PartLayout()
     _read_parts: bind[Tensor] | None = None
 
@@ -47,7 +48,7 @@ class PartBenchmark(Benchmark):
         if len(unlabelled := (parts < 0).all(1).nonzero()):
             raise ValueError(f"shape {int(unlabelled[0])} has no labelled point, so it cannot be scored")
         points = torch.cat([dataset.points, parts[..., None].to(dataset.points)], 2)
-        carrying = PointDataset(points, dataset.labels, dataset.classes)
+        carrying = PointDataset(points, dataset.labels, dataset.classes, files=dataset.files)
         self = super().generate(carrying, seed=seed, num_points=num_points, viewpoint=viewpoint)
         found = find_category_parts(self.labels.numpy(), parts.cpu().numpy(), len(self.classes))
         self.category_parts = merged(dataset.category_parts or [], found)
@@ -68,10 +69,10 @@ class PartBenchmark(Benchmark):
         return torch.from_numpy(cls.layout.read_parts(path, max_bytes))
 
     @classmethod
-    def _generate_set(
+    def corrupted(
         cls, dataset: PointDataset, seed: int, num_points: int, corruption: str, severity: int
     ) -> Tensor:
-        points = super()._generate_set(dataset, seed, num_points, corruption, severity)
-        if corruption in cls.corruptions and cls.corruptions[corruption].appends:
+        points = super().corrupted(dataset, seed, num_points, corruption, severity)
+        if corruption in (known := {**FAULTS, **cls.corruptions}) and known[corruption].appends:
             points[:, num_points:, -1] = UNLABELLED
         return points

@@ -2,10 +2,10 @@
 
 from typing import ClassVar
 
-from desenat_integrations.benchmarks import _modelnet40
 from desenat_integrations.benchmarks.base import Benchmark
 from desenat_integrations.corruptions import Corruption
 from desenat_integrations.corruptions import pointcloud_c as apply
+from desenat_integrations.data.published import MODELNET40, MODELNET40_TEST_SHAPES
 
 
 class PointCloudC(Benchmark):
@@ -38,5 +38,5 @@ class PointCloudC(Benchmark):
         "apart from the usual scaling and shifting."
     )
     download = "https://pointcloud-c.github.io/download.html"
-    official_shapes = _modelnet40.TEST_SHAPES
-    official_classes = _modelnet40.CLASSES
+    official_shapes = MODELNET40_TEST_SHAPES
+    official_classes = MODELNET40

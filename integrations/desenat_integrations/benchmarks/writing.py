@@ -45,6 +45,7 @@ def write_benchmark(
         source,
         sets.generator or 1,
         sets.category_parts,
+        None if dataset.preparation is None else dataset.preparation.stored(),
     )
     try:
         out.mkdir(parents=True, exist_ok=True)

@@ -7,10 +7,10 @@ import typer
 
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._devices import BatchSize, Device, launch_on
-from desenat_integrations.cli._reading import reading_flags
+from desenat_integrations.cli._flags import option_flags
 
 
-@reading_flags()
+@option_flags(without=("num_points", "subset"))
 def attribute(
     run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
     data: Annotated[Path | None, typer.Option(help="The dataset to score. [default: the run's]")] = None,

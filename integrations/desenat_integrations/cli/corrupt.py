@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from desenat_integrations._support.text import printable
-from desenat_integrations.cli._reading import reading_flags
+from desenat_integrations.cli._flags import option_flags
 
 
-@reading_flags()
+@option_flags()
 def corrupt(
     data: Annotated[Path, typer.Option(help="The dataset to corrupt: a folder or a .npz file.")],
     benchmark: Annotated[
@@ -25,12 +25,6 @@ def corrupt(
             help="Points to read of each shape. Corruptions start from up to 1,024, or 2,048 for parts.",
         ),
     ] = None,
-    normalize: Annotated[
-        bool | None, typer.Option(help="Centre and scale to the unit ball. [default: all but ModelNet HDF5]")
-    ] = None,
-    z_up: Annotated[bool, typer.Option("--z-up", help="The files are z up: rotate them to y up.")] = False,
-    xyz_only: Annotated[bool, typer.Option("--xyz-only", help="Drop the channels after xyz.")] = False,
-    subset: Annotated[int | None, typer.Option(help="Only this many shapes, taken evenly by class.")] = None,
     **reading: Any,
 ) -> None:
     """Write a dataset's corrupted sets in a benchmark's official layout."""
@@ -39,8 +33,8 @@ def corrupt(
     from desenat_integrations.runs.shapes import read_split
 
     kind = find_benchmark(benchmark)
-    reading |= {"normalize": normalize, "z_up": z_up, "xyz_only": xyz_only, "task": kind.task.name}
-    dataset = read_split(Settings(data=str(data), **reading), split, num_points, subset=subset, progress=True)
+    settings = Settings(data=data, task=kind.task.name, **reading)
+    dataset = read_split(settings, split, num_points, settings.subset, progress=True)
     start = min(kind.usual_points, dataset.points.shape[1])
     left_out = write_benchmark(dataset, kind, out, seed=seed, num_points=start, progress=True)
     typer.echo(

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from desenat_integrations.cli._reading import reading_flags
+from desenat_integrations.cli._flags import option_flags
 
 
-@reading_flags(without="part_column")
+@option_flags(without=("part_column", "subset"))
 def demo(
     data: Annotated[Path | None, Option(help="A real dataset, in place of synthetic shapes.")] = None,
     out: Annotated[Path, Option(help="Where the runs and the picture go.")] = Path("runs/demo"),

@@ -8,15 +8,15 @@ from typer import Option
 
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._devices import BatchSize, Device, launch_on
+from desenat_integrations.cli._flags import option_flags
 from desenat_integrations.cli._outputs import check_outputs
 from desenat_integrations.cli._pairs import parse_pairs
-from desenat_integrations.cli._reading import reading_flags
 
 if TYPE_CHECKING:
     from desenat_integrations.runs import Run
 
 
-@reading_flags()
+@option_flags(without=("subset",))
 def evaluate(
     run: Annotated[
         Path | None, typer.Argument(help="A run's folder, or pretrained:NAME. Or give --model and --weights.")
@@ -36,8 +36,13 @@ def evaluate(
     ] = None,
     json: Annotated[Path | None, Option(help="Also save the report here.")] = None,
     protocol: Annotated[
-        str, Option(help="official: every point, as stored. paper: normalised, first 1,024 points.")
-    ] = "official",
+        str | None,
+        Option(
+            help="deployed: corrupt each scan, then prepare it as predict does. official: corrupt the "
+            "prepared cloud, and score every point. paper: normalise again, and keep 1,024 points. "
+            "[default: official for a published dataset or --files, else deployed]"
+        ),
+    ] = None,
     seed: Annotated[int | None, Option(min=0, help="Of the generated sets. [default: 0]")] = None,
     viewpoint: Annotated[
         bool, Option("--viewpoint", help="Also generate and score a one-sided scan, outside every mean.")
@@ -73,14 +78,6 @@ def evaluate(
     ] = None,
     one_hot: Annotated[bool, Option("--one-hot", help="A part --model takes one-hot categories.")] = False,
     parts_last: Annotated[bool, Option("--parts-last", help="A part --model returns (B, N, P).")] = False,
-    num_points: Annotated[
-        int | None, Option(min=1, help="Points a cloud, for --model. [default: 1024; 2048 for parts]")
-    ] = None,
-    normalize: Annotated[
-        bool | None,
-        Option(help="Centre and scale to the unit ball, for --model. [default: all but ModelNet HDF5]"),
-    ] = None,
-    z_up: Annotated[bool, Option("--z-up", help="Rotate z-up files to y up, for --model.")] = False,
     **reading: Any,
 ) -> None:
     """Score a run on a corruption benchmark, and keep the report in RUN/reports. Or score any checkpoint."""
@@ -94,9 +91,7 @@ def evaluate(
         one_hot=one_hot or None,
         parts_last=parts_last or None,
     )
-    preparing = _given(num_points=num_points, normalize=normalize, z_up=z_up or None)
-    reading |= preparing
-    if run is not None and (idle := [*calling, *preparing]):
+    if run is not None and (idle := [*calling, *reading.keys() & {"num_points"}]):
         raise ValueError(f"{_flag(idle[0])} is for a checkpoint without a run: {run} knows its own model")
     if run is None and (model is None or weights is None or (data or files) is None):
         raise ValueError("give a run's folder, or else --model, --weights and either --data or --files")
@@ -104,7 +99,7 @@ def evaluate(
         raise ValueError("give either --data, to generate the sets, or --files, to read them")
     if files is not None and (seed is not None or viewpoint):
         raise ValueError("--seed and --viewpoint go with --data: the sets in --files are already made")
-    if files is not None and (unused := reading.keys() - {"max_bytes"}):
+    if files is not None and (unused := reading.keys() - {"max_bytes", *["up"] * (run is not None)}):
         raise ValueError(f"{_flag(min(unused))} is for a dataset: --files are read as they are")
     if files is None and partial:
         raise ValueError("--partial goes with --files")
@@ -115,12 +110,17 @@ def evaluate(
     from desenat_integrations.benchmarks import find_benchmark
     from desenat_integrations.benchmarks.registry import default_benchmark
     from desenat_integrations.report import print_reports
-    from desenat_integrations.runs import open_run
+    from desenat_integrations.runs import Settings, open_run
     from desenat_integrations.runs.other_data import reading_as
-    from desenat_integrations.workflows.checkpoints import Checkpoint, sets_from
+    from desenat_integrations.workflows.checkpoints import Checkpoint
     from desenat_integrations.workflows.evaluating import Variant
     from desenat_integrations.workflows.reports import about_run, report_path
-    from desenat_integrations.workflows.sets import generated_sets, suit_to
+    from desenat_integrations.workflows.sets import (
+        check_prepared_alike,
+        generate_sets,
+        generated_sets,
+        suit_to,
+    )
 
     opened = None if run is None else reading_as(open_run(run), reading)
     check_outputs([json], [weights, data], opened)
@@ -133,22 +133,28 @@ def evaluate(
         model_options={"order_independent": True} if order_independent else {},
     )
     kind, source = find_benchmark(variant.benchmark), files or data
+    generating: dict[str, Any] = {"protocol": protocol, "seed": seed or 0, "viewpoint": viewpoint}
+    limits = {name: reading[name] for name in reading.keys() & {"max_bytes"}}
     with launch_on(device) as (chosen, is_main):
         if opened is not None:
             network, source = variant.load(opened), source or _training_data(opened)
             if files is None:
-                sets = generated_sets(opened, kind, source, seed=seed or 0, viewpoint=viewpoint)
+                sets = generated_sets(opened, kind, source, **generating)
             else:
-                sets = suit_to(opened, kind(files, partial=partial, **reading), files)
+                check_prepared_alike(opened, files, up_is_stated="up" in reading)
+                sets = suit_to(opened, kind(files, partial=partial, **limits), files)
             name, about = opened.path.resolve().name, about_run(opened, source)
         else:
             assert source is not None
             options = parse_pairs("--model-option", calling.pop("model_option", None))
             checkpoint = Checkpoint(**calling, model_options=options | variant.model_options)
             if files is None:
-                sets = sets_from(kind, source, reading, seed=seed or 0, viewpoint=viewpoint)
+                reading = {"num_points": kind.usual_points} | reading
+                sets = generate_sets(
+                    Settings(data=source, task=kind.task.name, **reading), kind, **generating
+                )
             else:
-                sets = kind(files, partial=partial, **reading)
+                sets = kind(files, partial=partial, **limits)
             network = variant.defend(checkpoint.load(sets, chosen))
             # Many models draw in eval mode too, as where farthest-point sampling starts.
             torch.manual_seed(0)

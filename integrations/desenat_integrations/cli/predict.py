@@ -9,17 +9,15 @@ from typer import Option
 from desenat_integrations._support.files import write_json
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._devices import BatchSize, Device, launch_on
+from desenat_integrations.cli._flags import option_flags
 from desenat_integrations.cli._outputs import check_outputs
-from desenat_integrations.cli._reading import reading_flags
+from desenat_integrations.options.reading import ScanOptions
 
 
-@reading_flags("columns", "drop_nan", "scale_colors", "suffixes", "max_bytes")
+@option_flags(ScanOptions, without=("num_points", "sampling"))
 def predict(
     run: Annotated[Path, typer.Argument(help="A finished run's folder, or pretrained:NAME.")],
     files: Annotated[list[Path], typer.Argument(help="Files of one shape each, or folders of them.")],
-    z_up: Annotated[
-        bool | None, Option(help="The files are z up: rotate them to y up. [default: as in training]")
-    ] = None,
     device: Device = None,
     batch_size: BatchSize = None,
     top: Annotated[
@@ -30,6 +28,9 @@ def predict(
     out: Annotated[
         Path | None, Option(help="For a part run: a folder for the labelled PLY files, or one file's name.")
     ] = None,
+    suffixes: Annotated[
+        str | None, Option(help="Read only these of a folder's files, such as .ply,.pcd.")
+    ] = None,
     **reading: Any,
 ) -> None:
     """Print each file's class, or write its points' parts. By default files are read as in training."""
@@ -38,12 +39,12 @@ def predict(
     from desenat_integrations.workflows.predicting import Trained
     from desenat_integrations.workflows.scan_files import classify_files, find_scans, ply_paths, segment_files
 
-    opened = reading_as(open_run(run), reading | ({} if z_up is None else {"z_up": z_up}))
+    opened = reading_as(open_run(run), reading | {"suffixes": suffixes})
     if opened.category_parts is None and (category is not None or out is not None):
         raise ValueError(f"--category and --out are for part runs, and {opened} gives classes: try --json")
     if opened.category_parts is not None and (top is not None or out is None):
         raise ValueError(f"{opened} labels parts: give --out, a folder or a .ply file, and no --top")
-    scans = find_scans(files, opened.settings.suffixes if "suffixes" in reading else None)
+    scans = find_scans(files, opened.settings.suffixes)
     targets = [] if out is None else ply_paths(files, scans, out)
     check_outputs([*targets, json], scans, opened)
     trained = Trained.of(opened)
@@ -65,7 +66,7 @@ def predict(
     if is_main:
         if json is not None:
             entries = [each | {"error": str(each["error"])} if "error" in each else each for each in results]
-            write_json(json, "predictions", 1, {"run": str(opened), "files": entries})
+            write_json(json, "predictions", {"run": str(opened), "files": entries})
         _raise_errors(results)
 
 

@@ -7,11 +7,11 @@ import typer
 
 from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations._support.text import printable
-from desenat_integrations.cli._reading import reading_flags
+from desenat_integrations.cli._flags import option_flags
 from desenat_integrations.cli._reports import FORMS, Baseline, Benchmark, Mistakes, Runs
 
 
-@reading_flags()
+@option_flags(without=("num_points", "subset"))
 def report(
     runs: Runs,
     baseline: Baseline = None,

@@ -1,19 +1,17 @@
 """What a file's columns mean, and which of them a user asked for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-Columns = tuple[str | int, ...]
+from desenat_integrations.options.reading import ALL, COLORS, GROUPS, NORMALS, XYZ, Columns
 
-XYZ = ("x", "y", "z")
-NORMALS = ("nx", "ny", "nz")
-COLORS = ("red", "green", "blue")
 ADVICE = "choose the columns with columns= (--columns), xyz first, by name or by number from 0, as in 1,2,3"
+SOME_COLOR = "color"
 
-_GROUPS = {"xyz": XYZ, "normals": NORMALS, "colors": COLORS, "colours": COLORS, "rgb": COLORS}
 _SYNONYMS = {
     "intensity": "intensity|i|remission|reflectance|reflectivity",
     **{color: f"{color}|{color[0]}f?" for color in COLORS},
@@ -39,21 +37,6 @@ _COLUMN_WORD = re.compile(
     r"[xyz]|n[xyz]|r|id|index|time\w*|label|class\w*|intensity|red|green|blue|normals?|range|azimuth|theta|phi"
     r"|lat(itude)?|lon(g|gitude)?|east(ing)?|north(ing)?"
 )
-
-
-def as_columns(columns: str | Sequence[str | int] | None) -> Columns | None:
-    """Check a choice such as `"xyz,normals"` or `[1, 2, 3]`, and spell out its groups."""
-    if columns is None:
-        return None
-    chosen: list[str | int] = []
-    for column in columns.split(",") if isinstance(columns, str) else columns:
-        name = str(column).strip()
-        if type(column) in (bool, float) or re.fullmatch(r"(-\d+)?", name):
-            raise ValueError(f"columns must be names, or numbers from 0, got {column!r}")
-        chosen += [int(name)] if name.isdecimal() else _GROUPS.get(name.lower(), [name])
-    if len(chosen) < 3 or {*chosen[:3]} & {*NORMALS, *COLORS, "intensity"}:
-        raise ValueError(f"columns must start with those of x, y and z, as in xyz,normals, got {columns!r}")
-    return tuple(chosen)
 
 
 def plain_name(name: str) -> str:
@@ -115,9 +98,48 @@ def default_names(width: int, usual: Sequence[str] = XYZ) -> list[str]:
     return [*usual, *[""] * width][:width]
 
 
-def find_columns(names: Sequence[str], columns: Columns) -> list[int]:
-    """Where each chosen column lies among a file's."""
-    return [_find(names, column) for column in columns]
+class Chosen(NamedTuple):
+    """The places of a file's chosen columns and of its parts, and the `names` and `columns` of a `Shape`."""
+
+    places: list[int]
+    part: int | None
+    names: list[str]
+    columns: Columns
+
+
+def choose_columns(
+    header: Sequence[str], columns: Columns | None, part: str | int | None, unfit: Collection[int] = ()
+) -> Chosen:
+    """Find `columns`, by default xyz, in a header that has "" for a name not given.
+
+    `unfit` columns, such as row numbers, are read only if they are named.
+    """
+    coordinates = XYZ if columns in (None, ALL) else (columns or XYZ)[:3]
+    places, wanted = [_find(header, column) for column in coordinates], (columns or XYZ)[3:]
+    part = None if part is None else _find(header, part)
+    others = [place for place in range(len(header)) if place not in {*places, part, *unfit}]
+    is_bare = not any(header[place].strip("0123456789") for place in others)
+    if columns == ALL:
+        places += others
+    elif is_bare and len(others) == len(wanted) and all(isinstance(name, str) for name in wanted):
+        # A file without names, which has just so many columns, holds them in the order asked for.
+        places += others
+        named = dict(zip(others, map(str, wanted), strict=True))
+        header = [named.get(place, name) for place, name in enumerate(header)]
+    else:
+        places += [_find(header, column) for column in wanted]
+    known = meanings(tuple(header))
+    names = ["" if known[place] in XYZ else known[place] for place in places[3:]]
+    found_by = [_lasting_name(header, known, place) or place for place in places[3:]]
+    return Chosen(places, part, [*XYZ, *names], (*coordinates, *found_by))
+
+
+def _lasting_name(header: Sequence[str], known: Sequence[str], place: int) -> str:
+    """A name that finds this column and no other, or ""."""
+    if known[place] and known.count(known[place]) == 1:
+        return known[place]
+    name = header[place]
+    return "" if name.isdecimal() or name.lower() in GROUPS or header.count(name) > 1 else name
 
 
 def _find(names: Sequence[str], column: str | int) -> int:
@@ -136,19 +158,20 @@ def _find(names: Sequence[str], column: str | int) -> int:
     raise ValueError(f"no single column is named {column!r} (it has {listed[:300]}): {ADVICE}")
 
 
-def unscaled_colors(points: np.ndarray, names: Sequence[str]) -> list[int]:
-    """The channels of a cloud that hold colours above 1, by their `meanings`, or else by their values."""
-    colors = [column for column, name in enumerate(names) if name in COLORS]
-    colors = colors or _unnamed_colors(points, names, 255) or _unnamed_colors(points, names, 65535)
-    return colors if colors and points[:, colors].max() > 1 else []
+def normal_channels(names: Sequence[str]) -> list[int]:
+    return [names.index(name) for name in NORMALS] if {*NORMALS} <= {*names} else []
 
 
-def scaled_colors(points: np.ndarray, colors: list[int]) -> tuple[np.ndarray, int]:
-    """A cloud with its 8-bit or 16-bit `colors` between 0 and 1, and what they were divided by."""
-    points = points.astype(np.float64)
-    top = 255 if points[:, colors].max() <= 255 else 65535
-    points[:, colors] /= top
-    return points, top
+def color_channels(names: Sequence[str]) -> list[int]:
+    return [channel for channel, name in enumerate(names) if name in (*COLORS, SOME_COLOR)]
+
+
+def with_colors_named(points: np.ndarray, names: Sequence[str]) -> Sequence[str]:
+    """If no name is a colour's, channels whose values could be colours become `SOME_COLOR`."""
+    if color_channels(names) or not len(points):
+        return names
+    colors = _unnamed_colors(points, names, 255) or _unnamed_colors(points, names, 65535)
+    return [SOME_COLOR if channel in colors else name for channel, name in enumerate(names)]
 
 
 def _unnamed_colors(points: np.ndarray, names: Sequence[str], top: int) -> list[int]:

@@ -9,6 +9,7 @@ from torch.utils.data import Dataset
 
 from desenat_integrations.data.meshes import Mesh
 from desenat_integrations.data.parts import CategoryParts, check_category_parts, find_category_parts
+from desenat_integrations.data.preparation import Preparation
 from desenat_kernels.checks import check_integer, check_points
 
 
@@ -24,6 +25,8 @@ class PointDataset(Dataset[tuple[Tensor, Tensor]]):
         parts: `(S, N)` int64, each point's part or -1, where the source has them. `labels` are then the
             categories.
         category_parts: The parts that each category has: ShapeNetPart's, or else those that `parts` shows.
+        files: Each shape's path, where each has a file of its own.
+        preparation: How the clouds were read, which also finds the same channels in a new file.
 
     Example:
         >>> import torch
@@ -37,6 +40,8 @@ class PointDataset(Dataset[tuple[Tensor, Tensor]]):
     meshes: Sequence[Mesh] | None = None
     parts: Tensor | None = None
     category_parts: CategoryParts | None = None
+    files: Sequence[str] | None = None
+    preparation: Preparation | None = None
 
     def __post_init__(self) -> None:
         check_points(self.points)

@@ -12,7 +12,7 @@ import shutil
 import warnings
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -24,11 +24,14 @@ from torch.utils.data import Dataset
 
 from desenat_integrations._support.extras import train_extra
 from desenat_integrations._support.files import PathLike, check_format, replacing
+from desenat_integrations._support.migrations import version_of
 from desenat_integrations.data.dataset import start_fingerprint
+from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.selection import Selection, select
+from desenat_integrations.options.reading import Reading
 
-# Raise this when the layout changes, or when a reader gives other points for the same file.
-_VERSION = 1
+# It rises when the layout changes, or when a reader gives other points for the same file.
+_VERSION = version_of("cache")
 
 
 @dataclass(eq=False, repr=False)
@@ -44,6 +47,7 @@ class DiskDataset(Dataset[tuple[Tensor, Tensor]]):
         labels: `(S,)` int64, indices into `classes`.
         classes: The name of each class.
         fingerprint: What `fingerprint` gives for the same data in memory.
+        preparation: How the clouds were read.
     """
 
     file: Path
@@ -51,6 +55,7 @@ class DiskDataset(Dataset[tuple[Tensor, Tensor]]):
     labels: Tensor
     classes: list[str]
     fingerprint: str
+    preparation: Preparation
     _checksums: np.ndarray
 
     def __len__(self) -> int:
@@ -108,19 +113,13 @@ def open_dataset(
         import filelock
 
     home = Path(path).expanduser().resolve()
-    selection = select(path, split, **options)
+    selection = select(path, split, Reading(**Reading.spelled_out(options)))
     folder = cache_folder(cache)
     if folder.is_relative_to(home):
         raise ValueError(f"the cache {folder} lies inside the dataset: give another with cache= (--cache)")
-    choice = [options.get(key) for key in ("subset", "test_share", "suffixes")] + [
-        options.get("split_seed", 0)
-    ]
-    settings = {**asdict(selection.options), "max_bytes": None}
-    # The parts are not cached, but their column is no channel.
-    settings |= {} if selection.part_column is None else {"part_column": selection.part_column}
-    key = hashlib.sha256(json.dumps([str(home), split, choice, settings], default=str).encode()).hexdigest()[
-        :24
-    ]
+    choice = selection.reading.stored() | dict.fromkeys(("max_bytes", "max_memory", "max_classes"))
+    choice["normalize"] = choice["normalize"] is not False
+    key = hashlib.sha256(json.dumps([str(home), split, choice]).encode()).hexdigest()[:24]
     file = folder / f"{key}-{_stamp(selection, Path(path).expanduser().absolute())}.points"
     if (description := _description(file)) is None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -146,7 +145,7 @@ def cache_folder(given: PathLike | None = None) -> Path:
 def _stamp(selection: Selection, home: Path) -> str:
     """A hash that changes with the choice of shapes, and with any of their files."""
     source, rows = selection.source, selection.rows
-    digest = hashlib.sha256(f"{_VERSION} {source.even_order}".encode())
+    digest = hashlib.sha256(f"{_VERSION} {source.in_order}".encode())
     digest.update(rows.tobytes() + source.labels[rows].tobytes())
     for file, _ in groupby(source.files[row] for row in rows):
         stat = os.stat(file)  # noqa: PTH116
@@ -160,7 +159,8 @@ def _write(file: Path, selection: Selection, progress: bool) -> dict[str, Any]:
     selection.check_memory(1)
     checksums = np.empty(len(selection.rows), "<u4")
     with replacing(file) as partial, partial.open("wb") as out:
-        for index, cloud in enumerate(selection.clouds(progress=progress)):
+        for index, scan in enumerate(selection.scans(progress=progress)):
+            cloud = scan.cloud.numpy()
             if index == 0:
                 shape = (len(checksums), *cloud.shape)
                 _check_space(file.parent, 4 * math.prod(shape))
@@ -169,12 +169,13 @@ def _write(file: Path, selection: Selection, progress: bool) -> dict[str, Any]:
             out.write(content)
             digest.update(content)
             checksums[index] = zlib.crc32(content)
-        digest.update(selection.source.labels[selection.rows].tobytes())
+        digest.update(selection.labels.tobytes())
         description = {
             "format": "desenat-cache",
             "version": _VERSION,
             "shape": shape,
             "fingerprint": digest.hexdigest(),
+            "preparation": selection.fitted().stored(),
             "notes": selection.notes,
         }
         text = json.dumps(description).encode()
@@ -196,7 +197,7 @@ def _description(file: Path) -> dict[str, Any] | None:
             end = stream.seek(-8, os.SEEK_END)
             start = stream.seek(end - int.from_bytes(stream.read(8), "little", signed=True))
             description = json.loads(stream.read(min(end - start, 2**16)))
-        check_format(file, description, "cache", _VERSION)
+        check_format(file, description, "cache")
         shape = description["shape"]
         return description if start == 4 * (math.prod(shape) + shape[0]) else None
     except (OSError, ValueError, KeyError):
@@ -204,7 +205,7 @@ def _description(file: Path) -> dict[str, Any] | None:
 
 
 def _open(file: Path, selection: Selection, description: dict[str, Any]) -> DiskDataset:
-    shape, source = tuple(description["shape"]), selection.source
+    shape, preparation = tuple(description["shape"]), Preparation(**description["preparation"])
     checksums = np.fromfile(file, "<u4", shape[0], offset=4 * math.prod(shape))
-    labels = torch.from_numpy(source.labels[selection.rows])
-    return DiskDataset(file, shape, labels, source.classes, description["fingerprint"], checksums)
+    labels, classes = torch.from_numpy(selection.labels), selection.source.classes
+    return DiskDataset(file, shape, labels, classes, description["fingerprint"], preparation, checksums)

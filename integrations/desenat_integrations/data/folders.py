@@ -4,19 +4,23 @@ import hashlib
 import os
 import unicodedata
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from desenat_integrations.data.source import Request, Source
+from desenat_integrations.data.published import are_published
+from desenat_integrations.data.shapes import SUFFIXES
+from desenat_integrations.data.source import OWN_SPLITS, Source, is_published, stored_split
 from desenat_integrations.data.stored import read_lines
+from desenat_integrations.options.reading import NORMALS, XYZ, Reading
 
-_SPLITS = ("train", "test")
+_SPLITS = ("train", "val", "test")
 # What meshes and file managers leave beside the shapes.
 _COMPANIONS = (".mtl", ".png", ".jpg", ".jpeg", ".db", ".ini")
 
 
-def find_resampled(folder: Path, split: str, request: Request) -> Source | None:
+def find_resampled(folder: Path, split: str, request: Reading) -> Source | None:
     """List `<class>/<class>_NNNN.txt` as `modelnet40_<split>.txt` does; `None` for another dataset."""
     names = next(
         (path for size in (40, 10) if (path := folder / f"modelnet{size}_shape_names.txt").is_file()), None
@@ -24,7 +28,7 @@ def find_resampled(folder: Path, split: str, request: Request) -> Source | None:
     if names is None:
         return None
     classes = read_lines(names)
-    listing = names.with_name(names.name.replace("shape_names", split))
+    listing = names.with_name(names.name.replace("shape_names", stored_split(split)))
     files, labels = [], []
     for shape in read_lines(listing):
         name = shape.rpartition("_")[0]
@@ -32,59 +36,73 @@ def find_resampled(folder: Path, split: str, request: Request) -> Source | None:
             raise ValueError(f"{listing} lists {shape!r}, whose class is not in {names.name}")
         files.append(folder / name / f"{shape}.txt")
         labels.append(classes.index(name))
-    return Source(files, np.array(labels, np.int64), classes, even_order=True)
+    source = Source(files, np.array(labels, np.int64), classes)
+    if is_published(are_published(classes), request):
+        return source._replace(published=True, in_order=True, defaults={"columns": (*XYZ, *NORMALS)})
+    return source
 
 
-def find_class_folders(folder: Path, split: str, request: Request) -> Source | None:
+def find_class_folders(folder: Path, split: str, request: Reading) -> Source | None:
     """List `<class>/<split>/<file>` or `<class>/<file>`, or return `None` if `folder` is no such dataset."""
     candidates = [entry for entry in _entries(folder) if entry.is_dir()] if folder.is_dir() else []
-    splits: dict[os.DirEntry, list[os.DirEntry]] = {home: [] for home in candidates}
-    unread: list[str] = []
-    for home in candidates:
-        for entry in _entries(home):
-            if entry.name.lower() in _SPLITS and entry.is_dir():
-                splits[home].append(entry)
-            # Shapes beside the splits, or in a folder such as a misspelt split.
-            elif _is_shape(entry, request) or _holds_shapes(entry, request):
-                unread.append(entry.path)
-    # A class counts whichever split it has, so that both splits number the classes alike.
+    suffixes = request.suffixes or SUFFIXES
+    splits = {home: [entry for entry in _entries(home) if _is_split(entry)] for home in candidates}
+    # A class counts whichever split it has, so that all splits number the classes alike.
     classes = [home for home in candidates if splits[home]]
+    has_val = any(entry.name.lower() == "val" for own in splits.values() for entry in own)
+    wanted = OWN_SPLITS[split] if has_val else [stored_split(split)]
     if has_splits := bool(classes):
-        expected = f"<class>/{split}/<file> ending in {', '.join(request.suffixes)}"
+        layout, expected = "<class>/{train,val,test}/<file>", f"<class>/{wanted[0]}/<file>"
     else:
-        expected = f"<class>/<file> ending in {', '.join(request.suffixes)}"
-        classes = [home for home in candidates if _holds_shapes(home, request)]
-        if not classes or any(home.name.lower() in _SPLITS for home in classes):
+        layout = expected = "<class>/<file>"
+        classes = [home for home in candidates if any(_is_shape(entry, suffixes) for entry in _entries(home))]
+        if not classes or any(map(_is_split, classes)):
             return None
-        if request.test_share is None:
+    expected += f" ending in {', '.join(suffixes)}"
+    # Strings take a third of the memory of Paths, and there may be a million.
+    files: list[str] = []
+    labels: list[int] = []
+    unread = [home for home in candidates if home not in classes and _entries(home)]
+    for label, home in enumerate(classes):
+        inner = [entry for entry in splits[home] if entry.name.lower() in wanted] if has_splits else [home]
+        shapes = []
+        for entry in sorted((entry for place in inner for entry in _entries(place)), key=_name):
+            if _is_shape(entry, suffixes):
+                shapes.append(entry)
+            elif not entry.name.lower().endswith(_COMPANIONS):
+                unread.append(entry)
+        if has_splits:
+            beside = (entry for entry in _entries(home) if not _is_split(entry))
+            unread += [entry for entry in beside if _is_shape(entry, suffixes) or _holds_shapes(entry)]
+        elif request.test_share is None:
             raise ValueError(
                 f"{folder} has <class>/<file> with no train and test folders: "
                 "pass test_share= (--test-share), such as 0.2, for a seeded split"
             )
-        unread = [home.path for home in candidates if home not in classes and _entries(home)]
-    # Strings take a third of the memory of Paths, and there may be a million.
-    files: list[str] = []
-    labels: list[int] = []
-    for label, home in enumerate(classes):
-        inner = [entry for entry in splits[home] if entry.name.lower() == split] if has_splits else [home]
-        shapes = []
-        for entry in sorted((entry for place in inner for entry in _entries(place)), key=_name):
-            if _is_shape(entry, request):
-                shapes.append(entry)
-            elif not entry.name.lower().endswith(_COMPANIONS):
-                unread.append(entry.path)
-        files += [entry.path for entry in (shapes if has_splits else _drawn(home, shapes, split, request))]
+        files += [
+            entry.path for entry in (shapes if has_splits else _drawn(home, shapes, wanted[0], request))
+        ]
         labels += [label] * (len(files) - len(labels))
+    if lost := next(filter(_holds_shapes, unread), None):
+        raise ValueError(
+            f"the shapes in {lost.path} would not be read, as they are not {layout} ending in "
+            f"{', '.join(suffixes)}. Rename or move the folder; one whose name starts with a dot is skipped"
+        )
     if not files:
         needs = "" if has_splits else ", and a class with two shapes"
-        raise FileNotFoundError(f"{folder} has no {split} split: expected {expected}{needs}")
+        raise FileNotFoundError(f"{folder} has no {wanted[0]} split: expected {expected}{needs}")
     if unread:
         more = f" and {len(unread) - 1} more" if unread[1:] else ""
-        warnings.warn(f"passed over {unread[0]}{more}: only {expected} is read", stacklevel=3)
-    return Source(files, np.array(labels, np.int64), [_name(home) for home in classes], drawn=not has_splits)
+        warnings.warn(f"passed over {unread[0].path}{more}: only {expected} is read", stacklevel=3)
+    names = [_name(home) for home in classes]
+    is_modelnet = are_published(names) and all(file.lower().endswith(".off") for file in files)
+    published = is_modelnet and request.published is not False
+    return Source(
+        files, np.array(labels, np.int64), names, (), published, drawn=not has_splits, has_val=has_val
+    )
 
 
-def _drawn(home: os.DirEntry, shapes: list[os.DirEntry], split: str, request: Request) -> list[os.DirEntry]:
+def _drawn(home: os.DirEntry, shapes: list[os.DirEntry], split: str, request: Reading) -> list[os.DirEntry]:
     """A class's shapes of one split. They are ranked by a hash, so no library or machine can change it."""
     assert request.test_share is not None
 
@@ -103,13 +121,19 @@ def _entries(folder: Path | os.DirEntry) -> list[os.DirEntry]:
         return sorted((entry for entry in entries if entry.name[0] != "."), key=lambda e: (_name(e), e.name))
 
 
-def _is_shape(entry: os.DirEntry, request: Request) -> bool:
+def _is_split(entry: os.DirEntry) -> bool:
+    return entry.name.lower() in _SPLITS and entry.is_dir()
+
+
+def _is_shape(entry: os.DirEntry, suffixes: Sequence[str]) -> bool:
     stem, _, suffix = entry.name.lower().rpartition(".")
-    return f".{suffix}" in request.suffixes and stem not in ("", "readme") and not entry.is_dir()
+    return f".{suffix}" in suffixes and stem not in ("", "readme") and not entry.is_dir()
 
 
-def _holds_shapes(entry: os.DirEntry, request: Request) -> bool:
-    return entry.is_dir() and any(_is_shape(inner, request) for inner in _entries(entry))
+def _holds_shapes(entry: os.DirEntry, depth: int = 4) -> bool:
+    """Links may lead back, so the search has a depth."""
+    inside = _entries(entry) if depth and entry.is_dir() else []
+    return any(_is_shape(inner, SUFFIXES) or _holds_shapes(inner, depth - 1) for inner in inside)
 
 
 def _name(entry: os.DirEntry) -> str:

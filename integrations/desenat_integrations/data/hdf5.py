@@ -8,38 +8,40 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from desenat_integrations.data.limits import check_unpacked
+from desenat_integrations.data.published import PUBLISHED_SIZES, SCANOBJECTNN, are_published
 from desenat_integrations.data.shapenetpart import read_categories
 from desenat_integrations.data.source import (
     OWN_SPLITS,
     Archive,
-    Request,
     Source,
     blocks,
     check_named,
     files_of,
+    is_published,
     numbered_classes,
     stored_split,
 )
 from desenat_integrations.data.stored import as_labels, has_parts, open_hdf5, read_lines, reading, visible
+from desenat_integrations.options.reading import Reading
 
 _SHARD = re.compile(r"(?:.*[_-])?(train|val|test)[_-]?(\d*)\.(?:h5|hdf5)", re.IGNORECASE)
 _SCAN = re.compile(r"(?:training|test)_objectdataset(.*)\.h5", re.IGNORECASE)
-_SCAN_CLASSES = "bag bin box cabinet chair desk display door shelf table bed pillow sink sofa toilet"
 
 
-def find_modelnet(folder: Path, split: str, request: Request) -> Source | None:
+def find_modelnet(folder: Path, split: str, request: Reading) -> Source | None:
     """Read `ply_data_<split><i>.h5` shards, or return `None` if `folder` is no such dataset."""
     if not folder.is_dir():
         return None
     shards = {name: _shards(folder, name) for name in ("train", "test")}
     if not any(shards.values()):
         return None
-    has_val = bool(val := _shards(folder, "val")) and _has_parts(shards["train"], request.max_bytes)
+    has_val = bool(val := _shards(folder, "val"))
     shards |= {"val": val} if has_val else {}
     wanted = OWN_SPLITS[split] if has_val else [stored_split(split)]
     if not shards[wanted[0]]:
         raise FileNotFoundError(f"{folder} has no {wanted[0]} split: no ply_data_{wanted[0]}0.h5")
     archives, labels = _open([path for name in wanted for path in shards[name]], request.max_bytes)
+    has_published_size = False
     if (folder / "shape_names.txt").exists():
         classes = read_lines(folder / "shape_names.txt")
     elif (folder / "all_object_categories.txt").exists():
@@ -48,17 +50,15 @@ def find_modelnet(folder: Path, split: str, request: Request) -> Source | None:
         others = [path for name in shards if name not in wanted for path in shards[name] if path.exists()]
         every = labels + (_open(others, request.max_bytes)[1] if others else [])
         classes = numbered_classes(every, request.max_classes, folder)
+        tested = [path for path in shards["test"] if path.exists()]
+        count = sum(map(len, _open(tested, request.max_bytes)[1])) if tested else 0
+        has_published_size = (len(classes), count) in PUBLISHED_SIZES
     for archive, part in zip(archives, labels, strict=True):
         check_named(part, classes, archive.path)
-    files, joined = files_of(archives), np.concatenate(labels)
-    return Source(files, joined, classes, archives, even_order=True, normalized=True, has_val=has_val)
-
-
-def _has_parts(paths: list[Path], max_bytes: int) -> bool:
-    if not (paths and paths[0].exists()):
-        return False
-    with open_hdf5(paths[0], max_bytes) as file:
-        return has_parts(file)
+    source = Source(files_of(archives), np.concatenate(labels), classes, archives, has_val=has_val)
+    if is_published(has_published_size or are_published(classes), request):
+        return source._replace(published=True, in_order=True, defaults={"normalize": False})
+    return source
 
 
 def _open(paths: list[Path], max_bytes: int) -> tuple[list[Archive], list[np.ndarray]]:
@@ -103,7 +103,7 @@ def _shards(folder: Path, split: str) -> list[Path]:
     return [folder / name for name in names]
 
 
-def find_scanobjectnn(path: Path, split: str, request: Request) -> Source | None:
+def find_scanobjectnn(path: Path, split: str, request: Reading) -> Source | None:
     """Read one variant of ScanObjectNN, named by either of its files or by a folder; else return `None`."""
     if path.is_dir():
         inner = (path, path / "main_split", path / "h5_files" / "main_split")
@@ -117,8 +117,13 @@ def find_scanobjectnn(path: Path, split: str, request: Request) -> Source | None
         names = ", ".join(f"test_objectdataset{variant}.h5" for variant in variants)
         raise ValueError(f"{path} holds several variants of ScanObjectNN: give the path of one of {names}")
     ((variant, folder),) = variants.items()
-    name = f"{'training' if split == 'train' else 'test'}_objectdataset{variant}.h5"
-    file = next((file for file in visible(folder) if file.name.lower() == name.lower()), folder / name)
-    archives, (labels,) = _open([file], request.max_bytes)
-    check_named(labels, _SCAN_CLASSES.split(), file)
-    return Source(files_of(archives), labels, _SCAN_CLASSES.split(), archives, even_order=True)
+    present = {file.name.lower(): file for file in visible(folder)}
+    both = [f"{start}_objectdataset{variant}.h5" for start in ("training", "test")]
+    name, other = both if stored_split(split) == "train" else reversed(both)
+    archives, (labels,) = _open([file := present.get(name.lower(), folder / name)], request.max_bytes)
+    others = _open([present[other.lower()]], request.max_bytes)[1] if other.lower() in present else []
+    classes = numbered_classes([labels, *others], request.max_classes, file)
+    # The files hold no names, so only their number tells ScanObjectNN from other data in its layout.
+    if published := is_published(len(classes) == len(SCANOBJECTNN), request):
+        check_named(labels, classes := list(SCANOBJECTNN), file)
+    return Source(files_of(archives), labels, classes, archives, published, in_order=published)

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from desenat_integrations._support.extras import train_extra
+from desenat_integrations.options.reading import MAX_BYTES
 
-MAX_BYTES = 2**30
-MAX_CLASSES = 10_000
 # Real points compress by a factor of two or three, and a run of zeros by a thousand.
 _EXPANSION = 10
 

@@ -10,21 +10,22 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from desenat_integrations._support.files import PathLike, check_format, replacing
+from desenat_integrations._support.files import PathLike, check_format, format_entries, replacing
 from desenat_integrations.data.dataset import PointDataset
 from desenat_integrations.data.limits import check_size, check_unpacked
 from desenat_integrations.data.source import (
+    OWN_SPLITS,
     Archive,
-    Request,
     Source,
     blocks,
     check_named,
     files_of,
     numbered_classes,
+    stored_split,
 )
 from desenat_integrations.data.stored import as_labels, check_clouds_layout, read_npy_header, reading
+from desenat_integrations.options.reading import ALL, Reading
 
-_VERSION = 1
 # The header of a zip's member ends with the lengths of the two fields that precede its data.
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
@@ -39,7 +40,7 @@ def save_npz(path: PathLike, *, train: PointDataset | None = None, test: PointDa
         raise ValueError("give train=, test= or both")
     if train is not None and test is not None and train.classes != test.classes:
         raise ValueError(f"train and test must share their classes, got {train.classes} and {test.classes}")
-    arrays: dict = {"format": "desenat-dataset", "version": _VERSION}
+    arrays: dict = format_entries("dataset")
     for name, split in splits.items():
         arrays["classes"] = np.array(split.classes, dtype=str)
         arrays[f"{name}_points"] = split.points.contiguous().numpy(force=True)
@@ -50,7 +51,7 @@ def save_npz(path: PathLike, *, train: PointDataset | None = None, test: PointDa
         np.savez(temporary, **arrays)
 
 
-def find_npz(path: Path, split: str, request: Request) -> Source | None:
+def find_npz(path: Path, split: str, request: Reading) -> Source | None:
     """Read `<split>_points`, `<split>_labels` and `classes`, or return `None` if `path` is no `.npz` file."""
     if path.is_dir() or path.suffix.lower() != ".npz":
         return None
@@ -58,39 +59,51 @@ def find_npz(path: Path, split: str, request: Request) -> Source | None:
         assert archive.zip is not None
         for member in archive.zip.infolist():
             check_unpacked([path], [member.file_size], request.max_bytes)
+            if member.filename.endswith(".npy"):
+                with archive.zip.open(member) as stream:
+                    read_npy_header(stream, member.file_size)
         if "format" in archive:
             header = {key: str(archive.get(key)) for key in ("format", "version")}
-            check_format(path, header, "dataset", _VERSION)
-        if f"{split}_points" not in archive or f"{split}_labels" not in archive:
-            raise ValueError(
-                f"the {split} split needs arrays named {split}_points and {split}_labels, "
-                f"and it has {archive.files}"
-            )
-        name = f"{split}_points.npy"
-        with archive.zip.open(name) as stream:
-            shape, fortran, dtype = read_npy_header(stream, size := archive.zip.getinfo(name).file_size)
-        check_clouds_layout(shape, dtype)
-        if fortran:
-            # In Fortran order no shape lies in one place, so the array is read whole.
-            check_size(size, request.max_bytes)
-        labels = as_labels(archive[f"{split}_labels"], shape[0])
-        parts = None
-        if f"{split}_parts" in archive:
-            member = archive.zip.getinfo(f"{split}_parts.npy")
-            with archive.zip.open(member) as stream:
-                if read_npy_header(stream, member.file_size)[0] == shape[:2]:
-                    parts = partial(_read, path, member.filename)
-        classes = None
-        if "classes" in archive:
-            classes = archive["classes"].astype(str).reshape(-1).tolist()
-        else:
-            every = [archive[key] for key in ("train_labels", "test_labels") if key in archive]
-            every = [as_labels(part, len(part)) for part in every if part.size]
+            check_format(path, header, "dataset")
+        has_val = "val_points" in archive
+        splits = OWN_SPLITS[split] if has_val else [stored_split(split)]
+        archives, labels = zip(
+            *(_open(path, archive, name, request.max_bytes) for name in splits), strict=True
+        )
+        classes = archive["classes"].astype(str).reshape(-1).tolist() if "classes" in archive else None
+        every = [archive[key] for name in ("train", "val", "test") if (key := f"{name}_labels") in archive]
+        every = [as_labels(part, len(part)) for part in every if part.size and classes is None]
+        # Whoever called `save_npz` had chosen the channels.
+        defaults = {"columns": ALL} if "format" in archive else {}
     if classes is None:
         classes = numbered_classes(every, request.max_classes, path)
-    check_named(labels, classes, path)
-    archives = [Archive(path, shape, partial(_read, path, name), parts)]
-    return Source(files_of(archives), labels, classes, archives)
+    check_named(joined := np.concatenate(labels), classes, path)
+    return Source(files_of(archives), joined, classes, archives, defaults=defaults, has_val=has_val)
+
+
+def _open(path: Path, archive: NpzFile, split: str, max_bytes: int) -> tuple[Archive, np.ndarray]:
+    """A split's points, and its labels."""
+    assert archive.zip is not None
+    if f"{split}_points" not in archive or f"{split}_labels" not in archive:
+        raise ValueError(
+            f"the {split} split needs arrays named {split}_points and {split}_labels, "
+            f"and it has {archive.files}"
+        )
+    name = f"{split}_points.npy"
+    with archive.zip.open(name) as stream:
+        shape, fortran, dtype = read_npy_header(stream, size := archive.zip.getinfo(name).file_size)
+    check_clouds_layout(shape, dtype)
+    if fortran:
+        # In Fortran order no shape lies in one place, so the array is read whole.
+        check_size(size, max_bytes)
+    parts = None
+    if f"{split}_parts" in archive:
+        member = archive.zip.getinfo(f"{split}_parts.npy")
+        with archive.zip.open(member) as stream:
+            if read_npy_header(stream, member.file_size)[0] == shape[:2]:
+                parts = partial(_read, path, member.filename)
+    labels = as_labels(archive[f"{split}_labels"], shape[0])
+    return Archive(path, shape, partial(_read, path, name), parts), labels
 
 
 def _read(path: Path, name: str, rows: np.ndarray) -> Iterator[np.ndarray]:

@@ -1,7 +1,7 @@
 """Which shapes a path, a split and options name, and reading them one at a time."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 from pathlib import Path
@@ -11,20 +11,22 @@ import numpy as np
 from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
 from desenat_integrations._support.progress import with_progress
-from desenat_integrations.data.clouds import ReadOptions, Shape, check_values
-from desenat_integrations.data.columns import XYZ, scaled_colors, unscaled_colors
+from desenat_integrations.data.clouds import Shape
+from desenat_integrations.data.columns import ADVICE, color_channels, with_colors_named
 from desenat_integrations.data.folders import find_class_folders, find_resampled
 from desenat_integrations.data.hdf5 import find_modelnet, find_scanobjectnn
-from desenat_integrations.data.limits import MAX_BYTES, MAX_CLASSES, check_memory
+from desenat_integrations.data.limits import check_memory
 from desenat_integrations.data.npz import find_npz
-from desenat_integrations.data.parts import as_parts
+from desenat_integrations.data.parts import UNLABELLED, as_parts
+from desenat_integrations.data.preparation import Preparation, Prepared
 from desenat_integrations.data.shapenetpart import find_shapenetpart
-from desenat_integrations.data.shapes import SUFFIXES, read_columns, sample_surface
-from desenat_integrations.data.source import OWN_SPLITS, Request, Source, stored_split
+from desenat_integrations.data.shapes import SUFFIXES, from_array, read_columns
+from desenat_integrations.data.source import OWN_SPLITS, Source
 from desenat_integrations.data.stored import reading
-from desenat_kernels.checks import check_count
+from desenat_integrations.data.tally import Tally
+from desenat_integrations.options.reading import Columns, Reading
 
-_MESH_POINTS = 2048
+_LAYOUTS = (find_npz, find_scanobjectnn, find_modelnet, find_resampled, find_shapenetpart, find_class_folders)
 
 
 @dataclass
@@ -34,77 +36,74 @@ class Selection:
     Attributes:
         all_meshes: Whether every shape read so far was a mesh.
         notes: The warnings that reading has given about all the shapes together.
-        stored: How many points the latest shape had before it was brought to size.
-        parts: The `(N,)` parts of the latest shape's final points, if it has any.
     """
 
     source: Source
     rows: np.ndarray
-    options: ReadOptions
-    max_memory: int | None = None
-    part_column: str | int | None = None
-    max_classes: int = MAX_CLASSES
+    reading: Reading
+    preparation: Preparation
     all_meshes: bool = field(default=True, init=False)
     notes: list[str] = field(default_factory=list, init=False)
-    stored: int = field(default=0, init=False)
-    parts: np.ndarray | None = field(default=None, init=False)
+    # The first file of each way in which the chosen channels were found and named.
+    _channels: dict[tuple[Columns, tuple[str, ...]], Path] = field(default_factory=dict, init=False)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.source.labels[self.rows]
+
+    @property
+    def files(self) -> list[str] | None:
+        return None if self.source.archives else [str(self.source.files[row]) for row in self.rows]
 
     def check_memory(self, shapes: int) -> None:
         """Check what is known, before any points are read, of the memory that `shapes` of them take."""
         stored = self.source.archives[0].shape[1] if self.source.archives else 1
-        check_memory((shapes, self.options.num_points or stored, 3), self.max_memory)
+        check_memory((shapes, self.preparation.num_points or stored, 3), self.reading.max_memory)
 
-    def clouds(self, *, progress: bool = False) -> Iterator[np.ndarray]:
-        """Each shape's final float32 points `(N, 3+F)`, all of one size."""
-        options, first = self.options, None
-        dropped, thinned, colored = 0, 0, None
-        scaled: dict[tuple[tuple[int, ...], int], Path] = {}
-        shapes = with_progress(self._shapes(), "Reading", show=progress, total=len(self.rows))
-        for file, place, shape in shapes:
-            with reading(file):
-                points, names, parts = shape.points, shape.names, shape.parts
-                self.all_meshes &= shape.faces is not None
-                if options.drop_nan and (holes := np.isnan(points).any(axis=1)).any():
-                    if holes.all():
-                        raise ValueError(f"every point{place} has a NaN")
-                    points, dropped, thinned = points[~holes], dropped + int(holes.sum()), thinned + 1
-                    parts = None if parts is None else parts[~holes]
-                advice = "" if options.drop_nan else ": drop_nan=True (--drop-nan) drops points with NaN"
-                check_values(points, of=place, advice=advice)
-                if (options.scale_colors or not colored) and (colors := unscaled_colors(points, names)):
-                    if options.scale_colors:
-                        points, top = scaled_colors(points, colors)
-                        scaled.setdefault((tuple(colors), top), file)
-                    else:
-                        colored = f"{file} seems to have colours above 1 in channels {colors}"
-                if shape.faces is not None:
-                    points = sample_surface(shape._replace(points=points), options.num_points or _MESH_POINTS)
-                self.stored, even_order = len(points), self.source.even_order or shape.faces is not None
-                cloud = options.prepare(points, even_order=even_order, names=names)
-                if parts is not None:
-                    parts = as_parts(parts, self.max_classes)[options.rows(len(parts), even_order=even_order)]
-                self.parts = parts
-            first = first or (file, cloud.shape)
-            _check_alike(file, cloud.shape, *first)
-            yield cloud
-        if dropped:
-            self.notes.append(f"dropped {dropped} points with NaN from {thinned} of {len(self.rows)} shapes")
-        if colored:
+    def fitted(self) -> Preparation:
+        """The preparation that asks a new file, by name, for the channels that `scans` has found."""
+        columns, names = zip(*self._channels, strict=True)
+        agreed = columns[0] if len({*columns}) == 1 and self.preparation.columns else self.preparation.columns
+        return Preparation.of(self.preparation, columns=agreed, names=map(max, zip(*names, strict=True)))
+
+    def scans(self, *, progress: bool = False) -> Iterator[Prepared]:
+        """Each shape, prepared. The clouds have one size, and any parts are checked."""
+        preparation, first, tally = self.preparation, None, Tally()
+        colored: dict[tuple[tuple[int, ...], int], Path] = {}
+        if self.source.archives and preparation.num_points is None:
+            preparation = replace(preparation, num_points=self.source.archives[0].shape[1])
+        for file, name, shape in with_progress(
+            self._shapes(), "Reading", show=progress, total=len(self.rows)
+        ):
+            with reading(file, name):
+                scan = preparation.prepare(shape, in_order=self.source.in_order)
+                if shape.parts is not None:
+                    scan = scan._replace(shape=scan.shape._replace(parts=self._checked_parts(scan)))
+            first = first or (file, scan)
+            _check_alike(file, scan, *first)
+            self._note_channels(file, scan.shape)
+            self.all_meshes &= shape.faces is not None
+            tally.add(name or file, scan)
+            if len(shape.names) > 3 and (colors := _unscaled_colors(scan)):
+                colored.setdefault(colors, file)
+            yield scan
+        self.notes += tally.dropped()
+        ways = [f"channels {[*channels]} of {file} by {top}" for (channels, top), file in colored.items()]
+        if ways and not preparation.scale_colors:
             self.notes.append(
-                f"{colored}, which outweigh xyz: scale_colors=True (--scale-colors) scales them"
+                f"colours above 1 outweigh xyz: scale_colors=True (--scale-colors) divides {ways[0]}"
             )
-        if sum(len(channels) for channels, _ in scaled) > 3:
-            ways = [f"channels {[*channels]} of {file} by {top}" for (channels, top), file in scaled.items()]
+        elif sum(len(channels) for channels, _ in colored) > 3:
             self.notes.append(
                 f"scale_colors divided {', and '.join(ways[:3])}. If that is wrong, name the colours in a "
                 "header, or leave the other channels out with columns= (--columns)"
             )
         for note in self.notes:
-            warnings.warn(note, stacklevel=3)
+            warnings.warn(note, stacklevel=4)
 
-    def _shapes(self) -> Iterator[tuple[Path, str, Shape]]:
-        """Each shape's file, its place there in words, and its chosen columns."""
-        start = 0
+    def _shapes(self) -> Iterator[tuple[Path, str | None, Shape]]:
+        """Each shape's file, its name in an archive, and its chosen columns."""
+        start, part = 0, self.reading.part_column
         for archive in self.source.archives:
             rows = self.rows[(self.rows >= start) & (self.rows < start + archive.shape[0])] - start
             start += archive.shape[0]
@@ -113,64 +112,41 @@ class Selection:
             every = archive.read_parts(rows) if archive.read_parts else repeat(None, len(rows))
             for points, parts, row in zip(archive.read(rows), every, rows, strict=True):
                 with reading(archive.path):
-                    shape = self._with_parts(points, parts)
-                yield archive.path, f" of shape {row}", shape
+                    shape = from_array(points, self.preparation.columns, part)
+                shape = shape._replace(parts=parts) if part is None else shape
+                yield archive.path, f"shape {row} of {archive.path}", shape
         for row in () if self.source.archives else self.rows:
             with reading(file := Path(self.source.files[row])):
-                shape = self._with_parts(file, None)
-            yield file, "", shape
+                shape = read_columns(file, self.preparation, part)
+            yield file, None, shape
 
-    def _with_parts(self, stored: Path | np.ndarray, parts: np.ndarray | None) -> Shape:
-        """The chosen columns of a file or an array, and the parts in `part_column`, or else `parts`."""
-        options = self.options
-        if self.part_column is not None:
-            chosen = options.chosen or self.source.columns or XYZ
-            options = replace(options, columns=(*chosen, self.part_column), xyz_only=False)
-        shape = read_columns(stored, options) if isinstance(stored, Path) else options.select(stored)
-        if self.part_column is None:
-            return shape._replace(parts=parts)
-        parts = shape.points[:, -1]
+    def _checked_parts(self, scan: Prepared) -> np.ndarray:
+        points, parts = scan.shape.points, scan.shape.parts
+        assert parts is not None
         # By value, as one column may be chosen by name and again by number.
-        if (parts == shape.points[:, 3:-1].T).all(axis=1).any() and (parts != parts[:1]).any():
+        if (parts == points[:, 3:].T).all(axis=1).any() and (parts != parts[:1]).any():
             warnings.warn("a channel equals the parts, so the model can read its answers", stacklevel=1)
-        # The labels belong to a mesh's vertices, so its faces are not sampled.
-        return Shape(shape.points[:, :-1], shape.names[:-1], parts=parts)
+        if scan.invalid:
+            parts = np.where(np.isfinite(points).all(axis=1), parts, np.int64(UNLABELLED))
+        return as_parts(parts, self.reading.max_classes)
+
+    def _note_channels(self, file: Path, shape: Shape) -> None:
+        if (way := (shape.columns, tuple(shape.names))) in self._channels:
+            return
+        for (columns, _), other in self._channels.items():
+            for ours, theirs in zip(shape.columns[3:], columns[3:], strict=True):
+                if isinstance(ours, str) and isinstance(theirs, str) and ours.lower() != theirs.lower():
+                    raise ValueError(f"{file} has {ours!r} where {other} has {theirs!r}: {ADVICE}")
+        self._channels[way] = file
 
 
-def select(
-    path: PathLike,
-    split: str,
-    *,
-    num_points: int | None = None,
-    normalize: bool | None = None,
-    z_up: bool = False,
-    xyz_only: bool = False,
-    max_bytes: int = MAX_BYTES,
-    columns: str | Sequence[str | int] | None = None,
-    drop_nan: bool = False,
-    scale_colors: bool = False,
-    subset: int | None = None,
-    test_share: float | None = None,
-    split_seed: int = 0,
-    suffixes: Sequence[str] | None = None,
-    max_memory: int | None = None,
-    max_classes: int = MAX_CLASSES,
-    sampling: str | None = None,
-    part_column: str | int | None = None,
-) -> Selection:
-    """Find the shapes that `load_dataset` reads with these arguments. Only labels are read."""
+def select(path: PathLike, split: str, request: Reading) -> Selection:
+    """Find the shapes that `load_dataset` reads. Only labels are read."""
     check_name("split", split, OWN_SPLITS)
-    for name, count in {"num_points": num_points, "subset": subset, "max_classes": max_classes}.items():
-        if count is not None:
-            check_count(name, count)
-    if test_share is not None and not 0 < test_share < 1:
-        raise ValueError(f"test_share must lie between 0 and 1, got {test_share}")
-    for suffix in suffixes or ():
+    for suffix in request.suffixes or ():
         check_name("suffix", suffix, SUFFIXES)
-    path = Path(path).expanduser().absolute()
-    request = Request(max_bytes, max_classes, tuple(suffixes or SUFFIXES), test_share, split_seed)
-    source = _find(path, split, request)
-    if test_share is not None and not source.drawn:
+    source = find_source(path, split, request)
+    if request.test_share is not None and not source.drawn:
         warnings.warn(f"{path} has splits of its own, so test_share is not used", stacklevel=3)
     rows = np.arange(len(source.labels))
     if split in ("fit", "val") and not source.has_val:
@@ -178,21 +154,13 @@ def select(
     if not len(rows):
         advice = ": it takes a class with two training shapes" if split == "val" else ""
         raise ValueError(f"the {split} split of {path} is empty{advice}")
-    normalize = not source.normalized if normalize is None else normalize
-    options = ReadOptions(
-        num_points,
-        normalize,
-        z_up,
-        xyz_only,
-        max_bytes,
-        columns,
-        drop_nan,
-        scale_colors,
-        sampling or "random",
-    )
-    rows = rows[subset_rows(source.labels[rows], subset)]
-    part_column = source.part_column if part_column is None else part_column
-    return Selection(source, rows, options, max_memory, part_column, max_classes)
+    usual = {"sampling": "random", "drop_strays": False} if source.published else {}
+    unset = {
+        name: value for name, value in {**usual, **source.defaults}.items() if getattr(request, name) is None
+    }
+    request = Reading.of(request, **unset)
+    rows = rows[subset_rows(source.labels[rows], request.subset)]
+    return Selection(source, rows, request, Preparation.of(request))
 
 
 def subset_rows(labels: np.ndarray, count: int | None) -> np.ndarray:
@@ -202,19 +170,11 @@ def subset_rows(labels: np.ndarray, count: int | None) -> np.ndarray:
     return np.sort(labels.argsort(kind="stable")[np.arange(count) * len(labels) // count])
 
 
-def _find(path: Path, split: str, request: Request) -> Source:
-    if not path.exists():
+def find_source(path: PathLike, split: str, request: Reading) -> Source:
+    if not (path := Path(path).expanduser().absolute()).exists():
         raise FileNotFoundError(f"there is no dataset at {path}: no such file or folder")
-    for find in (
-        find_npz,
-        find_scanobjectnn,
-        find_modelnet,
-        find_resampled,
-        find_shapenetpart,
-        find_class_folders,
-    ):
-        knows_val = find in (find_modelnet, find_shapenetpart)
-        if source := find(path, split if knows_val else stored_split(split), request):
+    for find in _LAYOUTS:
+        if source := find(path, split, request):
             return source
     raise ValueError(
         f"{path} is not a dataset. Give a folder of <class>/{{train,test}}/<file> or <class>/<file>; "
@@ -234,12 +194,18 @@ def _held_out(labels: np.ndarray) -> np.ndarray:
     return held
 
 
-def _check_alike(file: Path, shape: tuple[int, ...], first: Path, expected: tuple[int, ...]) -> None:
+def _unscaled_colors(scan: Prepared) -> tuple[tuple[int, ...], int] | None:
+    """The channels that hold colours above 1 in the file, and the largest value of their kind."""
+    points = scan.shape.points[np.isfinite(scan.shape.points).all(axis=1)]
+    colors = color_channels(with_colors_named(points, scan.shape.names))
+    most = points[:, colors].max(initial=0)
+    return (tuple(colors), 255 if most <= 255 else 65535) if most > 1 else None
+
+
+def _check_alike(file: Path, scan: Prepared, first: Path, expected: Prepared) -> None:
     for axis, unit, advice in (
-        (1, "channels", "xyz_only=True (--xyz-only) to keep only xyz, or columns= (--columns)"),
+        (1, "channels", "columns= (--columns) to choose the same of each"),
         (0, "points", "num_points= (--num-points) to bring all shapes to one size"),
     ):
-        if shape[axis] != expected[axis]:
-            raise ValueError(
-                f"{file} has {shape[axis]} {unit}, but {first} has {expected[axis]}: pass {advice}"
-            )
+        if (size := scan.cloud.shape[axis]) != (other := expected.cloud.shape[axis]):
+            raise ValueError(f"{file} has {size} {unit}, but {first} has {other}: pass {advice}")

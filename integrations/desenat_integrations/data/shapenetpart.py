@@ -6,8 +6,10 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from desenat_integrations._support.files import parse_json
-from desenat_integrations.data.source import OWN_SPLITS, Request, Source
+from desenat_integrations.data.parts import SHAPENET_CATEGORIES
+from desenat_integrations.data.source import OWN_SPLITS, Source, is_published
 from desenat_integrations.data.stored import read_lines, reading
+from desenat_integrations.options.reading import NORMALS, XYZ, Reading
 
 
 def read_categories(path: Path) -> dict[str, str]:
@@ -15,7 +17,7 @@ def read_categories(path: Path) -> dict[str, str]:
     return {words[-1]: words[0].lower() for words in map(str.split, read_lines(path))}
 
 
-def find_shapenetpart(folder: Path, split: str, request: Request) -> Source | None:
+def find_shapenetpart(folder: Path, split: str, request: Reading) -> Source | None:
     """List `<synset>/<id>.txt` as `train_test_split` does; `None` for another dataset."""
     names = folder / "synsetoffset2category.txt"
     if not (names.is_file() and (folder / "train_test_split").is_dir()):
@@ -41,4 +43,9 @@ def find_shapenetpart(folder: Path, split: str, request: Request) -> Source | No
         )
     labels = np.array([numbers[file.parent.name] for file in files], np.int64)
     classes = list(categories.values())
-    return Source(files, labels, classes, has_val=True, columns=tuple(range(6)), part_column=6)
+    # Copies often keep only some of its synsets.
+    published = is_published(
+        {*classes} <= {*SHAPENET_CATEGORIES} and "".join(categories).isdecimal(), request
+    )
+    defaults = {"part_column": 6, "columns": (*XYZ, *NORMALS) if published else None}
+    return Source(files, labels, classes, published=published, defaults=defaults, has_val=True)

@@ -1,36 +1,30 @@
 """Files that hold one shape each."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import overload
 
 import numpy as np
+import torch
 
 from desenat_integrations._support.extras import train_extra
 from desenat_integrations._support.files import PathLike
-from desenat_integrations.data.clouds import (
-    ReadOptions,
-    Shape,
-    channel_names,
-    check_layout,
-    check_values,
-    in_unit_ball,
-    normal_channels,
-    z_up_to_y_up,
-)
-from desenat_integrations.data.columns import NORMALS, XYZ, find_columns, meanings
+from desenat_integrations.data.clouds import Shape, check_layout, check_values, in_unit_ball, rotate_upright
+from desenat_integrations.data.columns import ADVICE, choose_columns, default_names, meanings, normal_channels
 from desenat_integrations.data.formats.kitti import read_kitti
 from desenat_integrations.data.formats.las import read_las
 from desenat_integrations.data.formats.obj import read_obj
 from desenat_integrations.data.formats.off import read_off
 from desenat_integrations.data.formats.pcd import read_pcd
 from desenat_integrations.data.formats.ply import read_ply
-from desenat_integrations.data.formats.records import Table
+from desenat_integrations.data.formats.records import Table, elements
 from desenat_integrations.data.formats.stl import read_stl
 from desenat_integrations.data.limits import check_size
 from desenat_integrations.data.meshes import Mesh
 from desenat_integrations.data.stored import read_npy, reading
 from desenat_integrations.data.text import read_text
+from desenat_integrations.options.reading import NORMALS, XYZ, Columns, ScanOptions
 
 _TEXT = (".xyz", ".txt", ".csv", ".pts", ".asc", ".xyzrgb", ".xyzn")
 _READERS = {
@@ -44,66 +38,68 @@ _READERS = {
     ".bin": read_kitti,
 }
 SUFFIXES = (*_READERS, *_TEXT, ".npy")
-# A run that records no suffixes was trained on these files alone.
-FIRST_SUFFIXES = (".off", ".ply", ".obj", ".stl", ".xyz", ".txt", ".csv", ".npy")
 
 
-def read_columns(path: Path, options: ReadOptions) -> Shape:
-    """The chosen columns of a file. A mesh's values are checked, and a cloud's may still hold NaN."""
+def read_columns(path: Path, options: ScanOptions, part: str | int | None = None) -> Shape:
+    """The chosen columns of a file, and the parts in the column `part`. A cloud may still hold NaN."""
     size, suffix = path.stat().st_size, path.suffix.lower()
     check_size(size, options.max_bytes)
     if size == 0:
         raise ValueError("it is empty: it holds no points")
-    # What overflows or is undefined ends as a non-finite value, which is refused with its place.
+    # What overflows or is undefined ends as a non-finite value, which is dropped or refused later.
     with np.errstate(all="ignore"):
         if suffix in _TEXT:
-            return read_text(path, options)
+            return read_text(path, options, part)
         if suffix != ".npy":
-            return _select(_READERS[suffix](path, options.max_bytes), options)
+            return _from_table(_READERS[suffix](path, options.max_bytes), options.columns, part)
         array = read_npy(path, options.max_bytes)
         if names := array.dtype.names:
-            return _select(Table({n: array[n].ravel() for n in names if not array.dtype[n].shape}), options)
+            fields = (elements(name, array[name].reshape(array.size, -1)).items() for name in names)
+            return _from_table(Table(dict(chain(*fields))), options.columns, part)
     if array.ndim != 2:
         raise ValueError(f"one cloud must be (points, 3+F), got {array.shape}")
     check_layout(array.shape, array.dtype)
-    return options.select(array)
+    return from_array(array, options.columns, part)
 
 
-def read_shape(path: Path, max_bytes: int) -> np.ndarray | Mesh:
-    """The checked cloud `(N, 3+F)` or mesh of a file."""
-    shape = read_columns(path, ReadOptions(max_bytes=max_bytes))
-    check_values(shape.points)
-    return shape.points if shape.faces is None else _as_mesh(shape, path)
+def from_array(points: np.ndarray, columns: Columns | None, part: str | int | None) -> Shape:
+    """The chosen columns of a stored array `(N, 3+F)`, which has no names for them."""
+    return Shape.of(points, choose_columns(default_names(points.shape[1]), columns, part))
 
 
-def _select(table: Table, options: ReadOptions) -> Shape:
-    columns, faces = table
+def _from_table(table: Table, wanted: Columns | None, part: str | int | None) -> Shape:
+    # The labels belong to a mesh's vertices, so its faces are not sampled.
+    columns, faces = table.columns, table.faces if part is None else None
     if not any(map(len, columns.values())):
         raise ValueError("it is empty: it holds no points")
-    chosen = options.chosen or XYZ
-    if faces is not None and {*NORMALS} & {*chosen} and "nx" not in meanings(tuple(columns)):
-        columns, faces = _with_face_normals(columns, faces)
-    names = list(columns)
-    found = find_columns(names, chosen)
-    points = np.column_stack([columns[names[column]] for column in found])
+    if table.faces is not None and {*NORMALS} & {*(wanted or ())} and "nx" not in meanings(tuple(columns)):
+        columns, split_faces = _with_face_normals(columns, table.faces)
+        faces = None if faces is None else split_faces
+    header, values = list(columns), list(columns.values())
+    chosen = choose_columns(header, wanted, part)
+    axes = sum(meanings(tuple(header))[place] in XYZ for place in chosen.places[:3])
+    # Numbers that suited a file of another format.
+    if axes in (1, 2) and all(isinstance(column, int) for column in chosen.columns[:3]):
+        taken = ", ".join(header[place] for place in chosen.places[:3])
+        raise ValueError(f"its columns {chosen.places[:3]} are {taken}, and not its xyz: {ADVICE}")
+    points = np.column_stack([values[place] for place in chosen.places])
     check_layout(points.shape, points.dtype)
     if faces is not None:
         check_values(points)
-    return Shape(points.astype(np.float64, copy=False), channel_names(names, found), faces)
+    parts = None if chosen.part is None else values[chosen.part]
+    return Shape(
+        points.astype(np.float64, copy=False), chosen.names, faces, parts, chosen.columns, table.withheld
+    )
 
 
-def _with_face_normals(columns: dict[str, np.ndarray], faces: np.ndarray) -> Table:
+def _with_face_normals(
+    columns: dict[str, np.ndarray], faces: np.ndarray
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Give each triangle corners of its own, which carry its normal."""
     columns = {name: values[faces.ravel()] for name, values in columns.items()}
     a, b, c = np.column_stack([columns[axis] for axis in XYZ]).astype(float).reshape(-1, 3, 3).swapaxes(0, 1)
     columns.update(zip(NORMALS, np.cross(b - a, c - a).repeat(3, axis=0).T, strict=True))
-    return Table(columns, np.arange(faces.size).reshape(-1, 3))
-
-
-def _as_mesh(shape: Shape, path: Path) -> Mesh:
-    assert shape.faces is not None
-    # OFF is ModelNet's format, and ModelNet's meshes stand on z.
-    return Mesh(shape.points[:, :3], shape.faces, z_up=path.suffix.lower() == ".off")
+    return columns, np.arange(faces.size).reshape(-1, 3)
 
 
 def sample_surface(mesh: Mesh | Shape, count: int) -> np.ndarray:
@@ -132,7 +128,7 @@ def sample_surface(mesh: Mesh | Shape, count: int) -> np.ndarray:
 class MeshFiles(Sequence[Mesh]):
     """A dataset's meshes. Each is read again when first asked for, so training never holds them in memory."""
 
-    def __init__(self, files: Sequence[PathLike], options: ReadOptions) -> None:
+    def __init__(self, files: Sequence[PathLike], options: ScanOptions) -> None:
         self._files = files
         self._options = options
         self._read: dict[Path, Mesh] = {}
@@ -153,11 +149,9 @@ class MeshFiles(Sequence[Mesh]):
                 shape = read_columns(path, self._options)
                 if shape.faces is None:
                     raise ValueError("it no longer holds a mesh")
-            mesh = _as_mesh(shape, path)
             # Centred, the vertices lose nothing as float32, which halves their memory.
-            vertices, faces = in_unit_ball(mesh.vertices).astype(np.float32), mesh.faces.astype(np.int32)
-            turn = self._options.z_up
-            self._read[path] = Mesh(
-                z_up_to_y_up(vertices) if turn else vertices, faces, mesh.z_up and not turn
-            )
+            vertices, up = torch.from_numpy(in_unit_ball(shape.points[:, :3])).float(), self._options.up
+            # OFF is ModelNet's format, and ModelNet's meshes stand on z.
+            z_up = path.suffix.lower() == ".off" and up == "y"
+            self._read[path] = Mesh(rotate_upright(vertices, up).numpy(), shape.faces.astype(np.int32), z_up)
         return self._read[path]

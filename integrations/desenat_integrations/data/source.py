@@ -1,12 +1,13 @@
 """What a reader finds, before any points are read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from desenat_integrations._support.files import PathLike
+from desenat_integrations.options.reading import Reading
 
 _BLOCK_BYTES = 2**25
 # The stored splits that make up each of ours, in a dataset that has a validation split of its own.
@@ -22,16 +23,6 @@ OWN_SPLITS = {
 def stored_split(split: str) -> str:
     """The split to read in a dataset that has only two."""
     return "test" if split == "test" else "train"
-
-
-class Request(NamedTuple):
-    """The arguments of `load_dataset` that bear on finding the shapes."""
-
-    max_bytes: int
-    max_classes: int
-    suffixes: tuple[str, ...]
-    test_share: float | None
-    split_seed: int
 
 
 class Archive(NamedTuple):
@@ -58,24 +49,27 @@ class Source(NamedTuple):
         labels: `(S,)` int64.
         classes: The name of each class.
         archives: The arrays that hold the shapes, in order, or none where each file is one shape.
-        even_order: Whether the first points of a cloud cover the whole shape, as in the published datasets.
-        normalized: Whether the clouds are by convention used as stored.
+        published: Whether it is a published dataset, which is read and scored by its own protocol.
+        in_order: Whether that protocol takes each cloud's first points.
+        defaults: The reading options that it has unless the user gives others.
         drawn: Whether the split was drawn by `test_share`.
         has_val: Whether the dataset has a validation split of its own, so that none is held out.
-        columns: The columns to read beside the parts, unless the user chooses.
-        part_column: The column of each file that holds its parts.
     """
 
     files: Sequence[PathLike]
     labels: np.ndarray
     classes: list[str]
     archives: Sequence[Archive] = ()
-    even_order: bool = False
-    normalized: bool = False
+    published: bool = False
+    in_order: bool = False
+    defaults: Mapping[str, Any] = {}
     drawn: bool = False
     has_val: bool = False
-    columns: tuple[int, ...] = ()
-    part_column: int | None = None
+
+
+def is_published(known: bool, request: Reading) -> bool:
+    """`known` says whether the classes are a published dataset's."""
+    return known if request.published is None else request.published
 
 
 def files_of(archives: Sequence[Archive]) -> list[Path]:

@@ -1,5 +1,6 @@
 """Opening data files, so that whatever goes wrong is reported under the file's name."""
 
+import io
 import math
 import re
 from collections.abc import Iterator
@@ -11,8 +12,10 @@ import numpy as np
 
 from desenat_integrations._support.extras import train_extra
 from desenat_integrations.data.clouds import check_layout, check_values
-from desenat_integrations.data.limits import MAX_BYTES, check_size, check_unpacked
+from desenat_integrations.data.limits import check_size, check_unpacked
+from desenat_integrations.options.reading import MAX_BYTES
 
+_LONGEST_NPY_HEADER = 2**14
 # "#8 screw" is a name.
 _COMMENT = re.compile(r"^\s*#(?!\d).*|\s#\s.*")
 
@@ -103,8 +106,11 @@ def read_npy_header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, 
     """The shape, Fortran order and dtype of an array, which must fill the `size` bytes of its file."""
     npy = np.lib.format
     read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, fortran, dtype = read(file)
-    if not dtype.hasobject and (declared := file.tell() + math.prod(shape) * dtype.itemsize) != size:
+    # NumPy reads as long a header as the file declares, and only then refuses it.
+    start, head = file.tell(), io.BytesIO(file.read(_LONGEST_NPY_HEADER))
+    shape, fortran, dtype = read(head)
+    file.seek(start + head.tell())
+    if not dtype.hasobject and (declared := file.tell() + math.prod(shape) * max(dtype.itemsize, 1)) != size:
         fault = "cut short" if declared > size else "damaged, or holds several arrays"
         raise ValueError(f"it is {fault}: it has {size:,} bytes, and an array {shape} takes {declared:,}")
     return shape, fortran, dtype

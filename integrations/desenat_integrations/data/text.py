@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from desenat_integrations.data.clouds import ReadOptions, Shape, channel_names, check_layout
-from desenat_integrations.data.columns import ADVICE, XYZ, find_columns, plain_name
+from desenat_integrations.data.clouds import Shape, check_layout
+from desenat_integrations.data.columns import ADVICE, choose_columns, meanings, plain_name
 from desenat_integrations.data.formats.records import check_declared, decode
 from desenat_integrations.data.header import NUMBER, PADDING, column_names, counts_rows
+from desenat_integrations.options.reading import ALL, XYZ, Columns, ScanOptions
 
 # A spreadsheet's errors, such as #DIV/0! and #N/A, are faulty values rather than comments.
 _COMMENT = re.compile(r"(?:#(?![A-Z/0]+[!?]|N/A)|//|^%).*", re.MULTILINE)
@@ -26,48 +27,43 @@ _EMPTY, _WORD = 1, 2
 _FAULTY = "has a value that is missing or not a number"
 
 
-def read_text_cloud(path: Path) -> np.ndarray:
-    """The points `(N, 3+F)` of a file, xyz first."""
-    return read_text(path, ReadOptions()).points
-
-
-def read_text(path: Path, options: ReadOptions) -> Shape:
+def read_text(path: Path, options: ScanOptions, part: str | int | None = None) -> Shape:
     """The chosen columns of a file. Titles, a header, comments and blank lines are skipped."""
     text = decode(path.read_bytes()).replace("−", "-")
     lines = (_COMMENT.sub("", text) if any(mark in text for mark in ("#", "//", "%")) else text).split("\n")
+    named = None if options.columns == ALL else options.columns
+    named = named if part is None else (*(named or XYZ), part)
     first = _first_point(lines)
     # A point with no return may be a row number and nothing else.
     full = (line for line in lines[first:] if len(_CELL.findall(line)) > 1)
     delimiter = _delimiter(next(full, lines[first]))
     above = text.split("\n", first)[:first]
     positions = [i for i in range(first, len(lines)) if lines[i].strip(PADDING)]
-    if numbered := _column_numbers(lines, positions, options):
+    if numbered := _column_numbers(lines, positions, named):
         above = [(delimiter or " ").join(numbered)]
         del positions[0]
     positions = _without_counts(path, lines, positions)
     rows = [lines[i].strip(" ") for i in positions]
     # An empty margin is dropped, unless a header names it or the user has counted it.
-    margin = None if any(isinstance(column, int) for column in options.columns or ()) else delimiter
+    margin = None if any(isinstance(column, int) for column in named or ()) else delimiter
     while margin and all(row[0] == margin for row in rows + _tabular(above, margin)):
         rows, above = [row[1:] for row in rows], [line.removeprefix(margin) for line in above]
     table, faults = _parse(*_with_decimal_points(rows, delimiter), positions)
     check_layout(table.shape, table.dtype)
     _point_out_commented_rows(path, text, delimiter, table.shape[1])
-    names = column_names(path, above, table, delimiter, options.columns)
-    found = find_columns(names, options.chosen or XYZ)
-    if options.chosen is None:
-        # Row numbers, and named columns of words, are no channels.
-        words = (faults[0] > 0) & ((faults == _WORD).any(axis=0) | faults.all(axis=0))
-        skipped = {*found, *(column for column, name in enumerate(names) if name and words[column])}
-        if counts_rows(table):
-            skipped.add(0)
-        skipped.update(column for column in range(min(found)) if _UNNAMED.fullmatch(names[column]))
-        found += [column for column in range(len(names)) if column not in skipped]
-    faulty = (faults[:, found] > (_EMPTY if options.drop_nan else 0)).any(axis=1)
+    names = column_names(path, above, table, delimiter, named)
+    # Row numbers, and named columns of words, are no channels.
+    words = (faults[0] > 0) & ((faults == _WORD).any(axis=0) | faults.all(axis=0))
+    unfit = [column for column, name in enumerate(names) if name and words[column]] + [0] * counts_rows(table)
+    leading = min((column for column, name in enumerate(meanings(tuple(names))) if name in XYZ), default=0)
+    unfit += [column for column in range(leading) if _UNNAMED.fullmatch(names[column])]
+    chosen = choose_columns(names, options.columns, part, unfit)
+    read = chosen.places if chosen.part is None else [*chosen.places, chosen.part]
+    faulty = (faults[:, read] > (_EMPTY if options.drop_nan else 0)).any(axis=1)
     if faulty.any():
         row = int(faulty.argmax())
         raise ValueError(f"line {positions[row] + 1}, {rows[row][:80]!r}, {_FAULTY}")
-    return Shape(table[:, found], channel_names(names, found))
+    return Shape.of(table, chosen)
 
 
 def _point_out_commented_rows(path: Path, text: str, delimiter: str | None, width: int) -> None:
@@ -133,7 +129,7 @@ def _delimiter(line: str) -> str | None:
     return "\t" if len(tabbed) >= 3 and all(tabbed) else None
 
 
-def _column_numbers(lines: list[str], positions: list[int], options: ReadOptions) -> list[str]:
+def _column_numbers(lines: list[str], positions: list[int], named: Columns | None) -> list[str]:
     """Names in place of the header "0,1,2" that pandas gives to unnamed columns, if the file has it."""
     if len(positions) < 2 or {*XYZ} <= {*plain_name(" ".join(lines[: positions[0]])).split()}:
         return []
@@ -147,7 +143,7 @@ def _column_numbers(lines: list[str], positions: list[int], options: ReadOptions
             f"took the first line, {first!r}, for a point. If it is a header, remove it", stacklevel=2
         )
         return []
-    if not (has_index or options.columns):
+    if not (has_index or named):
         raise ValueError(
             f"line {positions[0] + 1}, {first!r}, could be a header or a point. If it is a point, write 0.0; "
             f"if a header, {ADVICE}"

@@ -5,6 +5,7 @@ from typing import Any
 
 from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks.definition import Definition
+from desenat_integrations.benchmarks.deployed import DEPLOYED
 from desenat_integrations.benchmarks.registry import ALL_BENCHMARKS
 from desenat_integrations.tasks import TASKS, Task
 
@@ -20,7 +21,7 @@ class Conditions:
         origin: `"official"`; `"generated"` by this package; or `"unofficial"`, for other files in an
             official layout.
         seed: of generated sets, and None for others.
-        protocol: `"official"`, `"paper"` or, for parts, `"paconv"`.
+        protocol: `"official"`, `"deployed"`, `"paper"` or, for parts, `"paconv"`.
         shapes: in each set.
         num_points: in each cloud of the clean set; None if there is no clean set.
         fingerprint: a digest of the first set and the labels.
@@ -47,7 +48,7 @@ class Conditions:
         if self.definition is None:
             check_name("benchmark", self.benchmark, ALL_BENCHMARKS)
             object.__setattr__(self, "definition", ALL_BENCHMARKS[self.benchmark].definition())
-        check_name("protocol", self.protocol, self.task.protocols)
+        check_name("protocol", self.protocol, (*self.task.protocols, DEPLOYED))
 
     @property
     def task(self) -> Task:

@@ -14,6 +14,7 @@ from desenat_integrations._support.clouds import with_coordinates
 from desenat_integrations._support.names import check_name
 from desenat_integrations._support.progress import with_progress
 from desenat_integrations.benchmarks import CLEAN, Benchmark, SetName
+from desenat_integrations.benchmarks.deployed import DEPLOYED
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS, scaled
 from desenat_integrations.data import fingerprint
 from desenat_integrations.data.parts import count_parts
@@ -34,7 +35,7 @@ def evaluate(
     model: Model,
     benchmark: Benchmark,
     *,
-    protocol: str = "official",
+    protocol: str | None = None,
     batch_size: int | None = None,
     device: Device = None,
     progress: bool = False,
@@ -53,8 +54,9 @@ def evaluate(
         model: maps `(B, N, 3+F)` points to `(B, C)` logits, for any N. A module runs in eval mode and is
             left as it was. For a benchmark of parts it maps points and `(B,)` categories to `(B, P, N)`.
         benchmark: the sets of a `PointCloudC`, a `ModelNet40C`, a `ShapeNetC` or your own `Benchmark`.
-        protocol: `"official"` feeds every point as stored. `"paper"` does as the DesenAT release does: it
-            fits each cloud to the unit ball and keeps the first 1,024 points, which drops all added points.
+        protocol: by default the sets' own. `"official"` feeds every point as stored. `"paper"` does as
+            the DesenAT release does: it fits each cloud to the unit ball and keeps the first 1,024 points,
+            which drops all added points.
             A report of parts has both forms of mIoU, and `"paconv"` makes mIoU over all parts the main one.
         batch_size: clouds a model call, halved while the GPU runs out of memory. Default: 32 on a CPU,
             256 elsewhere.
@@ -85,9 +87,15 @@ def evaluate(
             "benchmark must be a Benchmark's sets, such as PointCloudC(folder) or "
             f"PointCloudC.generate(dataset), got {type(benchmark).__name__}"
         )
+    protocol = protocol or benchmark.protocol
     check_test(benchmark.task, protocol, saliency)
     if explain:
         check_count("explain", explain)
+    if (protocol == DEPLOYED) != (benchmark.protocol == DEPLOYED):
+        raise ValueError(
+            f"the {DEPLOYED} protocol corrupts scans before they are prepared, so it goes with the sets that "
+            "`desenat evaluate` makes from --data, and they go with no other"
+        )
     if saliency and CLEAN not in benchmark.sets:
         raise ValueError("saliency drops points from the clean set, which these files lack")
     prepare = _as_in_paper if protocol == "paper" else as_stored
@@ -157,7 +165,7 @@ def evaluate(
         classes=benchmark.classes,
         examples=examples,
         example_parts=example_parts,
-        files=tuple(map(str, getattr(benchmark, "files", None) or ())),
+        files=tuple(map(str, benchmark.files or ())),
         probabilities=probabilities,
         other_scores=other_scores,
         explained=explained,
@@ -165,8 +173,9 @@ def evaluate(
     )
 
 
-def check_test(task: Task, protocol: str, saliency: bool) -> None:
-    check_name("protocol", protocol, task.protocols)
+def check_test(task: Task, protocol: str | None, saliency: bool) -> None:
+    if protocol is not None:
+        check_name("protocol", protocol, (*task.protocols, DEPLOYED))
     if saliency and not task.classifies:
         raise ValueError(f"saliency is a test of classifiers, and cannot score {task.name}")
 

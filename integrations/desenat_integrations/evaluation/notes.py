@@ -6,6 +6,7 @@ from itertools import groupby
 import numpy as np
 
 from desenat_integrations.benchmarks import CLEAN, SetName
+from desenat_integrations.benchmarks.deployed import DEPLOYED
 from desenat_integrations.corruptions import SEVERITIES
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.evaluation.conditions import Conditions
@@ -30,6 +31,8 @@ def on_sets(
                 else ""
             )
         )
+    if conditions.protocol == DEPLOYED:
+        yield "Each scan is corrupted at its own size, and then prepared as `desenat predict` prepares it."
     if conditions.protocol == "paper":
         yield _paper_protocol(conditions, point_counts)
     yield from conditions.task.notes(benchmark.appending if conditions.generated else ())

@@ -14,8 +14,6 @@ from desenat_integrations.evaluation.conditions import Conditions
 if TYPE_CHECKING:
     from desenat_integrations.evaluation.report import Report
 
-_VERSION = 1
-
 
 def write_report(path: Path, report: "Report") -> None:
     check_outputs([(path, "report")])
@@ -35,11 +33,11 @@ def write_report(path: Path, report: "Report") -> None:
         "sets": sets,
         "explained": {shape: _to_text(cloud, 4) for shape, cloud in report.explained.items()},
     }
-    write_json(path, "report", _VERSION, report.summary() | content)
+    write_json(path, "report", report.summary() | content)
 
 
 def read_report(path: Path, kind: type["Report"]) -> "Report":
-    stored = read_json(path, "report", _VERSION)
+    stored = read_json(path, "report")
     with undamaged(path):
         sets = {(entry["corruption"], entry["severity"]): entry for entry in stored["sets"]}
 

@@ -49,7 +49,7 @@ def write_reports(
         case ".csv":
             write_text(path, figure_records(lineups).to_csv())
         case ".json":
-            write_json(path, "summaries", 1, {"reports": [row for one in lineups for row in _summaries(one)]})
+            write_json(path, "summaries", {"reports": [row for one in lineups for row in _summaries(one)]})
         case _:
             write_severity_figure(path, lineups)
 

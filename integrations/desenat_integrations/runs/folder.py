@@ -16,6 +16,7 @@ from desenat_aug.inference import eval_mode
 from desenat_integrations._support.files import (
     PathLike,
     check_format,
+    format_entries,
     parse_json,
     read_json,
     undamaged,
@@ -24,21 +25,19 @@ from desenat_integrations._support.files import (
 )
 from desenat_integrations._support.tensors import read_tensors, write_tensors
 from desenat_integrations.data import PointDataset
-from desenat_integrations.data.clouds import ReadOptions
 from desenat_integrations.data.parts import CategoryParts, check_category_parts, count_parts
-from desenat_integrations.data.shapes import FIRST_SUFFIXES
+from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.models import create_model
+from desenat_integrations.options.declaring import check_type
+from desenat_integrations.options.reading import XYZ
 from desenat_integrations.runs import pretrained_models
 from desenat_integrations.runs.pretrained_models import PREFIX, pretrained_name, run_folder
-from desenat_integrations.runs.settings import RECORDED_READING, Settings, check_type, differences
+from desenat_integrations.runs.settings import Settings, differences
 from desenat_integrations.runs.shapes import load_shapes
 from desenat_integrations.runs.state import StoredState, pack_state
 from desenat_integrations.tasks import PARTS, TASKS, Task
 
-_VERSION = 1
 RECORD = "run.json"
-# A record that lacks these is of the first release, and its inputs must not change.
-_FIRST_READING = {"suffixes": FIRST_SUFFIXES, "sampling": "random"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,8 @@ class Run:
     """A run's folder and what its `run.json` says.
 
     A pretrained model's `path` is the folder in the user's cache for its reports and scores. A part
-    run's `classes` are its categories, and `category_parts` lists the parts that each has.
+    run's `classes` are its categories, and `category_parts` lists the parts that each has. The `settings`
+    say how the training data was read, and the `preparation` how a scan is read for an answer.
     """
 
     path: Path
@@ -56,8 +56,13 @@ class Run:
     fingerprint: str
     hardware: str
     versions: dict[str, str]
-    track: str = ""
+    track: str = "undeclared"
     category_parts: CategoryParts | None = None
+    preparation: Preparation = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.preparation is None:
+            object.__setattr__(self, "preparation", self.settings.preparation)
 
     def __str__(self) -> str:
         name = pretrained_name(self.path)
@@ -71,22 +76,6 @@ class Run:
     def outputs(self) -> int:
         """The number of logits of a cloud, or of a point."""
         return len(self.classes) if self.category_parts is None else count_parts(self.category_parts)
-
-    @property
-    def preparation(self) -> ReadOptions:
-        """How a raw scan becomes the model's input. A model of xyz alone ignores further columns."""
-        settings = self.settings
-        return ReadOptions(
-            num_points=settings.num_points,
-            normalize=settings.normalize is not False,
-            z_up=settings.z_up,
-            xyz_only=self.channels == 3,
-            max_bytes=settings.max_bytes,
-            columns=settings.columns,
-            drop_nan=settings.drop_nan,
-            scale_colors=settings.scale_colors,
-            sampling=settings.sampling or "random",
-        )
 
     @property
     def weights_path(self) -> Path:
@@ -122,16 +111,21 @@ class Run:
         with undamaged(self.metrics_path):
             epochs = [parse_json(line) for line in lines]
         for epoch in epochs:
-            check_format(self.metrics_path, epoch, "metrics", _VERSION)
+            check_format(self.metrics_path, epoch, "metrics")
         return epochs
 
     def write_metrics(self, epochs: Sequence[dict[str, Any]]) -> None:
-        lines = [json.dumps({**epoch, "format": "desenat-metrics", "version": _VERSION}) for epoch in epochs]
+        lines = [json.dumps(epoch | format_entries("metrics")) for epoch in epochs]
         write_text(self.metrics_path, "".join(f"{line}\n" for line in lines))
 
     def load_data(self, split: str | None = None, data: PathLike | None = None) -> PointDataset:
         """A split of the run's data, or of `data`, read as in training; by default the shapes trained on."""
-        return load_shapes(replace(self.settings, data=str(data or self.data_path())), split)
+        return load_shapes(self.settings_for(data or self.data_path()), split)
+
+    def settings_for(self, data: PathLike) -> Settings:
+        """The settings that read the model's channels from a dataset."""
+        channels = self.preparation
+        return replace(self.settings, data=str(data), columns=channels.columns or XYZ, names=channels.names)
 
     def data_path(self) -> Path:
         """Where the data lay in training. A pretrained model does not know."""
@@ -166,10 +160,10 @@ def open_run(path: PathLike) -> Run:
         raise FileNotFoundError(f"there is no run at {path}: no such folder")
     if not (path / RECORD).is_file():
         raise FileNotFoundError(f"{path} is not a run: it has no {RECORD}")
-    record = read_json(path / RECORD, "run", _VERSION)
+    record = read_json(path / RECORD, "run")
     with undamaged(path / RECORD):
-        settings = Settings(**{**_FIRST_READING, **record["settings"]})
-        run = Run(path=folder, **{**record, "settings": settings})
+        settings, preparation = Settings(**record["settings"]), Preparation(**record["preparation"])
+        run = Run(path=folder, **{**record, "settings": settings, "preparation": preparation})
         for name, kind in {"classes": list, "fingerprint": str, "hardware": str, "versions": dict}.items():
             check_type(name, record[name], kind)
         check_type("track", run.track, str)
@@ -184,18 +178,9 @@ def open_run(path: PathLike) -> Run:
     return run
 
 
-def recorded_settings(path: Path) -> Settings | None:
-    """The settings of the run that has begun in `path`, if one has."""
-    return open_run(path).settings if (path / RECORD).is_file() else None
-
-
-def with_recorded_reading(settings: Settings, path: Path | None, baseline: Run | None) -> Settings:
-    """Unless `settings` say otherwise, a run reads as it began to, and samples as its baseline did."""
-    if path and (recorded := recorded_settings(path)):
-        unset = [name for name in RECORDED_READING if getattr(settings, name) is None]
-        settings = replace(settings, **{name: getattr(recorded, name) for name in unset})
-    usual = "random" if baseline is None else baseline.settings.sampling
-    return replace(settings, sampling=settings.sampling or usual)
+def begun_run(path: Path | None) -> Run | None:
+    """The run that has begun in `path`, if one has."""
+    return open_run(path) if path and (path / RECORD).is_file() else None
 
 
 @contextmanager
@@ -218,7 +203,8 @@ def claim(run: Run) -> Iterator[None]:
             settings = replace(run.settings, data=str(Path(run.settings.data).expanduser().resolve()))
             content = {name: value for name, value in vars(run).items() if value is not None}
             del content["path"]
-            write_json(record, "run", _VERSION, content | {"settings": settings.stored()})
+            content |= {"settings": settings.stored(), "preparation": run.preparation.stored()}
+            write_json(record, "run", content)
         yield
 
 
@@ -240,7 +226,7 @@ def read_state(run: Run, device: str | torch.device) -> StoredState:
     run.check_finished()
     tensors, entries = read_tensors(run.weights_path, "weights")
     with undamaged(run.weights_path):
-        return StoredState(tensors, entries.get("state"), device)
+        return StoredState(tensors, entries["state"], device)
 
 
 def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **model_options: Any) -> nn.Module:

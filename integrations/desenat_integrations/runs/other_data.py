@@ -7,12 +7,16 @@ from typing import Any
 
 from desenat_integrations._support.files import PathLike
 from desenat_integrations.data import PointDataset
+from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.runs.folder import Run
 
 
 def reading_as(run: Run, reading: Mapping[str, Any]) -> Run:
     """The run with some of its reading settings replaced, for one command. Its record stays as it is."""
-    return replace(run, settings=replace(run.settings, **reading))
+    # Whatever a dataset is sampled by, a run predicts by strata.
+    of_scans = {name: reading[name] for name in reading.keys() & {*Preparation.arguments()} - {"sampling"}}
+    preparation = replace(run.preparation, **of_scans)
+    return replace(run, settings=replace(run.settings, **reading), preparation=preparation)
 
 
 def shapes_for(run: Run, split: str | None, data: PathLike | None) -> PointDataset:

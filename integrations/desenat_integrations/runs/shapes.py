@@ -1,11 +1,12 @@
 """The shapes that a run's settings name."""
 
 from dataclasses import replace
-from typing import Any
 
-from desenat_integrations.data import DiskDataset, PointDataset, fingerprint, load_dataset, open_dataset
-from desenat_integrations.data.selection import subset_rows
-from desenat_integrations.runs.settings import READING, Settings
+from desenat_integrations.data import DiskDataset, PointDataset, fingerprint, open_dataset
+from desenat_integrations.data.loading import read_selection
+from desenat_integrations.data.selection import select, subset_rows
+from desenat_integrations.options.reading import Reading
+from desenat_integrations.runs.settings import Settings
 from desenat_integrations.tasks import PARTS
 
 Shapes = PointDataset | DiskDataset
@@ -13,15 +14,17 @@ Shapes = PointDataset | DiskDataset
 
 def load_shapes(settings: Settings, split: str | None = None, *, progress: bool = False) -> PointDataset:
     """The shapes that `settings` train on, or another split of the same data."""
-    return read_split(settings, **_choice(settings, split), progress=progress)
+    split = split or settings.split
+    return read_split(settings, split, settings.num_points, _subset(settings, split), progress)
 
 
 def open_shapes(settings: Settings, split: str | None = None, *, progress: bool = False) -> Shapes:
     """The same shapes, left on disk if the settings say to stream."""
     if not settings.stream:
         return load_shapes(settings, split, progress=progress)
-    options = _choice(settings, split) | _reading(settings)
-    return open_dataset(settings.data, cache=settings.cache, progress=progress, **options)
+    split = split or settings.split
+    reading = Reading.of(settings, subset=_subset(settings, split)).stored()
+    return open_dataset(settings.data, split, cache=settings.cache, progress=progress, **reading)
 
 
 def shapes_fingerprint(shapes: Shapes) -> str:
@@ -32,25 +35,26 @@ def shapes_fingerprint(shapes: Shapes) -> str:
     )
 
 
-def _choice(settings: Settings, split: str | None) -> dict[str, Any]:
-    split = split or settings.split
-    subset = settings.subset if split == settings.split else None
-    return {"split": split, "num_points": settings.num_points, "subset": subset}
+def _subset(settings: Settings, split: str) -> int | None:
+    return settings.subset if split == settings.split else None
 
 
-def read_split(settings: Settings, split: str, num_points: int | None, **options: Any) -> PointDataset:
-    """A split of the run's data at any size. `options` are further arguments of `load_dataset`."""
-    shapes = load_dataset(settings.data, split, num_points=num_points, **options, **_reading(settings))
+def read_split(
+    settings: Settings,
+    split: str,
+    num_points: int | None,
+    subset: int | None = None,
+    progress: bool = False,
+) -> PointDataset:
+    """A split of the run's data at any size."""
+    selection = select(settings.data, split, Reading.of(settings, num_points=num_points, subset=subset))
+    shapes = read_selection(selection, selection.scans(progress=progress))
     if settings.task == PARTS.name:
         # This refuses data without parts.
         PARTS.targets(shapes)
     else:
         shapes.parts = shapes.category_parts = None
     return shapes
-
-
-def _reading(settings: Settings) -> dict[str, Any]:
-    return {name: getattr(settings, name) for name in READING}
 
 
 def take_subset(shapes: PointDataset, count: int | None) -> PointDataset:
@@ -60,6 +64,6 @@ def take_subset(shapes: PointDataset, count: int | None) -> PointDataset:
     index = subset_rows(shapes.labels.numpy(), count).tolist()
     meshes = None if shapes.meshes is None else [shapes.meshes[row] for row in index]
     parts = None if shapes.parts is None else shapes.parts[index]
-    return replace(
-        shapes, points=shapes.points[index], labels=shapes.labels[index], meshes=meshes, parts=parts
-    )
+    files = None if shapes.files is None else [shapes.files[row] for row in index]
+    points, labels = shapes.points[index], shapes.labels[index]
+    return replace(shapes, points=points, labels=labels, meshes=meshes, parts=parts, files=files)

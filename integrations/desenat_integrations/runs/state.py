@@ -47,12 +47,11 @@ def pack_state(model: nn.Module) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 class StoredState:
-    """What `pack_state` gave. Early files have no description, and hold only ordinary tensors."""
+    """What `pack_state` gave."""
 
     def __init__(
-        self, tensors: Mapping[str, Tensor], description: Mapping[str, Any] | None, device: torch.device | str
+        self, tensors: Mapping[str, Tensor], description: Mapping[str, Any], device: torch.device | str
     ) -> None:
-        description = description or {"extra": {}, "buffers": [], "metadata": None}
         self.device, self._unplaced = device, dict(tensors)
         extra = {name: self._decode(code) for name, code in description["extra"].items()}
         metadata = self._decode(description["metadata"])

@@ -9,15 +9,18 @@ from typing import Any
 from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks.registry import TASK_BENCHMARKS
 from desenat_integrations.models import MODELS, PART_MODELS
-from desenat_integrations.runs.settings import READING, Settings, check_type
-from desenat_integrations.training.recipes import KEYS, TASK_DEFAULTS, read_toml, resolve_settings
+from desenat_integrations.options.declaring import check_type
+from desenat_integrations.options.reading import Reading
+from desenat_integrations.runs import Settings
+from desenat_integrations.tasks import TASKS
+from desenat_integrations.training.recipes import read_toml, resolve_settings
 from desenat_integrations.workflows.evaluating import Variant
 from desenat_kernels.checks import check_count
 
 _SECTIONS = ("settings", "grid", "models", "rows", "evaluations")
 _AXES = {"models": str, "seeds": int}
 # Every row is evaluated on the same sets, so all must read the data alike.
-_READING = ("data", "task", "num_points", *READING)
+_READING = {"data", "task", *Reading.arguments()} - {"subset"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,14 +82,14 @@ def _study(content: dict[str, Any], given: dict[str, Any], only: Collection[str]
     if subset is not None:
         check_count("test_subset", subset)
 
-    shared_keys = [key for key in KEYS if key not in ("model", "method", "seed", "split")]
+    shared_keys = [key for key in Settings.arguments() if key not in ("model", "method", "seed", "split")]
     own_keys = [key for key in shared_keys if key not in _READING]
     _check_table("[settings]", content["settings"], shared_keys)
     shared = content["settings"] | ({"split": "fit"} if split == "val" else {}) | given
     task = shared.get("task", Settings.task)
-    check_name("task", task, TASK_DEFAULTS)
+    check_name("task", task, TASKS)
     _check_table("[grid]", content["grid"], ("methods", *_AXES))
-    grid = {"models": [TASK_DEFAULTS[task]["model"]], "seeds": [Settings.seed]} | content["grid"]
+    grid = {"models": [Settings(data="", task=task).model], "seeds": [Settings.seed]} | content["grid"]
     rows = {name: {} for name in _listed("methods", grid.get("methods", []), str)} | content["rows"]
     for name, row in rows.items():
         _check_table(f"[rows.{_checked(name)}]", row, ("method", *_AXES, *own_keys))

@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,11 @@ import numpy as np
 
 from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks import Benchmark, find_benchmark
+from desenat_integrations.benchmarks.deployed import DEPLOYED
 from desenat_integrations.benchmarks.layout import PartLayout
 from desenat_integrations.data import PointDataset
 from desenat_integrations.runs import Settings, open_run
+from desenat_integrations.runs.folder import RECORD
 from desenat_integrations.runs.settings import differences, essentials
 from desenat_integrations.runs.shapes import open_shapes, read_split, shapes_fingerprint
 from desenat_integrations.study import work
@@ -26,6 +29,7 @@ from desenat_integrations.training.methods.adversarial import ESTIMATOR
 from desenat_integrations.training.methods.base import pick
 from desenat_integrations.training.recipes import baseline_settings
 from desenat_integrations.training.stages import score, train
+from desenat_integrations.workflows.sets import usual_protocol
 
 # In epochs of standard training. Only the order of tasks depends on them.
 _SCORING_COST, _BENCHMARK_COST, _EVALUATION_COST = 10, 5, 1
@@ -60,6 +64,7 @@ class Planner:
             shapes_fingerprint(part)[:16] for part in (open_shapes(reading), tested)
         )
         self._sets = {name: self._identify_sets(name, tested) for name in used}
+        self._protocol = usual_protocol(reading, self.study.split)
         self._tasks: dict[str, Task] = {}
         # Bars and lines from several workers would overwrite one another.
         self._how = {"cpu": self.cpu, "progress": self.jobs == 1}
@@ -70,7 +75,9 @@ class Planner:
         """The tasks that lead to missing results, and why any stored result is not the one asked for."""
         conflicts = {}
         for trial in self.study.trials:
-            for evaluation in trial.evaluations:
+            for given in trial.evaluations:
+                usual = "official" if given.benchmark in self.files else self._protocol
+                evaluation = replace(given, protocol=given.protocol or usual)
                 path = self.results / f"{trial.name}.{evaluation.name}.json"
                 request = self._request(trial, evaluation)
                 if not path.exists():
@@ -92,6 +99,7 @@ class Planner:
             "scored_split": self.study.split,
             "benchmark_seed": seed,
             "training_fingerprint": self._trained,
+            "generator": 1,
         }
         if name in self.files:
             return sets | {
@@ -100,8 +108,7 @@ class Planner:
             }
         source = work.source_shapes(self.study, kind) if kind.random_subset else tested
         version = kind.generator_version(source, work.reading(self.study).num_points)
-        # Version 1 goes unsaid, as in the results and folders that were made before there were versions.
-        return sets | {"scored_fingerprint": self._tested} | ({"generator": version} if version != 1 else {})
+        return sets | {"scored_fingerprint": self._tested, "generator": version}
 
     def _request(self, trial: Trial, evaluation: Evaluation) -> dict[str, dict[str, Any]]:
         return {
@@ -111,9 +118,12 @@ class Planner:
         }
 
     def _evaluation(self, trial: Trial, evaluation: Evaluation, request: dict[str, Any], path: Path) -> None:
-        files, generation = self._benchmark(evaluation.benchmark)
+        # Deployed sets are made as they are scored.
+        is_deployed = evaluation.protocol == DEPLOYED and evaluation.benchmark not in self.files
+        files, generation = (None, []) if is_deployed else self._benchmark(evaluation.benchmark)
         job = partial(
             work.evaluate_run,
+            self.study,
             trial,
             evaluation,
             run_folder=self._folder(trial.settings),
@@ -131,7 +141,7 @@ class Planner:
         if name in self.files:
             return self.files[name], []
         source = [self._tested, self.study.benchmark_seed, work.reading(self.study).num_points]
-        source += filter(None, [self._sets[name].get("generator")])
+        source.append(self._sets[name]["generator"])
         folder = self.out / "benchmarks" / f"{file_name(name)}.{self.study.split}.{_digest(source)}"
         job = partial(work.generate, self.study, name, folder)
         return folder, self._add(Task(f"generate {folder.name}", job, _BENCHMARK_COST, urgent=True))
@@ -157,10 +167,15 @@ class Planner:
 
     def _folder(self, settings: Settings) -> Path:
         """Named after what it holds, so that equal runs are one run, also across studies."""
-        digest = _digest([essentials(settings.stored()), self._trained])
-        return (
-            self.out / "runs" / f"{file_name(settings.model)}.{settings.method}.seed{settings.seed}.{digest}"
-        )
+        wanted = essentials(settings.stored())
+        name = f"{file_name(settings.model)}.{settings.method}.seed{settings.seed}"
+        # A folder's name may be from a release with other settings.
+        for record in sorted((self.out / "runs").glob(f"{name}.*/{RECORD}")):
+            with suppress(ValueError):
+                run = open_run(record.parent)
+                if essentials(run.settings.stored()) == wanted and run.fingerprint.startswith(self._trained):
+                    return run.path
+        return self.out / "runs" / f"{name}.{_digest([wanted, self._trained])}"
 
     def _add(self, task: Task) -> list[Task]:
         return [self._tasks.setdefault(task.name, task)]

@@ -1,15 +1,12 @@
 """One small JSON file for each run and evaluation: all that the tables need."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from desenat_integrations._support.files import read_json, write_json
 from desenat_integrations.evaluation.conditions import ORIGINS
 from desenat_integrations.tasks import TASKS, Task
-from desenat_integrations.training.methods import track_of
-
-_VERSION = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,20 +37,19 @@ class Result:
 
     @property
     def task(self) -> Task:
-        return TASKS[self.settings.get("task", "classes")]
+        return TASKS[self.settings["task"]]
 
     @property
     def settings(self) -> dict[str, Any]:
         return self.request["settings"]
 
     def save(self, path: Path) -> None:
-        write_json(path, "result", _VERSION, asdict(self))
+        write_json(path, "result", asdict(self))
 
 
 def read_result(path: Path) -> Result:
     try:
-        result = Result(**read_json(path, "result", _VERSION))
-        return replace(result, track=result.track or track_of(result.settings.get("method", "")))
+        return Result(**read_json(path, "result"))
     except (KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
 

@@ -16,7 +16,7 @@ from desenat_integrations.runs.ranks import accelerator_for
 from desenat_integrations.study.plan import Evaluation, Study, Trial
 from desenat_integrations.study.results import Result
 from desenat_integrations.workflows.reports import about_run, report_path
-from desenat_integrations.workflows.sets import benchmark_source, suit_to
+from desenat_integrations.workflows.sets import benchmark_source, generated_sets, suit_to
 
 
 def source_shapes(study: Study, benchmark: type[Benchmark]) -> PointDataset:
@@ -36,11 +36,12 @@ def generate(study: Study, benchmark: str, folder: Path) -> None:
 
 
 def evaluate_run(
+    study: Study,
     trial: Trial,
     evaluation: Evaluation,
     *,
     run_folder: Path,
-    files: Path,
+    files: Path | None,
     request: dict[str, dict[str, Any]],
     result: Path,
     jobs: int,
@@ -53,11 +54,16 @@ def evaluate_run(
     model = evaluation.load(run, accelerator_for(cpu=cpu).device)
     # A defence may draw, and its result must not depend on what this worker did before.
     torch.manual_seed(run.settings.seed)
-    sets = suit_to(
-        run,
-        find_benchmark(evaluation.benchmark)(files, max_bytes=max(MAX_BYTES, trial.settings.max_bytes)),
-        files,
-    )
+    kind = find_benchmark(evaluation.benchmark)
+    if files is None:
+        options: dict[str, Any] = {
+            "split": study.split,
+            "subset": study.test_subset,
+            "seed": study.benchmark_seed,
+        }
+        sets = generated_sets(run, kind, Path(trial.settings.data), protocol=evaluation.protocol, **options)
+    else:
+        sets = suit_to(run, kind(files, max_bytes=max(MAX_BYTES, trial.settings.max_bytes)), files)
     about = about_run(run, None if request["shapes"]["benchmark_seed"] is not None else files)
     report = evaluate(model, sets, name=trial.row, about=about, progress=progress, **evaluation.options)
     report.save(report_path(run.path, report))

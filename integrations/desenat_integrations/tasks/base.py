@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from torch import Tensor
@@ -21,6 +21,8 @@ class Task(ABC):
     """
 
     name: ClassVar[str]
+    defaults: ClassVar[dict[str, Any]] = {"num_points": 1024}
+    """The settings of a run that neither the user nor a preset gives."""
     protocols: ClassVar[tuple[str, ...]] = ("official", "paper")
     classifies: ClassVar[bool] = False
     """The answer is one class a shape, as saliency, the defences and a list of mistakes need."""

@@ -41,7 +41,7 @@ def restore_checkpoint(run: Run, stepper: Stepper, scores: str | None) -> list[d
         note = {key: entries["note"][key] for key in ("history", "scores", "processes", "scaler")}
         history = [line | {"seconds": float(line["seconds"])} for line in note["history"]]
         model = {name.removeprefix("model."): stored[name] for name in stored if name.startswith("model.")}
-        state = StoredState(model, entries.get("state"), accelerator.device)
+        state = StoredState(model, entries["state"], accelerator.device)
     if note["processes"] != accelerator.num_processes:
         raise ValueError(
             f"{run.path} was started with {note['processes']} process(es), and must continue with as many, "

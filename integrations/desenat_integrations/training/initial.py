@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,12 +11,11 @@ from torch.nn.parameter import is_lazy
 from desenat_aug.inference import eval_mode
 from desenat_integrations._support.checkpoints import misfits
 from desenat_integrations._support.files import replacing
+from desenat_integrations.options.reading import Reading, ScanOptions
 from desenat_integrations.runs import Run, Settings, open_run
-from desenat_integrations.runs.folder import RECORD, read_state, recorded_settings
+from desenat_integrations.runs.folder import RECORD, begun_run, read_state
 from desenat_integrations.runs.pretrained_models import PREFIX
-from desenat_integrations.runs.settings import Default
 from desenat_integrations.tasks import Task
-from desenat_integrations.training.methods import track_of
 
 _COPY = "init"
 
@@ -24,27 +24,34 @@ def open_initial(settings: Settings, out: Path | None) -> Run | None:
     """The run that `settings.init` names, or the copy of it that a run in `out` has kept."""
     if settings.init is None:
         return None
-    recorded = recorded_settings(out) if out and (out / _COPY / RECORD).exists() else None
-    if out and recorded and recorded.init == _absolute(settings.init):
-        return open_run(out / _COPY)
+    begun = begun_run(out) if out and (out / _COPY / RECORD).exists() else None
+    if begun and begun.settings.init == _absolute(settings.init):
+        return open_run(begun.path / _COPY)
     initial = open_run(settings.init)
     initial.check_finished()
     return initial
 
 
-def with_initial_model(settings: Settings, out: Path | None) -> Settings:
-    """Unless `settings` give others, the model and its options are the initial run's."""
+def inherited_settings(settings: Settings, out: Path | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The defaults that the initial run gives, and the settings that it completes."""
     if settings.init is None or (initial := open_initial(settings, out)) is None:
-        return settings
-    if initial.settings.task != settings.task:
+        return {}, {}
+    theirs = initial.settings
+    if theirs.task != settings.task:
         raise ValueError(
-            f"{settings.init} was trained for {initial.settings.task}, and cannot start a run for "
-            f"{settings.task}: give task {initial.settings.task} (--task)"
+            f"{settings.init} was trained for {theirs.task}, and cannot start a run for "
+            f"{settings.task}: give task {theirs.task} (--task)"
         )
-    model = initial.settings.model if isinstance(settings.model, Default) else settings.model
-    inherited = initial.settings.model_options if model == initial.settings.model else {}
-    options = inherited | settings.model_options
-    return replace(settings, init=_absolute(settings.init), model=model, model_options=options)
+    # The same data is split and chosen as before. Any other is only prepared as before.
+    is_same = Path(settings.data).expanduser().resolve() == Path(theirs.data)
+    defaults = Reading.of(theirs, subset=None, published=None).stored() if is_same else {}
+    defaults |= ScanOptions.of(initial.preparation, sampling=None, names=None).stored() | {
+        "model": theirs.model
+    }
+    # Unless they are off, a published dataset's protocol decides these.
+    defaults |= {name: None for name in ("normalize", "drop_strays") if defaults[name]}
+    options = theirs.model_options if settings.given.get("model", theirs.model) == theirs.model else {}
+    return defaults, {"init": _absolute(settings.init), "model_options": options | settings.model_options}
 
 
 def _absolute(init: str) -> str:
@@ -61,7 +68,7 @@ def keep_copy(initial: Run, run: Run) -> None:
 
 def inherited_track(track: str, initial: Run | None) -> str:
     """Weights that have seen a benchmark's corruptions stay open, whichever method goes on with them."""
-    tracks = (track,) if initial is None else (track, initial.track or track_of(initial.settings.method))
+    tracks = (track,) if initial is None else (track, initial.track)
     return "open" if "open" in tracks else track if len({*tracks}) == 1 else "undeclared"
 
 
@@ -70,7 +77,7 @@ def load_initial(model: nn.Module, initial: Run, run: Run, task: Task, batch: tu
     if initial.channels != run.channels:
         raise ValueError(
             f"{run.settings.init} takes {initial.channels} channels, but the points in {run.settings.data} "
-            f"have {run.channels}: choose them with xyz_only=True (--xyz-only) or columns= (--columns)"
+            f"have {run.channels}: choose them with columns= (--columns)"
         )
     stored = read_state(initial, batch[0].device)
     if (initial.classes, initial.category_parts) != (run.classes, run.category_parts):

@@ -1,41 +1,24 @@
 """From presets, TOML files and flags to complete settings."""
 
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from desenat_integrations._support.files import parse_toml
 from desenat_integrations._support.names import check_name
-from desenat_integrations.runs.settings import Default, Settings, check_type
-from desenat_integrations.training.initial import with_initial_model
+from desenat_integrations.options.declaring import check_type
+from desenat_integrations.runs import Run, Settings
+from desenat_integrations.runs.folder import begun_run
+from desenat_integrations.training.initial import inherited_settings
 from desenat_integrations.training.methods import METHODS, find_method
 from desenat_integrations.training.methods.adversarial import SCORES
 from desenat_integrations.training.methods.base import PART_METHODS
 from desenat_kernels.checks import check_count
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "quick": {},
-    "strong": {
-        "epochs": 40,
-        "batch_size": 64,
-        "optimizer": "muon",
-        "lr": 1e-2,
-        "schedule": "linear",
-        "weight_decay": 0.1,
-        "label_smoothing": 0.2,
-    },
-    "paper": {"epochs": 250, "lr": 1e-3, "schedule": "cosine", "clip": 1.0, "label_smoothing": 0.2},
-    "paper_apes": {"epochs": 200, "lr": 1e-4, "schedule": "cosine", "weight_decay": 1.0, "batch_size": 8},
-}
-# Papers on ShapeNetPart read 2,048 points, and train on its training and validation shapes together.
-TASK_DEFAULTS: dict[str, dict[str, Any]] = {
-    "classes": {"model": Settings.model, "split": Settings.split},
-    "parts": {"model": Default("edgemax_s"), "split": "trainval", "num_points": 2048},
-}
-_PAPER_DESENAT_EPOCHS = 600
 _TABLES = ("options", "model_options")
-KEYS = ("preset", *(field.name for field in fields(Settings)))
+# How a dataset's points are chosen. A run goes on as it began, and one with a baseline does as that did.
+_CHOICE_OF_POINTS = ("columns", "names", "sampling", "drop_strays", "suffixes", "published")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -45,33 +28,31 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not valid TOML in UTF-8: {error}") from error
 
 
-def resolve_settings(*layers: Mapping[str, Any], out: Path | None = None) -> Settings:
-    """Complete settings from layers of keys. A later layer overrides an earlier one, and all a `preset`.
+def resolve_settings(
+    *layers: Mapping[str, Any], out: Path | None = None, baseline: Run | None = None
+) -> Settings:
+    """Complete settings from layers of keys, of which a later one overrides an earlier one.
 
-    `out` is the run's folder, which may hold the only copy of its initial run.
+    What no layer gives comes from the run that has begun in `out`, the `baseline` or the initial run, as far
+    as those bear on it, and then from the preset and the defaults.
     """
     given: dict[str, Any] = {table: {} for table in _TABLES}
     for layer in layers:
-        for key, value in layer.items():
-            check_name("setting", key, KEYS)
-            if key in _TABLES:
-                check_type(key, value, dict)
-                value = given[key] | value
-            given[key] = value
-    if "data" not in given:
-        raise ValueError("no data: give --data, or `data` in the TOML file")
-    preset = given.pop("preset", "quick")
-    check_name("preset", preset, PRESETS)
-    task = given.get("task", Settings.task)
-    check_name("task", task, TASK_DEFAULTS)
-    settings = complete(Settings(**TASK_DEFAULTS[task] | PRESETS[preset] | given), out)
-    if preset == "paper" and "epochs" not in given and settings.method.startswith("desenat"):
-        # Completed first, so that the baseline keeps the shorter length.
-        return replace(settings, epochs=_PAPER_DESENAT_EPOCHS)
-    return settings
+        Settings.spelled_out(layer)
+        for table in _TABLES:
+            check_type(table, layer.get(table, {}), dict)
+        tables = {table: given[table] | layer.get(table, {}) for table in _TABLES}
+        given = Settings.spelled_out({**given, **layer, **tables}, strict=False)
+    inherited, completed = inherited_settings(Settings(**given), out)
+    if baseline is not None:
+        inherited |= {name: getattr(baseline.settings, name) for name in _CHOICE_OF_POINTS}
+    if begun := begun_run(out):
+        inherited |= {name: getattr(begun.settings, name) for name in (*inherited, *_CHOICE_OF_POINTS)}
+    given = inherited | {name: value for name, value in given.items() if value is not None} | completed
+    return Settings(**given | {"options": _complete_options(Settings(**given))})
 
 
-def complete(settings: Settings, out: Path | None = None) -> Settings:
+def _complete_options(settings: Settings) -> dict[str, Any]:
     """Fill in the method's options, so that a run records them all, and refuse those that it would ignore."""
     defaults = find_method(settings.method).defaults
     if settings.task == "parts" and find_method(settings.method) not in PART_METHODS:
@@ -99,9 +80,11 @@ def complete(settings: Settings, out: Path | None = None) -> Settings:
         )
     if "baseline_epochs" in options:
         if options["baseline_epochs"] is None:
-            options["baseline_epochs"] = settings.epochs
+            # The paper trains its baseline for less long than its method.
+            usual = Settings(**settings.given | {"method": "standard"})
+            options["baseline_epochs"] = usual.epochs
         check_count("baseline_epochs", options["baseline_epochs"])
-    return with_initial_model(replace(settings, options=options), out)
+    return options
 
 
 def _like(value: Any, default: Any) -> Any:

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from contextlib import nullcontext
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.text import printable
 from desenat_integrations.data import PointDataset
 from desenat_integrations.data.parts import count_parts
+from desenat_integrations.data.preparation import Preparation
+from desenat_integrations.data.selection import find_source
 from desenat_integrations.runs import Run, Settings, load_model, open_run
-from desenat_integrations.runs.folder import claim, with_recorded_reading
+from desenat_integrations.runs.folder import begun_run, claim
 from desenat_integrations.runs.machine import hardware, versions
 from desenat_integrations.runs.pretrained_models import pretrained_name
 from desenat_integrations.runs.ranks import accelerator_for
@@ -28,7 +31,7 @@ from desenat_integrations.training.initial import inherited_track, keep_copy, op
 from desenat_integrations.training.methods import track_of
 from desenat_integrations.training.methods.adversarial import ESTIMATOR
 from desenat_integrations.training.methods.base import pick
-from desenat_integrations.training.recipes import baseline_settings, complete
+from desenat_integrations.training.recipes import baseline_settings, resolve_settings
 from desenat_integrations.training.setup import create_method, derive_seed
 from desenat_integrations.training.tf32 import tf32_allowed
 from desenat_kernels.checks import check_count
@@ -55,7 +58,7 @@ def train(
     if pretrained_name(out):
         raise ValueError(f"{out} cannot be changed: give it as init (--init), and a folder as out (--out)")
     out, given = Path(out), None if baseline is None else open_run(baseline)
-    settings = with_recorded_reading(complete(settings, out), out, given)
+    settings = resolve_settings(settings.given, out=out, baseline=given)
     if tensorboard and not find_spec("tensorboard"):
         raise ImportError("logging to TensorBoard needs it: pip install tensorboard")
     accelerator = accelerator_for(settings.precision, cpu=cpu)
@@ -92,6 +95,7 @@ def _train(
         fingerprint=shapes_fingerprint(shapes),
         hardware=hardware(accelerator.device),
         versions=versions(),
+        preparation=_preparation(settings, shapes, begun_run(out) or baseline),
         track=inherited_track(track_of(settings.method), initial),
         category_parts=getattr(shapes, "category_parts", None),
     )
@@ -139,8 +143,22 @@ def _train(
     return run
 
 
+def _preparation(settings: Settings, shapes: Shapes, same_shapes: Run | None) -> Preparation:
+    """How the run will read a new scan: for the channels that its shapes had, and at their scale."""
+    if same_shapes is not None:
+        return same_shapes.preparation
+    as_read = shapes.preparation
+    assert as_read is not None
+    # Some published clouds are read as stored, because they are normalised already.
+    were_normalised = settings.normalize is None and abs(shapes[0][0][:, :3].norm(dim=1).max() - 1) < 0.1
+    normalize = as_read.normalize is not False or bool(were_normalised)
+    return replace(settings.preparation, columns=as_read.columns, names=as_read.names, normalize=normalize)
+
+
 def _validation(run: Run) -> Shapes | None:
-    if run.settings.split != "fit":
+    settings = run.settings
+    has_own = settings.split == "train" and find_source(settings.data, "train", settings).has_val
+    if not (has_own or settings.split == "fit"):
         return None
     try:
         shapes = open_shapes(run.settings, "val")
@@ -155,7 +173,7 @@ def _validation(run: Run) -> Shapes | None:
 def score(settings: Settings, baseline: PathLike, *, cpu: bool = False, progress: bool = False) -> Tensor:
     """The scoring stage alone: the `(S, N)` Shapley values that `train(settings, baseline=...)` will use."""
     accelerator, given = accelerator_for(cpu=cpu), open_run(baseline)
-    settings = with_recorded_reading(settings, None, given)
+    settings = resolve_settings(settings.given, baseline=given)
     with tf32_allowed(settings.tf32, accelerator.device):
         return _shapley_scores(given, settings, load_shapes(settings), accelerator, progress)[0]
 

@@ -19,15 +19,6 @@ from desenat_integrations.adapters.outputs import PartsLast
 from desenat_integrations.benchmarks import Benchmark
 from desenat_integrations.data.parts import count_parts
 from desenat_integrations.models import create_model
-from desenat_integrations.runs import Settings
-from desenat_integrations.workflows.sets import benchmark_source
-
-
-def sets_from(kind: type[Benchmark], data: Path, reading: dict[str, Any], **options: Any) -> Benchmark:
-    """The sets that a run with these reading settings would get. `options` are those of `generate`."""
-    reading = {"num_points": kind.usual_points} | reading
-    settings = Settings(data=str(data), task=kind.task.name, **reading)
-    return kind.generate(benchmark_source(settings, kind), num_points=settings.num_points, **options)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,17 +13,20 @@ from desenat_integrations.benchmarks import find_benchmark
 from desenat_integrations.benchmarks.registry import default_benchmark
 from desenat_integrations.defences import DEFENCES
 from desenat_integrations.evaluation.evaluator import check_test
+from desenat_integrations.options.declaring import check_type
 from desenat_integrations.runs import Run, load_model
-from desenat_integrations.runs.settings import check_type
 from desenat_integrations.tasks import PARTS
 
 
 @dataclass(frozen=True, kw_only=True)
 class Variant:
-    """One way of evaluating a run. `defence` and `model_options` are changes made at test time."""
+    """One way of evaluating a run. `defence` and `model_options` are changes made at test time.
+
+    Without a `protocol`, the data decides between the official and the deployed one.
+    """
 
     benchmark: str
-    protocol: str = "official"
+    protocol: str | None = None
     saliency: bool = False
     defence: str | None = None
     defence_options: dict[str, Any] = field(default_factory=dict)

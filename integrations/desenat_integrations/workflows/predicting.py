@@ -1,10 +1,8 @@
 """From a raw scan to its class, or to the part of each of its points."""
 
-import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,19 +12,12 @@ from torch import Tensor, nn
 
 from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
-from desenat_integrations.data.clouds import ReadOptions, Shape
-from desenat_integrations.data.columns import ADVICE, XYZ
-from desenat_integrations.data.loading import load_scan
 from desenat_integrations.data.parts import CategoryParts
-from desenat_integrations.data.shapes import read_columns, sample_surface
-from desenat_integrations.data.stored import reading
+from desenat_integrations.data.preparation import Preparation, Prepared, Scan
+from desenat_integrations.data.tally import Tally
 from desenat_integrations.evaluation.inference import Device, predictor
 from desenat_integrations.runs import Run, load_model, open_run
 from desenat_integrations.tasks import CLASSIFICATION, NO_ANSWER, PARTS
-
-Scan = PathLike | np.ndarray | Tensor
-# A scan with less than this share of a model's points gets a warning.
-_SPARSE = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -48,12 +39,12 @@ def classify(model: nn.Module | PathLike | Run, scan: Scan, **reading: Any) -> P
     Args:
         model: what `load_model` gave, perhaps inside a defence; or a run, which is then loaded at each call.
         scan: a file of one shape, or `(N, 3+F)` points as the scanner gave them.
-        reading: changes to the model's `preparation`, such as `z_up=True` or `drop_nan=True`.
+        reading: changes to the model's `preparation`, such as `up="z"`.
     """
     trained = Trained.of(model, **reading)
     if trained.category_parts is not None:
         raise ValueError("this model labels parts: call segment, with the scan's category")
-    return trained.classify(trained.read(_as_scan(scan))[0][None])[0]
+    return trained.classify(_load(trained, scan).cloud[None])[0]
 
 
 def segment(
@@ -62,7 +53,7 @@ def segment(
     """The `(N,)` part of every point of a raw scan, or of every vertex of a mesh, in their order.
 
     The model labels as many points as it trained on, and each other point takes the nearest one's part.
-    A point with a NaN coordinate, which `drop_nan=True` lets pass, gets -1.
+    A point with NaN or infinity for a coordinate gets -1.
 
     Args:
         category: the shape's, by name or by number. A model of one category needs none.
@@ -72,7 +63,8 @@ def segment(
     trained = Trained.of(model, **reading)
     if trained.category_parts is None:
         raise ValueError("this model gives a class to a whole shape: call classify")
-    return trained.segment(_as_scan(scan), trained.category(category)).parts
+    number = trained.category(category)
+    return trained.segment(_load(trained, scan), number).parts
 
 
 class Segmented(NamedTuple):
@@ -83,45 +75,27 @@ class Segmented(NamedTuple):
 
 @dataclass(frozen=True)
 class Trained:
-    """A model, and what its run knows of its input and output. `channels` is None where that is unknown."""
+    """A model, and what its run knows of its input and output."""
 
     model: nn.Module
-    preparation: ReadOptions
+    preparation: Preparation
     classes: Sequence[str]
     category_parts: CategoryParts | None
-    channels: int | None = None
 
     @classmethod
     def of(cls, model: nn.Module | PathLike | Run, **reading: Any) -> Self:
+        Preparation.spelled_out(reading)
         if not isinstance(model, nn.Module):
             run = model if isinstance(model, Run) else open_run(model)
-            preparation = replace(run.preparation, **reading)
-            return cls(load_model(run), preparation, run.classes, run.category_parts, run.channels)
+            return cls(load_model(run), replace(run.preparation, **reading), run.classes, run.category_parts)
         inner: Any
         for inner in model.modules():
-            if isinstance(getattr(inner, "preparation", None), ReadOptions):
+            if isinstance(getattr(inner, "preparation", None), Preparation):
                 preparation = replace(inner.preparation, **reading)
                 return cls(model, preparation, inner.classes, getattr(inner, "category_parts", None))
         raise ValueError(
             "the model does not know how to prepare a scan: give one from load_model, or its run"
         )
-
-    def read(self, scan: Path | np.ndarray) -> tuple[Tensor, int]:
-        """The model's `(N, 3+F)` input, and how many points the scan has."""
-        cloud, stored = load_scan(scan, self.preparation)
-        name = scan if isinstance(scan, Path) else "the scan"
-        if self.channels not in (None, cloud.shape[1]):
-            raise ValueError(
-                f"the points in {name} have {cloud.shape[1]} channels, but the model takes {self.channels}: "
-                + ADVICE
-            )
-        if stored < _SPARSE * len(cloud):
-            warnings.warn(
-                f"{name} has only {stored:,} of the {len(cloud):,} points that the model trained on, "
-                "so its answer may be wrong",
-                stacklevel=3,
-            )
-        return cloud, stored
 
     def classify(
         self, clouds: Tensor, batch_size: int | None = None, device: Device = None, distributed: bool = False
@@ -145,28 +119,26 @@ class Trained:
         check_name("category", category, self.classes)
         return self.classes.index(category)
 
-    def segment(self, scan: Path | np.ndarray, category: int, device: Device = None) -> Segmented:
-        cloud, _ = self.read(scan)
+    def segment(self, scan: Prepared, category: int, device: Device = None) -> Segmented:
         with predictor(self.model, PARTS.given(self.category_parts), None, device, False) as run:
-            answers = run(cloud[None], torch.tensor([category]))[0].numpy()
-        if isinstance(scan, Path):
-            with reading(scan):
-                shape = read_columns(scan, self.preparation)
-        else:
-            shape = Shape(scan[:, : cloud.shape[1]], XYZ)
-        xyz, parts = shape.points[:, :3], np.full(len(shape.points), NO_ANSWER)
-        if shape.faces is None:
-            kept = np.flatnonzero(~np.isnan(shape.points).any(axis=1))
-            rows = kept[self.preparation.rows(len(kept), even_order=False)]
-            seen, parts[rows] = xyz[rows], answers
-        else:
-            seen = sample_surface(shape, len(cloud))[:, :3]
+            answers = run(scan.cloud[None], torch.tensor([category]))[0].numpy()
+        xyz, parts = scan.shape.points[:, :3], np.full(len(scan.shape.points), NO_ANSWER)
+        if scan.shape.faces is None:
+            parts[scan.rows] = answers
         others = (parts == NO_ANSWER) & np.isfinite(xyz).all(axis=1)
-        parts[others] = answers[KDTree(seen).query(xyz[others])[1]]
-        return Segmented(xyz, parts, shape.faces)
+        # The square of a stray's distance must be finite.
+        queries = xyz[others].astype(np.float64).clip(-1e150, 1e150)
+        parts[others] = answers[KDTree(scan.points[scan.rows, :3]).query(queries)[1]]
+        return Segmented(xyz, parts, scan.shape.faces)
 
 
-def _as_scan(scan: Scan) -> Path | np.ndarray:
-    if isinstance(scan, str | os.PathLike):
-        return Path(scan)
-    return scan.detach().cpu().double().numpy() if isinstance(scan, Tensor) else np.asarray(scan)
+def warn_of(tally: Tally) -> None:
+    for note in (*tally.dropped(), *tally.sparse()):
+        warnings.warn(note, stacklevel=4)
+
+
+def _load(trained: Trained, scan: Scan) -> Prepared:
+    prepared, tally = trained.preparation.load(scan), Tally()
+    tally.add("the scan" if isinstance(scan, np.ndarray | Tensor) else scan, prepared)
+    warn_of(tally)
+    return prepared

@@ -18,7 +18,6 @@ from desenat_integrations.benchmarks.registry import ALL_BENCHMARKS
 from desenat_integrations.evaluation import Report
 from desenat_integrations.runs import Run, open_run
 from desenat_integrations.runs.settings import essentials
-from desenat_integrations.training.methods import track_of
 
 _SEED = re.compile(r"(?<![a-z])(seed[_=-]?)\d+", re.IGNORECASE)
 # A number that says how far one training had come.
@@ -35,7 +34,7 @@ def about_run(run: Run, test_data: Path | None = None) -> dict[str, str]:
     """What a page says of a run. Data is named without its path, as pages are passed around."""
     settings = run.settings
     about = {"dataset": Path(settings.data).name, "method": settings.method, "backbone": settings.model}
-    about["track"] = run.track or track_of(settings.method)
+    about["track"] = run.track
     if test_data is not None and test_data.resolve() != Path(settings.data):
         about["tested on"] = test_data.resolve().name
     return about

@@ -11,10 +11,12 @@ import torch
 
 from desenat_integrations._support.names import check_name
 from desenat_integrations.data.formats.labelled_ply import write_labelled_ply
+from desenat_integrations.data.preparation import Prepared
 from desenat_integrations.data.shapes import SUFFIXES
 from desenat_integrations.data.stored import visible
+from desenat_integrations.data.tally import Tally
 from desenat_integrations.evaluation.inference import Device
-from desenat_integrations.workflows.predicting import Trained
+from desenat_integrations.workflows.predicting import Trained, warn_of
 
 # One file's entry in the JSON. Where it failed, `"error"` is the exception.
 Result = dict[str, Any]
@@ -59,22 +61,25 @@ def classify_files(
     trained: Trained, files: Sequence[Path], top: int | None, **options: Any
 ) -> Iterator[Result]:
     """`options` are those of `Trained.classify`."""
+    tally = Tally()
     for first in range(0, len(files), _CHUNK):
         results, clouds = [], []
         for file in files[first : first + _CHUNK]:
             try:
-                cloud, stored = trained.read(_as_file(file))
+                scan = trained.preparation.load(_as_file(file))
             except (ValueError, OSError) as error:
                 results.append(_failed(file, error))
             else:
-                results.append({"file": str(file), "points": stored})
-                clouds.append(cloud)
+                tally.add(file, scan)
+                results.append(_read(file, scan))
+                clouds.append(scan.cloud)
         answers = iter(trained.classify(torch.stack(clouds), **options) if clouds else ())
         for result in results:
             if "error" not in result:
                 answer = next(answers)
                 result |= {"class": answer.name, "probabilities": dict([*answer.probabilities.items()][:top])}
             yield result
+    warn_of(tally)
 
 
 def ply_paths(given: Sequence[Path], files: Sequence[Path], out: Path) -> list[Path]:
@@ -99,22 +104,28 @@ def _absolute(path: Path) -> Path:
 def segment_files(
     trained: Trained, files: Sequence[Path], targets: Sequence[Path], category: int, device: Device
 ) -> Iterator[Result]:
+    tally = Tally()
     for file, target in zip(files, targets, strict=True):
         try:
-            shape = trained.segment(_as_file(file), category, device)
+            scan = trained.preparation.load(_as_file(file))
+            shape = trained.segment(scan, category, device)
             if (shape.parts < 0).all():
                 raise ValueError(f"no answer for {file}: the logits hold NaN")
         except (ValueError, OSError) as error:
             yield _failed(file, error)
             continue
         write_labelled_ply(target, *shape)
-        yield {
-            "file": str(file),
-            "points": len(shape.parts),
+        tally.add(file, scan)
+        yield _read(file, scan) | {
             "category": trained.classes[category],
             "out": str(target),
             "parts": dict(sorted(Counter(shape.parts.tolist()).items())),
         }
+    warn_of(tally)
+
+
+def _read(file: Path, scan: Prepared) -> Result:
+    return {"file": str(file), "points": len(scan.shape.points), "dropped": scan.invalid + scan.strays}
 
 
 def _as_file(path: Path) -> Path:

@@ -1,22 +1,41 @@
-"""A benchmark's sets that suit a run: read as its training data was, with its classes and channels."""
+"""A benchmark's sets that suit a run: read as it reads scans, with its classes and channels."""
 
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from desenat_integrations.benchmarks import Benchmark
+from desenat_integrations.benchmarks.deployed import DEPLOYED, deployed_sets
+from desenat_integrations.benchmarks.manifest import read_manifest
 from desenat_integrations.data import PointDataset
 from desenat_integrations.data.parts import merged
+from desenat_integrations.data.preparation import Preparation
+from desenat_integrations.data.published import are_published
+from desenat_integrations.data.selection import find_source, select
+from desenat_integrations.options.reading import XYZ, Reading
 from desenat_integrations.runs import Run, Settings
 from desenat_integrations.runs.other_data import are_named, check_suits
-from desenat_integrations.runs.shapes import read_split
+from desenat_integrations.runs.pretrained_models import pretrained_name
+from desenat_integrations.runs.shapes import read_split, shapes_fingerprint
 
 # Larger shapes are scans, which would not fit in memory whole. The published datasets have up to 10,000.
 _MOST_POINTS = 2**14
 
 
+def usual_protocol(settings: Settings, split: str = "test") -> str:
+    """A published dataset is scored by its benchmark's protocol, and any other as it is deployed."""
+    with warnings.catch_warnings(action="ignore"):
+        source = find_source(settings.data, split, Reading.of(settings, published=None))
+    return "official" if source.published else DEPLOYED
+
+
 def benchmark_source(
-    settings: Settings, benchmark: type[Benchmark], split: str = "test", subset: int | None = None
+    settings: Settings,
+    benchmark: type[Benchmark],
+    split: str = "test",
+    subset: int | None = None,
 ) -> PointDataset:
     """The shapes to generate a benchmark from: all their points, if it draws a random subset of them."""
     if benchmark.random_subset:
@@ -28,12 +47,28 @@ def benchmark_source(
     return read_split(settings, split, settings.num_points, subset=subset)
 
 
-def generated_sets(
-    run: Run, benchmark: type[Benchmark], data: Path, *, seed: int = 0, viewpoint: bool = False
+def generate_sets(
+    settings: Settings,
+    benchmark: type[Benchmark],
+    preparation: Preparation | None = None,
+    *,
+    protocol: str | None = None,
+    split: str = "test",
+    subset: int | None = None,
+    **options: Any,
 ) -> Benchmark:
-    shapes = benchmark_source(replace(run.settings, data=str(data)), benchmark)
-    sets = benchmark.generate(shapes, seed=seed, num_points=run.settings.num_points, viewpoint=viewpoint)
-    return suit_to(run, sets, data)
+    """The sets of the settings' data, for a model with that `preparation`. `options` go to `generate`."""
+    if (protocol or usual_protocol(settings, split)) != DEPLOYED:
+        shapes = benchmark_source(settings, benchmark, split, subset)
+        return benchmark.generate(shapes, num_points=settings.num_points, **options)
+    selection = select(settings.data, split, Reading.of(settings, subset=subset, published=None))
+    preparation = preparation or replace(settings.preparation, columns=selection.preparation.columns)
+    return deployed_sets(benchmark, replace(selection, preparation=preparation), **options)
+
+
+def generated_sets(run: Run, benchmark: type[Benchmark], data: Path, **options: Any) -> Benchmark:
+    """`generate_sets` of `data`, for a run."""
+    return suit_to(run, generate_sets(run.settings_for(data), benchmark, run.preparation, **options), data)
 
 
 def suit_to(run: Run, sets: Benchmark, source: Path) -> Benchmark:
@@ -45,3 +80,41 @@ def suit_to(run: Run, sets: Benchmark, source: Path) -> Benchmark:
         # A few test shapes may not show every part that their category has.
         sets.category_parts = merged(run.category_parts, sets.category_parts)
     return sets
+
+
+def check_prepared_alike(run: Run, folder: Path, *, up_is_stated: bool) -> None:
+    """Refuse sets that `desenat corrupt` read in another way than the run reads scans."""
+    manifest, ours = read_manifest(folder), run.preparation
+    if manifest is None or pretrained_name(run.path) or are_published(manifest.classes):
+        return
+    advice = "Generate them with the run's reading options, or score the scans themselves with --data"
+    if manifest.preparation is None:
+        if not (ours.up == "y" or up_is_stated or _is_source(run, manifest.source)):
+            raise ValueError(
+                f"{run} reads scans with {ours.up} up, and {folder} does not say how its own were read. "
+                f"{advice}. If its clouds have y up, pass --up y"
+            )
+        return
+    theirs = Preparation(**manifest.preparation)
+    for name, own, other in (
+        ("up", ours.up, theirs.up),
+        ("normalize", ours.normalize is not False, theirs.normalize is not False),
+        ("scale_colors", ours.scale_colors, theirs.scale_colors),
+        *(
+            ("channel", *pair)
+            for pair in zip(ours.names or XYZ, theirs.names or XYZ, strict=False)
+            if all(pair)
+        ),
+    ):
+        if own != other:
+            other_data = f". If they are of other scans, with {other} up, pass --up {other}" * (name == "up")
+            raise ValueError(
+                f"the sets in {folder} were read with {name}={other}, and {run} reads with {name}={own}. "
+                f"{advice}{other_data}"
+            )
+
+
+def _is_source(run: Run, fingerprint: str) -> bool:
+    with suppress(ValueError, OSError):
+        return shapes_fingerprint(run.load_data("test")) == fingerprint
+    return False

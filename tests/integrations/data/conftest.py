@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from desenat_integrations.data.clouds import ReadOptions
-from desenat_integrations.data.loading import load_scan
+from desenat_integrations.data.preparation import Preparation
 
 
 @pytest.fixture
@@ -28,6 +27,6 @@ def load(put):
     """The points of such a file, not normalised unless asked."""
 
     def load(name, content, **options):
-        return load_scan(put(name, content), ReadOptions(**{"normalize": False, **options}))[0].numpy()
+        return Preparation(**{"normalize": False, **options})(put(name, content)).numpy()
 
     return load

@@ -5,10 +5,23 @@ import torch
 from torch.utils.data import DataLoader
 
 from desenat_integrations.data import PointDataset, fingerprint, load_dataset, save_npz
+from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.synthetic import synthetic_shapes
 
 POINTS = np.random.default_rng(0).normal(size=(6, 20, 3)).astype(np.float32)
 LABELS = np.array([[0], [1], [2], [0], [1], [2]], np.uint8)
+MODELNET10 = [
+    "bathtub",
+    "bed",
+    "chair",
+    "desk",
+    "dresser",
+    "monitor",
+    "night_stand",
+    "sofa",
+    "table",
+    "toilet",
+]
 
 
 def write(path, **arrays):
@@ -24,7 +37,7 @@ def modelnet(tmp_path):
         write(
             folder / f"ply_data_test{i}.h5", data=POINTS[2 * i : 2 * i + 2], label=LABELS[2 * i : 2 * i + 2]
         )
-    (folder / "shape_names.txt").write_text("a\nb\nc\nd\n")
+    (folder / "shape_names.txt").write_text("\n".join(MODELNET10))
     (folder / "test_files.txt").write_text("".join(f"data/old/ply_data_test{i}.h5\n" for i in range(3)))
     return folder
 
@@ -41,7 +54,7 @@ def test_a_renamed_read_only_folder_loads_from_elsewhere_and_stays_as_it_was(mod
     modelnet.chmod(0o755)
     assert state() == before
     np.testing.assert_array_equal(dataset.points, POINTS)
-    assert (dataset.labels.tolist(), dataset.classes) == ([0, 1, 2, 0, 1, 2], ["a", "b", "c", "d"])
+    assert (dataset.labels.tolist(), dataset.classes) == ([0, 1, 2, 0, 1, 2], MODELNET10)
 
 
 def test_hdf5_gives_its_first_points(modelnet):
@@ -50,6 +63,29 @@ def test_hdf5_gives_its_first_points(modelnet):
     torch.testing.assert_close(radii, torch.ones(6))
     with pytest.raises(ValueError, match="20 points, fewer than num_points=21"):
         load_dataset(modelnet, "test", num_points=21)
+
+
+def test_a_copy_of_the_layout_with_other_classes_is_read_as_any_scans(modelnet):
+    (modelnet / "shape_names.txt").write_text("a\nb\nc\n")
+    write(modelnet / "val.h5", data=POINTS[:3], label=LABELS[:3])
+    own = load_dataset(modelnet, "test", num_points=5)
+    assert torch.equal(own.points, torch.stack([Preparation(num_points=5)(cloud) for cloud in POINTS]))
+    assert len(load_dataset(modelnet, "val")) == 3
+    np.testing.assert_array_equal(load_dataset(modelnet, "test", published=True).points, POINTS)
+
+
+def test_scanobjectnns_layout_with_fewer_classes_does_not_get_its_names(tmp_path):
+    write(tmp_path / "training_objectdataset.h5", data=POINTS, label=LABELS)
+    assert load_dataset(tmp_path).classes == ["0", "1", "2"]
+
+
+def test_a_shard_whose_writer_stopped_is_refused(tmp_path):
+    with h5py.File(tmp_path / "train.h5", "w") as file:
+        file.create_dataset("data", (64, 20, 3), "f4")[:16] = POINTS[0]
+        file["label"] = np.arange(64) % 2
+    for published in (None, True):
+        with pytest.raises(ValueError, match=r"shape 16 of .*train\.h5"):
+            load_dataset(tmp_path, published=published)
 
 
 @pytest.mark.parametrize("listed", [True, False])
@@ -67,12 +103,12 @@ def test_a_missing_shard_is_named(modelnet, listed):
         ({}, "no 'data'"),
         ({"data": POINTS}, "no 'label'"),
         ({"data": POINTS, "label": LABELS[:5]}, "6 shapes need labels"),
-        ({"data": POINTS, "label": LABELS + 2}, "label 4, but only 4 classes"),
+        ({"data": POINTS, "label": LABELS + 8}, "label 10, but only 10 classes"),
         ({"data": POINTS, "label": LABELS - 0.5}, "class numbers"),
         ({"data": POINTS[:, :9], "label": LABELS}, "9 points"),
         (
             {"data": np.where(POINTS[4, 7, 1] == POINTS, np.inf, POINTS), "label": LABELS},
-            "point 7 of shape 4",
+            "19 points",
         ),
     ],
 )
@@ -107,13 +143,15 @@ def test_unlisted_shards_go_by_number_and_both_splits_count_the_classes(tmp_path
 
 def test_val_is_a_tenth_of_each_class_and_fit_is_the_rest(tmp_path):
     labels = np.random.default_rng(0).permutation(np.repeat(range(4), [100, 36, 2, 1]))
-    write(tmp_path / "ply_data_train0.h5", data=np.arange(139.0).repeat(3).reshape(-1, 1, 3), label=labels)
-    fit, val = load_dataset(tmp_path, "fit"), load_dataset(tmp_path, "val")
+    write(
+        tmp_path / "ply_data_train0.h5", data=np.arange(139.0)[:, None, None] + np.eye(3, k=1), label=labels
+    )
+    fit, val = (load_dataset(tmp_path, split, normalize=False) for split in ("fit", "val"))
     assert val.labels.bincount(minlength=4).tolist() == [10, 4, 1, 0]
     rows = torch.cat([fit.points, val.points])[:, 0, 0].long()
     assert sorted(rows.tolist()) == list(range(139))
     assert torch.cat([fit.labels, val.labels]).tolist() == labels[rows].tolist()
-    assert torch.equal(val.points, load_dataset(tmp_path, "val").points)
+    assert torch.equal(val.points, load_dataset(tmp_path, "val", normalize=False).points)
 
 
 def test_real_modelnet(real_data):

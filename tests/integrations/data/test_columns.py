@@ -65,21 +65,21 @@ def test_a_column_that_is_not_read_may_hold_anything(load, value, option):
 def test_arrays_may_hold_nan_in_a_column_that_is_not_read(tmp_path, load):
     points = np.array([[1, 2, 3, np.nan]])
     assert load("a.npy", points, xyz_only=True).tolist() == [[1, 2, 3]]
-    np.savez(tmp_path / "a.npz", test_points=points[None], test_labels=[0])
-    assert load_dataset(tmp_path / "a.npz", "test", xyz_only=True).points.shape == (1, 1, 3)
+    np.savez(tmp_path / "a.npz", test_points=[[[1, 2, 3, np.nan], [4, 5, 6, 7]]], test_labels=[0])
+    assert load_dataset(tmp_path / "a.npz", "test", xyz_only=True).points.shape == (1, 2, 3)
 
 
-def test_points_with_nan_are_dropped_and_counted_on_request(tmp_path, put):
+def test_points_with_nan_are_dropped_and_counted_or_refused_on_request(tmp_path, put):
     put("a/test/1.xyz", "1 2 3\nnan nan nan\n4 5 6\n")
     put("a/test/2.csv", ",x,y,z\n0,,,\n1,1,2,3\n2,7,,9\n3,4,5,6\n")
     put("a/test/3.xyz", "1 2 3\n4 5 6\n")
     with pytest.raises(ValueError, match=r"1.xyz: point 1 .*--drop-nan"):
-        load_dataset(tmp_path, "test")
-    with pytest.warns(UserWarning, match="dropped 3 points with NaN from 2 of 3 shapes"):
-        dataset = load_dataset(tmp_path, "test", drop_nan=True, normalize=False)
+        load_dataset(tmp_path, "test", drop_nan=False)
+    with pytest.warns(UserWarning, match=r"dropped 3 points \(NaN.* from .*1.xyz and 1 more"):
+        dataset = load_dataset(tmp_path, "test", normalize=False)
     assert dataset.points.tolist() == [[[1, 2, 3], [4, 5, 6]]] * 3
     put("a/test/3.xyz", "nan 2 3\n")
-    with pytest.raises(ValueError, match=r"3.xyz: every point has a NaN"):
+    with pytest.raises(ValueError, match=r"3.xyz: only 0 of its 1 points"):
         load_dataset(tmp_path, "test", drop_nan=True)
 
 
@@ -93,16 +93,18 @@ def test_points_with_nan_are_dropped_and_counted_on_request(tmp_path, put):
         ("a.csv", "x,y,z,label,R,G,B\n1,2,3,9,65535,0,13107\n", [9, 1, 0, 0.2]),
     ],
 )
-def test_colours_above_one_are_pointed_out_and_scaled_on_request(load, name, content, scaled):
+def test_colours_above_one_are_pointed_out_and_scaled_on_request(tmp_path, put, load, name, content, scaled):
+    put(f"a/test/{name}", content)
     with pytest.warns(UserWarning, match="--scale-colors"):
-        assert load(name, content).max() >= 255
-    assert load(name, content, scale_colors=True)[0, 3:].tolist() == pytest.approx(scaled)
-    assert load(name, content, xyz_only=True).tolist() == [[1, 2, 3]]
+        assert load_dataset(tmp_path, "test", columns="all", normalize=False).points.max() >= 255
+    assert load(name, content, columns="all", scale_colors=True)[0, 3:].tolist() == pytest.approx(scaled)
+    assert load(name, content).tolist() == [[1, 2, 3]]
 
 
 @pytest.mark.parametrize("content", ["1 2 3 0 0 1\n", "1 2 3 0.5 1 0.25\n", "x y z a b\n1 2 3 7 200\n"])
 def test_other_channels_are_not_taken_for_colours(load, content):
-    assert load("a.xyz", content).tolist() == load("a.xyz", content, scale_colors=True).tolist()
+    scaled = load("a.xyz", content, columns="all", scale_colors=True)
+    assert load("a.xyz", content, columns="all").tolist() == scaled.tolist()
 
 
 def test_named_normals_turn_with_their_points(load):
@@ -121,15 +123,13 @@ def test_a_mesh_gives_interpolated_channels_and_its_faces_normals(load):
 @pytest.mark.parametrize("delimiter", ",\t")
 def test_a_first_point_with_no_return_costs_no_channel(load, first, delimiter):
     text = f",x,y,z,i\n{first}\n2,4.5,5,6,7\n".replace(",", delimiter)
-    with pytest.warns(UserWarning, match="dropped 1 points"):
-        assert load("a.csv", text, drop_nan=True).tolist() == [[4.5, 5, 6, 7]]
+    assert load("a.csv", text, columns="all").tolist() == [[4.5, 5, 6, 7]]
 
 
 @pytest.mark.parametrize(("name", "header"), [("a.xyz", ""), ("a.ply", ply("x y z", 2))])
 @pytest.mark.parametrize("value", ["1.#QNAN0", "-1.#IND", "-nan(ind)"])
 def test_nan_as_windows_prints_it(load, name, header, value):
-    with pytest.warns(UserWarning, match="dropped 1 points"):
-        assert load(name, f"{header}1 2 {value}\n4 5 6\n", drop_nan=True).tolist() == [[4, 5, 6]]
+    assert load(name, f"{header}1 2 {value}\n4 5 6\n").tolist() == [[4, 5, 6]]
 
 
 def test_numbers_count_an_empty_margin(load):
@@ -154,7 +154,7 @@ def test_scaling_that_is_in_doubt_says_what_it_did(tmp_path, put, files, message
     for number, content in enumerate(files):
         put(f"a/test/{number}.xyz", content)
     with pytest.warns(UserWarning, match=message):
-        load_dataset(tmp_path, "test", scale_colors=True)
+        load_dataset(tmp_path, "test", columns="all", normalize=False, scale_colors=True)
 
 
 @pytest.mark.parametrize("above", ["Zeit nach Start Rechts Hoch H", "x y z"])

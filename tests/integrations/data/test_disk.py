@@ -33,7 +33,7 @@ def folder(tmp_path, put):
 def parsed(monkeypatch):
     files, read = [], selection.read_columns
     monkeypatch.setattr(
-        selection, "read_columns", lambda file, options: files.append(file) or read(file, options)
+        selection, "read_columns", lambda file, *rest: files.append(file) or read(file, *rest)
     )
     return files
 
@@ -86,7 +86,7 @@ def test_a_change_replaces_the_cache(folder, cache, monkeypatch, change):
         np.save(file, -POINTS[11])
         os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns + 1000))
     elif change == "version":
-        monkeypatch.setattr(disk, "_VERSION", 2)
+        monkeypatch.setattr(disk, "_VERSION", disk._VERSION + 1)
     elif change == "removed":
         file.unlink()
     else:
@@ -99,7 +99,7 @@ def test_a_change_replaces_the_cache(folder, cache, monkeypatch, change):
 
 
 def test_each_choice_of_options_has_its_own_cache(folder):
-    choices = [{}, {"z_up": True}, {"normalize": False}, {"xyz_only": True}, {"subset": 3}, {"num_points": 4}]
+    choices = [{}, {"z_up": True}, {"normalize": False}, {"columns": "all"}, {"subset": 3}, {"num_points": 4}]
     datasets = [open_dataset(folder, **options) for options in choices]
     assert len({str(dataset[1][0].tolist()) for dataset in datasets}) == len(choices)
 
@@ -127,14 +127,14 @@ def test_the_cache_needs_room_outside_the_dataset(folder, monkeypatch):
         open_dataset(folder, cache=folder / ".cache")
     usage = shutil.disk_usage(folder)._replace(free=100)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    with pytest.raises(OSError, match="needs 6,144 bytes"):
+    with pytest.raises(OSError, match="needs 4,608 bytes"):
         open_dataset(folder)
 
 
 def test_a_cache_repeats_the_count_of_dropped_points(tmp_path, put):
-    put("scans/a/train/1.xyz", "1 2 3\nnan 5 6\n")
+    put("scans/a/train/1.xyz", "1 2 3\n4 5 6\nnan 5 6\n")
     for _ in range(2):
-        with pytest.warns(UserWarning, match="dropped 1 points"):
+        with pytest.warns(UserWarning, match="dropped 1 point"):
             open_dataset(tmp_path / "scans", drop_nan=True)
 
 

@@ -6,13 +6,14 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from desenat_integrations.data.columns import XYZ, find_columns, meanings
+from desenat_integrations.data.columns import XYZ, choose_columns, meanings
 from desenat_integrations.data.formats.kitti import read_kitti
 from desenat_integrations.data.formats.las import read_las
 from desenat_integrations.data.formats.off import read_off
 from desenat_integrations.data.formats.pcd import read_pcd
 from desenat_integrations.data.formats.ply import read_ply
 from desenat_integrations.data.limits import MAX_BYTES
+from desenat_integrations.data.preparation import Preparation
 
 laspy, lzf = map(pytest.importorskip, ["laspy", "lzf"])
 pytestmark = pytest.mark.filterwarnings("error")
@@ -119,11 +120,13 @@ def las(point_format, cloud=CLOUD):
 
 @pytest.mark.parametrize("suffix", ["las", "laz"])
 @pytest.mark.parametrize("point_format", range(11))
-def test_a_withheld_point_keeps_its_row_without_a_position(tmp_path, point_format, suffix):
+def test_a_withheld_point_keeps_its_row_and_is_left_out(tmp_path, point_format, suffix):
     data, withheld = las(point_format), np.arange(40) % 7 == 3
     data.withheld, data.synthetic, data.key_point = withheld, np.arange(40) % 2, np.arange(40) < 9
     data.write(path := tmp_path / f"a.{suffix}", laz_backend=laspy.LazBackend.Lazrs)
-    np.testing.assert_array_equal(read(path), np.where(withheld[:, None], np.nan, CLOUD))
+    scan = Preparation(drop_strays=False).load(path)
+    np.testing.assert_array_equal(scan.shape.points, CLOUD)
+    assert ({*scan.rows}, scan.invalid) == ({*np.flatnonzero(~withheld)}, 6)
 
 
 @pytest.mark.parametrize("suffix", ["las", "laz"])
@@ -285,4 +288,4 @@ def test_two_triples_of_coordinates_ask_which(load, header, suffix):
     ["origin_x,origin_y,origin_z,x,y,z", "vx,vy,vz,pos_x,pos_y,pos_z", "nx,ny,nz,xyz_0,xyz_1,xyz_2"],
 )
 def test_plain_axes_and_the_only_position_need_no_choice(header):
-    assert find_columns(header.split(","), XYZ) == [3, 4, 5]
+    assert choose_columns(header.split(","), None, None).places == [3, 4, 5]

@@ -8,7 +8,6 @@ import torch
 from scipy.spatial import KDTree
 
 from desenat_integrations.data import load_dataset
-from desenat_integrations.data.shapes import FIRST_SUFFIXES
 
 CLOUD = np.random.default_rng(0).normal(size=(40, 3))
 TRIANGLE = "OFF\n3 1 0\n0 0 0\n2 0 0\n0 1 0\n3 0 1 2\n"
@@ -48,12 +47,9 @@ def test_only_the_split_asked_for_need_exist(tmp_path, put):
     "name",
     [
         "a/test/2.e57",
-        "a/test/deeper/2.npy",
         "a/test/README.txt",
         "a/2.npy",
-        "a/tset/2.npy",
-        "b/2.npy",
-        "b/tset/2.npy",
+        "notes/2.pdf",
     ],
 )
 def test_what_is_passed_over_is_said(tmp_path, put, name):
@@ -63,17 +59,38 @@ def test_what_is_passed_over_is_said(tmp_path, put, name):
         assert len(load_dataset(tmp_path, "test")) == 1
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["a/test/deeper/2.npy", "a/tset/2.npy", "a/valid/2.npy", "b/2.npy", "b/training/2.npy", "b/c/d/2.ply"],
+)
+def test_a_folder_of_shapes_that_is_not_read_is_refused(tmp_path, put, name):
+    put("a/test/1.npy")
+    put(name)
+    with pytest.raises(ValueError, match="would not be read"):
+        load_dataset(tmp_path, "test")
+
+
+def test_a_val_folder_is_the_validation_split(tmp_path, put):
+    for split, count in {"train": 12, "Val": 2, "test": 1}.items():
+        for number in range(count):
+            put(f"a/{split}/{number}.npy")
+    splits = ("train", "fit", "val", "trainval", "test")
+    assert [len(load_dataset(tmp_path, split)) for split in splits] == [12, 12, 2, 14, 1]
+
+
 def test_survey_coordinates_are_normalised_without_loss(tmp_path, put):
     put("a/test/1.xyz", np.column_stack([CLOUD / 10 + 5e6, np.arange(40)]))
     centred = CLOUD - CLOUD.mean(axis=0)
     expected = np.column_stack([centred / np.linalg.norm(centred, axis=1).max(), np.arange(40)])
-    np.testing.assert_allclose(load_dataset(tmp_path, "test").points[0], expected, atol=1e-6)
+    np.testing.assert_allclose(load_dataset(tmp_path, "test", columns="all").points[0], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ">f4", np.uint8])
 def test_z_up_turns_xyz_alone(tmp_path, put, dtype):
     put("a/test/1.npy", np.array([[1, 2, 3, 4]], dtype))
-    assert load_dataset(tmp_path, "test", z_up=True, normalize=False).points.tolist() == [[[-1, 3, 2, 4]]]
+    assert load_dataset(tmp_path, "test", z_up=True, columns="all", normalize=False).points.tolist() == [
+        [[-1, 3, 2, 4]]
+    ]
 
 
 def test_scans_of_different_sizes_need_num_points(tmp_path, put):
@@ -90,19 +107,20 @@ def test_scans_of_different_sizes_need_num_points(tmp_path, put):
     assert torch.equal(small.unique(dim=0), torch.tensor(CLOUD).float().unique(dim=0))
 
 
-def test_scans_with_different_channels_need_xyz_only(tmp_path, put):
+def test_scans_with_different_channels_give_xyz_unless_all_are_asked_for(tmp_path, put):
     put("a/test/1.npy")
     put("a/test/2.npy", np.hstack([CLOUD, CLOUD]))
-    with pytest.raises(ValueError, match=r"2.npy has 6 channels.*xyz_only"):
-        load_dataset(tmp_path, "test")
-    assert load_dataset(tmp_path, "test", xyz_only=True).points.shape == (2, 40, 3)
+    with pytest.raises(ValueError, match=r"2.npy has 6 channels.*--columns"):
+        load_dataset(tmp_path, "test", columns="all")
+    assert load_dataset(tmp_path, "test").points.shape == (2, 40, 3)
 
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("bad.npy", np.array([[0, 0, 0], [0, np.nan, 0]]), "point 1 .* non-finite"),
-        ("bad.txt", "0 0 0\n0 inf 0\n", "non-finite"),
+        ("bad.npy", np.vstack([CLOUD[:9], np.full((99, 3), np.nan)]), "only 9 of its 108 points"),
+        ("bad.txt", "0 0 0\n0 inf 0\n", "no extent"),
+        ("bad.npy", np.ones((200, 3)), "no extent"),
         ("bad.npy", np.zeros((0, 3)), "empty"),
         ("bad.csv", "", "empty"),
         ("bad.npy", np.zeros((3, 100)), "transposed"),
@@ -264,9 +282,9 @@ def test_a_share_neither_splits_again_nor_takes_splits_for_classes(tmp_path, put
         load_dataset(tmp_path / "own", test_share=20)
 
 
-def test_suffixes_keep_newer_formats_out_of_an_older_run(tmp_path, put):
+def test_suffixes_keep_other_formats_out(tmp_path, put):
     put("a/test/1.npy")
     put("a/test/2.asc")
     assert len(load_dataset(tmp_path, "test")) == 2
     with pytest.warns(UserWarning, match=r"passed over \S+2.asc"):
-        assert len(load_dataset(tmp_path, "test", suffixes=FIRST_SUFFIXES)) == 1
+        assert len(load_dataset(tmp_path, "test", suffixes=[".npy"])) == 1

@@ -7,10 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from desenat_integrations.data import Mesh
-from desenat_integrations.data.clouds import ReadOptions
-from desenat_integrations.data.loading import load_scan
-from desenat_integrations.data.shapes import SUFFIXES, read_columns, read_shape
+from desenat_integrations.data.preparation import Preparation
+from desenat_integrations.data.shapes import SUFFIXES, read_columns
 
 laspy, meshio, pandas, plyfile, pypcd4, stl, trimesh = map(
     pytest.importorskip, ["laspy", "meshio", "pandas", "plyfile", "pypcd4", "stl", "trimesh"]
@@ -114,7 +112,7 @@ def test_every_suffix_has_a_writer_here():
 def test_what_other_libraries_write_reads_back(tmp_path, name, seed, count):
     expected = write(tmp_path / name, seed, count)
     with warnings.catch_warnings(action="error"):
-        shape = read_columns(tmp_path / name, ReadOptions(columns=[0, 1, 2, 3] if name in CLOUDS else None))
+        shape = read_columns(tmp_path / name, Preparation(columns=[0, 1, 2, 3] if name in CLOUDS else None))
     np.testing.assert_array_equal(shape.points if name in CLOUDS else shape.points[shape.faces], expected)
 
 
@@ -134,14 +132,14 @@ def test_a_damaged_file_never_crashes_or_quietly_shrinks(tmp_path, name):
         path.write_bytes(copy)
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as warned:
             try:
-                assert load_scan(path, ReadOptions(num_points=8, max_bytes=2**20))[0].isfinite().all()
+                assert Preparation(num_points=8, max_bytes=2**20)(path).isfinite().all()
             except ValueError as error:
                 assert name in str(error)  # noqa: PT017
                 refused += 1
                 continue
-            shape = read_shape(path, 2**20)
+            shape = read_columns(path, Preparation())
         if not (name.endswith(UNCOUNTED) or any(w.category is UserWarning for w in warned)):
-            assert len(shape.faces if name in MESHES else shape) == whole, copy
+            assert len(shape.faces if name in MESHES else shape.points) == whole, copy
     assert refused
 
 
@@ -152,7 +150,7 @@ def test_laz_of_every_point_format_with_extra_bytes(tmp_path, point_format):
     # More than one chunk of 50,000 points.
     data.x = data.y = data.z = data.height = np.arange(50_001 if point_format == 6 else 3)
     data.write(tmp_path / "a.laz", laz_backend=laspy.LazBackend.Lazrs)
-    points = read_columns(tmp_path / "a.laz", ReadOptions(columns="xyz,height")).points
+    points = read_columns(tmp_path / "a.laz", Preparation(columns="xyz,height")).points
     np.testing.assert_allclose(points.T, [data.height] * 4)
 
 
@@ -163,14 +161,14 @@ def test_a_laz_layer_cannot_ask_for_more_than_its_file(tmp_path):
     content = path.read_bytes()
     path.write_bytes(content[:layer] + b"\xff" * 4 + content[layer + 4 :])
     with pytest.raises(ValueError, match="chunk is larger"):
-        read_shape(path, 2**20)
+        read_columns(path, Preparation())
 
 
 @pytest.mark.parametrize("text", [True, False])
 def test_ply_faces_of_mixed_sizes(tmp_path, text):
     square = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0.0]])
     ply(tmp_path / "a.ply", square, [[0, 1, 2, 3], [0, 1, 2]], text=text)
-    assert read_shape(tmp_path / "a.ply", 2**20).faces.tolist() == [[0, 1, 2], [0, 1, 2], [2, 3, 0]]
+    assert read_columns(tmp_path / "a.ply", Preparation()).faces.tolist() == [[0, 1, 2], [0, 1, 2], [2, 3, 0]]
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "binary", "binary_compressed"])
@@ -180,10 +178,10 @@ def test_an_organised_pcd_with_holes_and_packed_colours(tmp_path, encoding):
         [*np.array([[1, 2, 3], [np.nan] * 3, [4, 5, 6]] * 20).T, bits], [*"xyz", "rgb"], ["f4"] * 3 + ["u4"]
     )
     cloud.save(tmp_path / "a.pcd", pypcd4.Encoding(encoding))
-    options = ReadOptions(normalize=False, columns="xyz,colors", drop_nan=True, scale_colors=True)
-    with pytest.warns(UserWarning, match="dropped 20 points"):
-        points = load_scan(tmp_path / "a.pcd", options)[0]
-    np.testing.assert_allclose(points, [[1, 2, 3, 1, 0, 0.2], [4, 5, 6, 0, 0.4, 0]] * 20)
+    options = Preparation(normalize=False, columns="xyz,colors", drop_nan=True, scale_colors=True)
+    scan = options.load(tmp_path / "a.pcd")
+    assert scan.invalid == 20
+    np.testing.assert_allclose(scan.cloud, [[1, 2, 3, 1, 0, 0.2], [4, 5, 6, 0, 0.4, 0]] * 20)
 
 
 def test_raw_scans(load, real_data):
@@ -220,7 +218,7 @@ def independently(path):
     if suffix in (".las", ".laz"):
         return laspy.read(path, laz_backend=laspy.LazBackend.Lazrs).xyz
     if suffix == ".xyz" or path.stem == "bunny":
-        return np.loadtxt(path, skiprows=10 * (suffix == ".pcd"))
+        return np.loadtxt(path, skiprows=10 * (suffix == ".pcd"))[:, :3]
     if suffix == ".pcd":
         return pypcd4.PointCloud.from_path(path).numpy(("x", "y", "z"))
     parts = trimesh.load_scene(path, process=False, skip_materials=True).geometry.values()
@@ -236,11 +234,11 @@ def test_the_formats_public_files(real_data):
     for path in paths:
         if path.name in refusals:
             with pytest.raises(ValueError, match=refusals[path.name]):
-                load_scan(path, ReadOptions())
+                Preparation()(path)
             continue
-        shape = read_shape(path, 2**20)
-        if isinstance(shape, Mesh):
-            area = trimesh.Trimesh(shape.vertices, shape.faces, process=False).area
+        shape = read_columns(path, Preparation())
+        if shape.faces is not None:
+            area = trimesh.Trimesh(shape.points, shape.faces, process=False).area
             assert area == pytest.approx(independently(path), rel=1e-4), path
         else:
-            np.testing.assert_allclose(shape, independently(path), rtol=1e-7, err_msg=str(path))
+            np.testing.assert_allclose(shape.points, independently(path), rtol=1e-7, err_msg=str(path))

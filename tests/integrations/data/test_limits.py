@@ -29,7 +29,9 @@ def test_an_archive_that_is_as_large_on_disk_passes_the_default_limit(tmp_path, 
     assert len(load_dataset(tmp_path / "a.npz", max_bytes=10_000)) == 20
     with pytest.raises(ValueError, match=r"a\.npz.*max_bytes=9,000"):
         load_dataset(tmp_path / "a.npz", max_bytes=9000)
-    np.savez_compressed(tmp_path / "b.npz", train_points=np.zeros((20, 640, 3)), train_labels=np.zeros(20))
+    np.savez_compressed(
+        tmp_path / "b.npz", train_points=np.resize(np.eye(3), (20, 640, 3)), train_labels=np.zeros(20)
+    )
     with pytest.raises(ValueError, match=r"b\.npz.*--max-bytes"):
         load_dataset(tmp_path / "b.npz", max_bytes=10_000)
     assert len(load_dataset(tmp_path / "b.npz", max_bytes=10**6)) == 20
@@ -47,16 +49,16 @@ def test_shards_that_expand_count_together(tmp_path):
 
 
 def test_memory_is_checked_before_points_are_made(tmp_path, put):
-    put("a/train/1.npy", np.zeros((10, 6)))
+    put("a/train/1.npy", np.eye(10, 6) + 1)
     with pytest.raises(ValueError, match="--num-points"):
         load_dataset(tmp_path, num_points=10**14)
     with pytest.raises(ValueError, match="need 240 bytes, past max_memory=239"):
-        load_dataset(tmp_path, max_memory=239)
-    assert len(load_dataset(tmp_path, max_memory=240)) == 1
+        load_dataset(tmp_path, columns="all", max_memory=239)
+    assert len(load_dataset(tmp_path, columns="all", max_memory=240)) == 1
 
 
 def test_labels_far_apart_do_not_make_a_class_of_every_number(tmp_path):
-    np.savez(tmp_path / "a.npz", train_points=np.ones((2, 4, 3)), train_labels=[1001, 400_000])
+    np.savez(tmp_path / "a.npz", train_points=[np.eye(3)] * 2, train_labels=[1001, 400_000])
     with pytest.raises(ValueError, match=r"a\.npz.*400,001 classes.*--max-classes"):
         load_dataset(tmp_path / "a.npz")
     assert len(load_dataset(tmp_path / "a.npz", max_classes=10**6).classes) == 400_001

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from matplotlib.path import Path as Outline
 from scipy.spatial.transform import Rotation
 
-from desenat_integrations.data.shapes import read_shape, sample_surface
+from desenat_integrations.data import Mesh
+from desenat_integrations.data.preparation import Preparation
+from desenat_integrations.data.shapes import read_columns, sample_surface
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -19,7 +21,11 @@ FACET = "facet normal 0 0 1\nouter loop\nvertex 0 0 0\nvertex 2 0 0\nvertex 0 1 
 
 @pytest.fixture
 def read(put):
-    return lambda name, content: read_shape(put(name, content), 2**20)
+    def read(name, content):
+        shape = read_columns(put(name, content), Preparation(max_bytes=2**20))
+        return shape.points if shape.faces is None else Mesh(shape.points, shape.faces)
+
+    return read
 
 
 def area(mesh):

@@ -42,7 +42,7 @@ def write(folder, rows, suffix="csv"):
     return folder
 
 
-@pytest.mark.filterwarnings("ignore:dropped 1 points")
+@pytest.mark.filterwarnings("ignore:dropped 1 point")
 @pytest.mark.parametrize("suffix", ["csv", "ply"])
 @pytest.mark.parametrize("sampling", ["random", "stratified"])
 @pytest.mark.parametrize("size", [20, 49, 80])

@@ -4,11 +4,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from desenat_integrations.data.text import read_text_cloud
+from desenat_integrations.data.preparation import Preparation
+from desenat_integrations.data.text import read_text
 
 CLOUD = [[0.5, -1.25, 3], [4, 5.5, -6], [0.007, 8, 900]]
 CLEAN = "0.5,-1.25,3\n4,5.5,-6\n0.007,8,900\n"
 SPACED = CLEAN.replace(",", " ")
+
+
+def read_text_cloud(path):
+    return read_text(path, Preparation(columns="all", drop_nan=False)).points
 
 
 @pytest.fixture

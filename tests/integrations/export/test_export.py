@@ -18,7 +18,7 @@ from desenat_integrations.runs.folder import claim, save_weights
 
 CLASSES = ["car", "pole", '树 "1"']
 PARTS = [[0, 1], [2, 3, 4], [5]]
-pytestmark = pytest.mark.filterwarnings("ignore:the scan has only")
+pytestmark = pytest.mark.filterwarnings("ignore:the scan has only", "ignore:dropped")
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +52,13 @@ def scans(batch, size):
     return points.round(2).astype(np.float32)
 
 
+def has_float64(graph):
+    attributes = [each for node in graph.node for each in node.attribute]
+    types = [tensor.data_type for tensor in (*graph.initializer, *(each.t for each in attributes))]
+    types += [each.i for each in attributes if each.name == "to"]
+    return onnx.TensorProto.DOUBLE in types or any(has_float64(each.g) for each in attributes if each.g.node)
+
+
 def test_the_manual_classifies_raw_scans_of_any_size_as_predict_does(capsys):
     model = load_model(saved_run("edgemax_s", z_up=True))
     result = CliRunner().invoke(app, ["export", "run", "--out", "model.onnx"], catch_exceptions=False)
@@ -61,6 +68,7 @@ def test_the_manual_classifies_raw_scans_of_any_size_as_predict_does(capsys):
     onnx.checker.check_model(file)
     assert [each.domain for each in file.opset_import] == [""]
     assert b"edgemax.py" not in file.SerializeToString()
+    assert not has_float64(file.graph)
 
     np.savetxt("new_scan.xyz", scans(1, 500)[0])
     page, names = (Path(__file__).parents[3] / "docs/deployment.md").read_text(encoding="utf-8"), {}
@@ -68,36 +76,44 @@ def test_the_manual_classifies_raw_scans_of_any_size_as_predict_does(capsys):
     assert capsys.readouterr().out == classify(model, "new_scan.xyz").name + "\n"
     session = names["session"]
     assert [(each.name, each.shape) for each in session.get_inputs()] == [("points", ["B", "N", 3])]
-    for batch, size in ((1, 1), (2, 16), (1, 1024), (3, 1025), (1, 100_000)):
+    for batch, size in ((1, 2), (2, 16), (1, 1024), (3, 1025), (1, 100_000)):
         points = scans(batch, size)
         (logits,) = session.run(["logits"], {"points": points})
         expected = [[classify(model, scan).probabilities[name] for name in CLASSES] for scan in points]
         np.testing.assert_allclose(torch.tensor(logits).softmax(1), expected, atol=1e-4)
 
-    points = scans(3, 5000)
-    points[0, 7, 1], points[2, 4999, 0] = np.nan, np.inf
-    assert np.isnan(session.run(None, {"points": points})[0]).tolist() == [
-        [True] * 3,
-        [False] * 3,
-        [True] * 3,
-    ]
+    clean = scans(1, 2000)[0]
+    bad = [[np.nan, 1, 2], [1, np.inf, 2], [0, 0, 0], clean[0] + 500]
+    counts = (1000, 1000, 1000, 100)
+    for row, count in zip(bad, counts, strict=True):
+        faulty = np.insert(clean, np.arange(count) * 2, row, axis=0)
+        np.testing.assert_array_equal(
+            *(session.run(None, {"points": scan[None]})[0] for scan in (clean, faulty))
+        )
+    refused = np.float32(
+        [clean, np.ones_like(clean), clean + np.where(np.arange(2000) < 9, 0, np.nan)[:, None]]
+    )
+    assert np.isnan(session.run(None, {"points": refused})[0]).all(1).tolist() == [False, True, True]
 
 
 def test_every_point_gets_the_part_that_segment_gives_with_normals_and_colours():
-    reading = {"columns": "xyz,normals,colors", "scale_colors": True, "z_up": True, "drop_nan": True}
+    reading = {"columns": "xyz,normals,colors", "scale_colors": True, "up": "z"}
     run = saved_run("export_nets:Pointwise", 9, PARTS, num_points=64, sampling="stratified", **reading)
-    with pytest.warns(UserWarning, match="remove those with NaN"):
-        assert export_onnx("run", "parts.onnx") < 1e-5
+    assert export_onnx("run", "parts.onnx") < 1e-5
     session, model = onnxruntime.InferenceSession("parts.onnx"), load_model(run)
     known = {name: json.loads(text) for name, text in session.get_modelmeta().custom_metadata_map.items()}
     assert (known["classes"], known["category_parts"], len(known["columns"])) == (CLASSES, PARTS, 9)
     for size in (5, 64, 129, 1000):
         points = np.random.default_rng(0).random((3, size, 9), np.float32)
         points[..., 6:] *= np.float32([1, 255, 65535])[:, None, None]
+        points[0, 1, 0], points[1, 2, 8], points[2, 3, :3] = np.nan, np.nan, 50
         (logits,) = session.run(None, {"points": points, "categories": np.array([1, 0, 1])})
         for scan, row, category in zip(points, logits, [1, 0, 1], strict=True):
             own = np.array(PARTS[category])
-            assert own[row[own].argmax(0)].tolist() == segment(model, scan, category).tolist()
+            assert (
+                np.where(np.isnan(row[0]), -1, own[row[own].argmax(0)]).tolist()
+                == segment(model, scan, category).tolist()
+            )
 
 
 def test_a_model_of_y_up_shapes_is_exported_for_z_up_scans():
@@ -105,7 +121,7 @@ def test_a_model_of_y_up_shapes_is_exported_for_z_up_scans():
     CliRunner().invoke(app, ["export", "run", "--out", "model.onnx", "--z-up"], catch_exceptions=False)
     session = onnxruntime.InferenceSession("model.onnx")
     known = {name: json.loads(text) for name, text in session.get_modelmeta().custom_metadata_map.items()}
-    assert (known["format"], known["version"], known["z_up"]) == ("desenat-onnx", 1, True)
+    assert (known["format"], known["version"], known["preparation"]["up"]) == ("desenat-onnx", 2, "z")
     shares = torch.tensor(session.run(None, {"points": points})[0][0]).softmax(0).tolist()
     answer = pytest.approx(dict(zip(CLASSES, shares, strict=True)), abs=1e-5)
     assert classify(model, points[0], z_up=True).probabilities == answer

@@ -98,11 +98,13 @@ def test_other_data_and_bad_options_are_refused(run, tmp_path):
     for shapes, message in [
         (other, "holds scores for other points"),
         (replace(other, classes=other.classes[::-1]), "other classes"),
-        (replace(other, points=other.points.repeat(1, 1, 2)), "6 channels"),
     ]:
         save_npz(path, train=shapes)
         with pytest.raises(ValueError, match=message):
             desenat("attribute", run, "--data", path)
+    save_npz(path, train=replace(other, points=other.points.repeat(1, 1, 2)))
+    with pytest.raises(ValueError, match="6 channels"):
+        desenat("attribute", run, "--data", path, "--columns", "all")
     for option in ("payoff", "removal", "shortcut", "split", "device"):
         with pytest.raises(ValueError, match=option):
             desenat("attribute", run, f"--{option}", "nonsense")

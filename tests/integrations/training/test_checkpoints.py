@@ -71,7 +71,9 @@ def command(desenat, shapes_file):
 
 def test_one_command_evaluates_a_model_in_the_style_of_pointnet2_repositories(save, command, shapes_file):
     model = save("best.pth")
-    code, output = command(f"{MODEL} {CALL} --weights best.pth --json best.json --device cpu")
+    code, output = command(
+        f"{MODEL} {CALL} --weights best.pth --json best.json --device cpu --protocol official"
+    )
     assert code == 0
     assert "best.pth (undeclared track)" in output
     assert sorted(path.name for path in Path().iterdir()) == ["best.json", "best.pth"]
@@ -136,7 +138,7 @@ def test_a_part_model_with_one_hot_categories_and_parts_last(desenat):
     save_npz("parts.npz", train=shapes, test=shapes)
     torch.save((model := get_part_model(4)).state_dict(), "parts.pth")
     words = "evaluate --model foreign_nets:get_part_model --weights parts.pth --data parts.npz --json a.json"
-    words = f"{words} --num-points 32 --benchmark shapenet_c {CALL}".split()
+    words = f"{words} --num-points 32 --benchmark shapenet_c --protocol official {CALL}".split()
     assert "Pass --one-hot" in desenat(*words)[0]
     assert "pass --parts-last" in desenat(*words, "--one-hot")[0]
     assert desenat(*words, "--one-hot", "--parts-last")[0] == 0

@@ -142,7 +142,7 @@ def test_planning_a_study_takes_work_in_proportion_to_its_seeds(shapes_file):
         Path("s.toml").write_text(f"[settings]\nnum_points = 64\n{grid}\n[evaluations.pointcloud_c]")
         with cProfile.Profile() as profile:
             study = read_study(Path("s.toml"), data=str(shapes_file))
-            assert len(Planner(study, Path("out"), Path("results")).plan()[0]) == 4 * seeds + 1
+            assert len(Planner(study, Path("out"), Path("results")).plan()[0]) == 4 * seeds
         return sum(entry.callcount for entry in profile.getstats())
 
     _, few, more, most = map(calls, (1, 10, 20, 30))

@@ -108,19 +108,20 @@ def test_what_does_not_fit_is_refused_before_a_folder_is_made(tiny, shapes_file)
     assert len(str(error.value)) < 1000
     shapes = load_dataset(shapes_file)
     save_npz("wide.npz", train=PointDataset(shapes.points.repeat(1, 1, 2), shapes.labels, shapes.classes))
-    with pytest.raises(ValueError, match=r"takes 3 channels.*--xyz-only"):
-        train(tiny(data="wide.npz", init="first"), "second", cpu=True)
+    with pytest.raises(ValueError, match=r"takes 3 channels.*--columns"):
+        train(tiny(data="wide.npz", init="first", columns="all"), "second", cpu=True)
     assert not Path("second").exists()
 
 
-def test_a_run_is_stratified_on_request_and_a_released_one_keeps_its_points(tiny, shapes_file):
+def test_a_run_keeps_the_sampling_that_it_began_with_and_predicts_by_strata(tiny, shapes_file):
     settings = tiny(num_points=40, epochs=1)
-    train(tiny(num_points=40, epochs=1, sampling="stratified"), "new", cpu=True)
-    assert train(settings, "new", cpu=True).preparation.sampling == "stratified"
-    assert train(settings, "old", cpu=True).preparation.sampling == "random"
-    edit_settings("old", lambda settings: [settings.pop(name) for name in ("sampling", "init")])
-    released = load_dataset(shapes_file, num_points=40).points
-    assert torch.equal(train(settings, "old", cpu=True).load_data().points, released)
-    assert not torch.equal(open_run("new").load_data().points, released)
+    train(tiny(num_points=40, epochs=1, sampling="random"), "random", cpu=True)
+    run, drawn = (
+        train(settings, "random", cpu=True),
+        load_dataset(shapes_file, num_points=40, sampling="random"),
+    )
+    assert torch.equal(run.load_data().points, drawn.points)
+    assert (run.preparation.sampling, run.preparation.drop_strays) == ("stratified", True)
+    assert not torch.equal(train(settings, "usual", cpu=True).load_data().points, drawn.points)
     scored = tiny(num_points=40, epochs=1, method="desenat", options={"regions": 2})
-    assert train(scored, "scored", baseline="old", cpu=True).settings.sampling == "random"
+    assert train(scored, "scored", baseline="random", cpu=True).settings.sampling == "random"

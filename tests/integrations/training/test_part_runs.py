@@ -101,7 +101,9 @@ def test_written_sets_give_the_report_of_generated_ones(parts, desenat):
     train(parts(), "run", cpu=True)
     flags = ["--benchmark", "shapenet_c"]
     assert not desenat("corrupt", "--data", "halves.npz", "--no-normalize", "--out", "sets", *flags)[0]
-    assert "Clean class mIoU" in desenat("evaluate", "run", *flags, "--json", "a.json")[1]
+    assert (
+        "Clean class mIoU" in desenat("evaluate", "run", *flags, "--protocol=official", "--json", "a.json")[1]
+    )
     assert not desenat("evaluate", "run", *flags, "--files", "sets", "--json", "b.json")[0]
     generated, read = Report.load("a.json"), Report.load("b.json")
     assert (generated.conditions, generated.accuracy) == (read.conditions, read.accuracy)

@@ -12,7 +12,7 @@ from desenat_integrations.runs.settings import essentials
 from desenat_integrations.study.plan import read_study
 
 TRAIN = "train --data scans --out run --model outside_nets:Small --method standard --epochs 1 --num-points 32"
-MENDS = {"--test-share": ["0.25"], "--columns": ["E,N,H,rgb"], "--drop-nan": []}
+MENDS = {"--test-share": ["0.25"], "--columns": ["E,N,H,rgb"]}
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def follow_advice(desenat, *arguments):
 def test_a_run_records_how_it_reads_and_later_commands_read_alike(scans, desenat):
     assert follow_advice(desenat, *TRAIN.split(), "--scale-colors") == list(MENDS)
     run = open_run("run")
-    assert run.settings.columns == ["E", "N", "H", "red", "green", "blue"]
+    assert run.settings.columns == ("E", "N", "H", "red", "green", "blue")
     assert run.load_data("test").points.shape == (2, 32, 6)
     assert 0.9 < run.load_data().points[..., 3:].max() <= 1
     record = Path("run/run.json").read_bytes()
@@ -69,11 +69,10 @@ def test_the_rows_of_a_study_read_alike():
         read_study(Path("s.toml"), data="scans")
 
 
-def test_limits_and_streaming_do_not_make_another_run_but_columns_do(tiny):
+def test_limits_and_streaming_do_not_make_another_run_but_the_up_axis_does(tiny):
     usual = essentials(tiny().stored())
     assert essentials(tiny(max_bytes=5, max_memory=5, max_classes=5, stream=True).stored()) == usual
-    assert essentials(tiny(columns="2,1,0").stored()) == usual | {"columns": [2, 1, 0]}
-    assert not usual.keys() & {"drop_nan", "scale_colors", "test_share", "split_seed", "suffixes", "cache"}
+    assert essentials(tiny(up="z").stored()) == usual | {"up": "z"}
 
 
 @pytest.mark.filterwarnings("ignore:.*\\.pts")
@@ -83,7 +82,9 @@ def test_a_run_from_before_a_format_was_read_keeps_its_inputs(desenat):
         np.savetxt(folder / f"{number}.xyz", np.random.default_rng(number).random((32, 3)))
     assert desenat(*TRAIN.split())[0] == 0
     record = json.loads(Path("run/run.json").read_bytes())
-    del record["settings"]["suffixes"]
+    del record["settings"]["suffixes"], record["preparation"]
+    record["version"] = 1
+    record["settings"] |= {"z_up": record["settings"].pop("up") == "z", "xyz_only": False}
     Path("run/run.json").write_text(json.dumps(record))
     np.savetxt(folder / "other.pts", np.eye(3))
     assert len(open_run("run").load_data()) == 4

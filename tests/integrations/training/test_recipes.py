@@ -13,7 +13,7 @@ from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.runs import Settings
 from desenat_integrations.runs.shapes import take_subset
 from desenat_integrations.training.methods import METHODS
-from desenat_integrations.training.recipes import baseline_settings, complete, read_toml, resolve_settings
+from desenat_integrations.training.recipes import baseline_settings, read_toml, resolve_settings
 
 DATA = {"data": "shapes"}
 
@@ -39,7 +39,7 @@ DATA = {"data": "shapes"}
         ({"epochs": 0}, "at least 1"),
         ({"lr": float("nan")}, "lr must be finite"),
         ({"seed": -1}, "at least 0"),
-        ({"split": "test"}, "unknown training split"),
+        ({"split": "test"}, "unknown split"),
     ],
 )
 def test_a_mistake_is_refused_with_its_cause(given, message):
@@ -66,7 +66,7 @@ def test_the_papers_preset_trains_desenat_longer_than_its_baseline():
 @pytest.mark.parametrize("method", sorted(METHODS))
 def test_stored_settings_read_back_the_same(method):
     settings = resolve_settings(DATA, {"method": method, "task": "parts" if "iou" in method else "classes"})
-    assert complete(Settings(**settings.stored())) == settings
+    assert resolve_settings(settings.stored()) == settings
 
 
 def test_a_default_that_is_spelled_out_is_the_same_run():

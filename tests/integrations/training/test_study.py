@@ -32,6 +32,7 @@ method = "desenat_sd"
 seeds = [1]
 options = {{ regions = 4, alpha = 0 }}
 [evaluations.pointcloud_c]
+protocol = "official"
 [evaluations.cleaned]
 benchmark = "pointcloud_c"
 defence = "remove_outliers"
@@ -130,9 +131,9 @@ def test_results_of_an_earlier_generator_are_not_taken_for_done(study):
     assert study(text)[0] == 0
     (path,) = Path("results").glob("*.json")
     stored = json.loads(path.read_bytes())
-    del stored["request"]["shapes"]["generator"]
+    stored["request"]["shapes"]["generator"] = 1
     path.write_text(json.dumps(stored))
-    assert "generator was None and is now 2" in study(text)[0]
+    assert "generator was 1 and is now 2" in study(text)[0]
 
 
 @pytest.mark.parametrize("name", ["modelnet40", "modelnet40_test_time", "validation"])
@@ -254,7 +255,7 @@ def store(row, seed, accuracy, *, model="pointnet", epochs=1):
         row=row,
         position=int(row != "standard"),
         request={
-            "settings": {"model": model, "seed": seed, "epochs": epochs},
+            "settings": {"model": model, "task": "classes", "seed": seed, "epochs": epochs},
             "shapes": {"scored_split": "test"},
         },
         test_time=[],

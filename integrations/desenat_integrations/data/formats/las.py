@@ -23,7 +23,6 @@ _LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}
 
 
 def read_las(path: Path, max_bytes: int) -> Table:
-    """A withheld point keeps its row, with NaN for x, y and z."""
     with train_extra():
         import laspy
         import lazrs
@@ -61,15 +60,14 @@ def read_las(path: Path, max_bytes: int) -> Table:
         *(name for name in header.point_format.dimension_names if name not in ("X", "Y", "Z")),
     ]:
         columns |= elements(name, np.concatenate([np.asarray(block[name]) for block in blocks]))
-    for axis in XYZ:
-        columns[axis][columns["withheld"] != 0] = np.nan
+    withheld = columns["withheld"] != 0
     # LAZ has no checksum, and damage decodes to points far from the rest.
     if header.are_points_compressed:
         for axis, low, high, step in zip(XYZ, header.mins, header.maxs, header.scales, strict=True):
-            if ((columns[axis] < low - step) | (columns[axis] > high + step)).any():
+            if (((columns[axis] < low - step) | (columns[axis] > high + step)) & ~withheld).any():
                 warnings.warn(f"{path} may be damaged: its {axis} passes its header's bounds", stacklevel=2)
                 break
-    return Table(columns)
+    return Table(columns, withheld=withheld)
 
 
 def _mend_records(content: bytearray) -> None:

@@ -18,6 +18,7 @@ class Table(NamedTuple):
 
     columns: dict[str, np.ndarray]
     faces: np.ndarray | None = None
+    withheld: np.ndarray | None = None
 
 
 class Lists(NamedTuple):

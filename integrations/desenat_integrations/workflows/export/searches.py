@@ -73,8 +73,9 @@ def knn(points: Any, queries: Any, k: int, engine: str) -> Any:
     if channels <= NARROW:
         distances = _squared_distances(points, queries, channels)
     else:
-        # Learnt features differ by rounding between runtimes anyway. In float64 a product adds none.
-        points, queries = (op.Cast(each, to=_TYPES.DOUBLE) for each in (points, queries))
+        # Learnt features differ by rounding between runtimes anyway. About their mean a product adds least.
+        mean = op.ReduceMean(points, constant([1]))
+        points, queries = op.Sub(points, mean), op.Sub(queries, mean)
         columns = op.Transpose(points, perm=[0, 2, 1])
         squares = op.ReduceSumSquare(columns, constant([1]))
         distances = op.Sub(squares, op.MatMul(op.Add(queries, queries), columns))
@@ -135,12 +136,13 @@ def canonical_order(points: Any) -> Any:
 
 def _bits(values: Any) -> Any:
     """`(B, N)` float32 values, read as int32. This opset has no operator for it."""
-    sizes = op.Cast(op.Abs(values), to=_TYPES.DOUBLE)
+    sizes = op.Abs(values)
     reached = op.GreaterOrEqual(
-        op.Unsqueeze(sizes, constant([2])), constant(2.0 ** np.arange(-125, 128), float)
+        op.Unsqueeze(sizes, constant([2])), constant(2.0 ** np.arange(-125, 128), np.float32)
     )
     exponents = op.ReduceSum(op.Cast(reached, to=_TYPES.INT64), constant([2]), keepdims=0)
-    steps = op.Div(sizes, op.Gather(constant(2.0 ** np.arange(-149, 105), float), exponents))
+    mantissas = op.Div(sizes, op.Gather(constant(2.0 ** np.arange(-126, 128), np.float32), exponents))
+    steps = op.Mul(mantissas, constant(2**23, np.float32))
     bits = op.Add(op.Mul(exponents, constant(2**23)), op.Cast(steps, to=_TYPES.INT64))
     return op.Where(op.Less(values, constant(0, np.float32)), op.Sub(bits, constant(2**31)), bits)
 

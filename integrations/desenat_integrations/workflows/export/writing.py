@@ -14,17 +14,19 @@ import torch
 from torch import Tensor, nn
 
 from desenat_aug.calling import call_model
-from desenat_integrations._support.files import PathLike, replacing
-from desenat_integrations.data.loading import load_scan
+from desenat_integrations._support.files import PathLike, format_entries, replacing
+from desenat_integrations.data.columns import color_channels
+from desenat_integrations.data.preparation import Preparation
+from desenat_integrations.options.reading import XYZ
 from desenat_integrations.runs import Run, load_model, open_run
 from desenat_integrations.runs.other_data import reading_as
-from desenat_integrations.workflows.export.pipeline import Pipeline, named_colors, nearest_point
+from desenat_integrations.workflows.export.pipeline import Pipeline, nearest_point
 
 try:
     import onnx
     import onnxruntime
 
-    from desenat_integrations.workflows.export import permutation, searches
+    from desenat_integrations.workflows.export import searches
 except ModuleNotFoundError as error:
     raise ImportError(f'this needs {error.name}: pip install "desenat-aug[export]"') from error
 
@@ -32,12 +34,12 @@ except ModuleNotFoundError as error:
 _TOLERANCE = 5e-3
 
 
-def export_onnx(run: PathLike | Run, out: PathLike, *, z_up: bool | None = None) -> float:
+def export_onnx(run: PathLike | Run, out: PathLike, **reading: Any) -> float:
     """Write a finished run as one ONNX file of standard operators, which holds its preparation of raw scans.
 
     `run` is a folder or `"pretrained:NAME"`. The graph maps `points`, `(B, N, 3+F)` float32 as the scanner
     gave them, to `(B, C)` `logits`. A part model also takes `(B,)` int64 `categories`, and gives `(B, P, N)`.
-    `z_up` says whether the scans will be z up, where that differs from the run's training data.
+    `reading` changes the run's preparation, such as `up="z"` for scans with another axis up.
 
     The file is first run in ONNX Runtime on scans of several sizes. Returns the largest difference from the
     run's own logits, as a share of their size.
@@ -48,7 +50,8 @@ def export_onnx(run: PathLike | Run, out: PathLike, *, z_up: bool | None = None)
     run, out = run if isinstance(run, Run) else open_run(run), Path(out)
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise ValueError(f"the file to write must end in .onnx, and not be a folder, got {out}")
-    run = run if z_up is None else reading_as(run, {"z_up": z_up})
+    Preparation.spelled_out(reading)
+    run = reading_as(run, reading)
     model = load_model(run).requires_grad_(False)
     with replacing(out) as partial:
         # An unwritable place is told before the slow part.
@@ -61,9 +64,11 @@ def export_onnx(run: PathLike | Run, out: PathLike, *, z_up: bool | None = None)
             cause = str(_first_cause(error)).strip().partition("\n")[0]
             raise ValueError(f"{run.settings.model} cannot be exported to ONNX: {cause}") from error
         difference = _check(run, model, partial)
-    if run.settings.drop_nan:
-        warnings.warn("the file drops no points: remove those with NaN first", stacklevel=2)
-    if run.settings.scale_colors and run.channels > 3 and not named_colors(run.preparation):
+    if (
+        run.preparation.scale_colors
+        and run.channels > 3
+        and not color_channels(run.preparation.channel_names)
+    ):
         warnings.warn(
             "the run's columns name no colours, so the file scales none: give it colours from 0 to 1",
             stacklevel=2,
@@ -83,7 +88,7 @@ def to_onnx(module: nn.Module, inputs: dict[str, Tensor]) -> Any:
             output_names=["logits"],
             dynamic_shapes=axes,
             opset_version=searches.OPSET,
-            custom_translation_table=searches.translations(permutation.random_rows, searches.nearest_point),
+            custom_translation_table=searches.translations(searches.nearest_point),
             dynamo=True,
             verbose=False,
         )
@@ -115,12 +120,11 @@ def _first_cause(error: BaseException) -> BaseException:
 
 def _metadata(run: Run) -> dict[str, str]:
     known = {
-        "format": "desenat-onnx",
-        "version": 1,
+        **format_entries("onnx"),
         "classes": run.classes,
         "category_parts": run.category_parts,
-        "columns": run.preparation.chosen,
-        "z_up": run.preparation.z_up,
+        "columns": run.preparation.columns or XYZ,
+        "preparation": run.preparation.stored(),
     }
     return {name: json.dumps(value) for name, value in known.items() if value is not None}
 
@@ -133,14 +137,16 @@ def _inputs(run: Run, scans: np.ndarray) -> dict[str, Tensor]:
 
 
 def _probes(run: Run) -> Iterator[np.ndarray]:
-    """Batches of scans with fewer points than the model's input, as many, and more."""
-    random, wanted = np.random.default_rng(0), run.settings.num_points
+    """Batches of scans with fewer points than the model's input, as many, and more, with strays."""
+    random, wanted = np.random.default_rng(0), run.preparation.num_points or 1
     for batch, size in ((1, 16), (3, wanted // 3 + 1), (1, wanted), (2, 5 * wanted + 3)):
         scans = random.random((batch, size, run.channels))
         scans[..., :3] = (scans[..., :3] - 0.5) * random.uniform(0.3, 1.1, (batch, 1, 3))
         if run.preparation.normalize:
             scans[..., :3] = 20 * scans[..., :3] + [300, -100, 10]
-        scans[..., named_colors(run.preparation)] *= 255
+        scans[..., color_channels(run.preparation.channel_names) * run.preparation.scale_colors] *= 255
+        if size > wanted and run.preparation.drop_strays:
+            scans[0, 1, :3], scans[0, 2::7, :3] = 9 * scans[0, 1, :3], 0
         yield scans
 
 
@@ -152,10 +158,11 @@ def _check(run: Run, model: nn.Module, file: Path) -> float:
     for probe in _probes(run):
         inputs = _inputs(run, probe)
         scans = inputs["points"]
-        clouds = torch.stack([load_scan(scan, run.preparation)[0] for scan in scans.numpy()])
+        prepared = [run.preparation.load(scan) for scan in scans.numpy()]
+        clouds = torch.stack([each.cloud for each in prepared])
         expected = call_model(model, clouds, inputs.get("categories"))
         if run.category_parts is not None:
-            chosen = scans[:, run.preparation.rows(scans.shape[1], even_order=False)]
+            chosen = torch.stack([scan[each.rows] for scan, each in zip(scans, prepared, strict=True)])
             expected = expected.take_along_dim(nearest_point(chosen, scans)[:, None], 2)
         (logits,) = session.run(None, {name: value.numpy() for name, value in inputs.items()})
         differences.append(float((torch.from_numpy(logits) - expected).norm() / expected.norm()))

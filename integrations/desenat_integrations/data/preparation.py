@@ -1,0 +1,223 @@
+"""The one way from a scan to a model's input, for training, evaluation, prediction and the ONNX graph."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from desenat_integrations._support.files import PathLike
+from desenat_integrations.data.clouds import Shape, check_layout, check_values, in_unit_ball, rotate_upright
+from desenat_integrations.data.columns import (
+    ADVICE,
+    SOME_COLOR,
+    color_channels,
+    default_names,
+    meanings,
+    with_colors_named,
+)
+from desenat_integrations.data.shapes import SUFFIXES, read_columns, sample_surface
+from desenat_integrations.data.stored import reading
+from desenat_integrations.data.strata import stratified_rows, take
+from desenat_integrations.data.strays import without_strays
+from desenat_integrations.options.reading import ALL, COLORS, XYZ, ScanOptions
+
+Scan = PathLike | np.ndarray | Tensor
+
+_MESH_POINTS = 2048
+# A scan that loses most of its points must keep so many.
+_FEWEST = 16
+# A scan is rounded to float32 if that moves no point by more than this share of its extent.
+_HARMLESS = 1e-4
+
+
+class Prepared(NamedTuple):
+    """A scan on its way to the model.
+
+    Attributes:
+        cloud: The model's `(num_points, 3+F)` float32 input.
+        shape: The chosen columns of every row of the file, or of a mesh's vertices.
+        points: The `(N, 3+F)` rows that were sampled from: the file's, or points of a mesh's surface.
+        kept: The numbers of those rows that are neither invalid nor strays.
+        rows: The row of each point of `cloud`.
+        invalid: How many rows were invalid.
+    """
+
+    cloud: Tensor
+    shape: Shape
+    points: np.ndarray
+    kept: np.ndarray
+    rows: np.ndarray
+    invalid: int
+
+    @property
+    def strays(self) -> int:
+        return len(self.points) - len(self.kept) - self.invalid
+
+
+class PreparedBatch(NamedTuple):
+    """The clouds and the rows of their points. `once` is false for padding, `usable` for a refused scan."""
+
+    clouds: Tensor
+    rows: Tensor
+    once: Tensor
+    usable: Tensor
+
+
+@dataclass(frozen=True, init=False)
+class Preparation(ScanOptions):
+    """Chooses a scan's columns, drops invalid points and strays, samples, centres, scales and rotates it.
+
+    Call it on a file or an `(N, 3+F)` array for the model's input. A loaded model's is its `.preparation`.
+    """
+
+    def __call__(self, scan: Scan) -> Tensor:
+        return self.load(scan).cloud
+
+    def load(self, scan: Scan) -> Prepared:
+        """Read and prepare a file, or an array of the chosen columns."""
+        if not isinstance(scan, str | os.PathLike):
+            points = scan.detach().cpu().double().numpy() if isinstance(scan, Tensor) else np.asarray(scan)
+            return self.prepare(self._from_array(points))
+        if (file := Path(scan)).suffix.lower() not in SUFFIXES:
+            raise ValueError(f"{file} is not a shape's file, which ends in one of {', '.join(SUFFIXES)}")
+        with reading(file):
+            return self.prepare(read_columns(file, self))
+
+    def prepare(self, shape: Shape, *, in_order: bool = False) -> Prepared:
+        """With `in_order` the first points are taken, as the published datasets' protocols say."""
+        shape, valid = self._checked(shape)
+        points, invalid = shape.points, len(valid) - int(valid.sum())
+        if self.scale_colors:
+            shape = shape._replace(names=with_colors_named(points[valid], shape.names))
+            scans, masks = torch.tensor(points[None], dtype=torch.float64), torch.from_numpy(valid[None])
+            points = _scale_colors(scans, masks, shape.names)[0].numpy()
+        if shape.faces is not None:
+            points = sample_surface(shape._replace(points=points), self.num_points or _MESH_POINTS)
+            valid = np.ones(len(points), bool)
+        kept = np.flatnonzero(valid)
+        wanted = self.num_points or len(kept)
+        if self._drops_strays and len(kept):
+            xyz = torch.from_numpy(points[kept, :3].astype(np.result_type(points, np.float32).type))[None]
+            kept = kept[without_strays(xyz, torch.ones(xyz.shape[:2], dtype=torch.bool))[0].numpy()]
+        left = points if len(kept) == len(points) else points[kept]
+        # A few points that are neither sampled nor scaled are only being read, and need no extent.
+        is_only_read = self.normalize is False and self.num_points is None and len(points) < _FEWEST
+        _check_usable(left, len(points), needs_extent=not is_only_read)
+        if in_order and wanted > len(left):
+            raise ValueError(f"it has {len(left)} points, fewer than num_points={wanted}")
+        if self.sampling == "random" or in_order or shape.faces is not None:
+            # A scanner writes line by line, so the first points would be a slice of the shape.
+            keeps_order = in_order or shape.faces is not None or wanted == len(left)
+            order = np.arange(len(left)) if keeps_order else np.random.default_rng(0).permutation(len(left))
+            rows = np.resize(order, wanted)
+            sampled = left[rows] if self.normalize is False else in_unit_ball(left[rows])
+            cloud = rotate_upright(torch.from_numpy(sampled.astype(np.float32)), self.up, shape.names)
+        else:
+            scans = torch.from_numpy(_as_exported(left))[None].double()
+            chosen, once = stratified_rows(torch.ones(1, len(left), dtype=torch.bool), wanted)
+            cloud, rows = self._frame(take(scans, chosen), once, shape.names)[0], chosen[0].numpy()
+        return Prepared(cloud, shape, points, kept, kept[rows], invalid)
+
+    def prepare_batch(self, scans: Tensor) -> PreparedBatch:
+        """`prepare` for `(B, N, 3+F)` scans, in their own precision, in operations that export to ONNX."""
+        assert self.num_points is not None
+        names = default_names(scans.shape[2], self.channel_names)
+        valid = (scans * 0).sum(2) == 0
+        scans = scans.where(valid[..., None], 0.0)
+        scans = _scale_colors(scans, valid, names) if self.scale_colors else scans
+        kept = without_strays(scans[..., :3], valid) if self._drops_strays else valid
+        rows, once = stratified_rows(kept, self.num_points)
+        clouds = self._frame(take(scans, rows), once, names)
+        left, total = kept.sum(1), torch.ones_like(kept).sum(1)
+        has_extent = (clouds - clouds[:, :1])[..., :3].abs().amax((1, 2)) > 0
+        usable = ((left >= _FEWEST) | (2 * left >= total)) & has_extent
+        return PreparedBatch(
+            clouds, rows, once, usable if self.drop_nan else usable & (valid.sum(1) == total)
+        )
+
+    @property
+    def _drops_strays(self) -> bool:
+        # Scores that were stored for a random sample belong to all of its points.
+        return self.sampling != "random" if self.drop_strays is None else self.drop_strays
+
+    @property
+    def channel_names(self) -> Sequence[str]:
+        """What the channels mean, as far as training or `columns` has told."""
+        return self.names or [*XYZ, *meanings(tuple(map(str, self.columns or XYZ)))[3:]]
+
+    def _from_array(self, points: np.ndarray) -> Shape:
+        if points.ndim != 2:
+            raise ValueError(f"one scan must be (points, 3+F), got {points.shape}")
+        check_layout(points.shape, points.dtype)
+        # An array has no names, so its further columns can be dropped only if xyz is known to come first.
+        if self.columns in (None, XYZ, (0, 1, 2)):
+            points = points[:, :3]
+        elif self.columns != ALL and points.shape[1] != len(self.columns or XYZ):
+            raise ValueError(f"the scan must have the columns {self.columns}, got shape {points.shape}")
+        return Shape(points, default_names(points.shape[1], self.channel_names))
+
+    def _checked(self, shape: Shape) -> tuple[Shape, np.ndarray]:
+        """The shape under the channels' names of training, and the mask of its valid rows."""
+        if self.names is not None:
+            if len(self.names) != len(shape.names):
+                raise ValueError(
+                    f"it has {len(shape.names)} channels, but the model takes {len(self.names)}: {ADVICE}"
+                )
+            for ours, theirs in zip(self.names, shape.names, strict=True):
+                if ours and theirs and ours != theirs and ours != SOME_COLOR:
+                    raise ValueError(f"it gives {theirs!r} where the model takes {ours!r}: {ADVICE}")
+            # Normals that had no name in training were not rotated, but colours are scaled either way.
+            pairs = zip(self.names, shape.names, strict=True)
+            shape = shape._replace(names=[ours or theirs * (theirs in COLORS) for ours, theirs in pairs])
+        if not self.drop_nan:
+            check_values(shape.points, advice=": drop_nan=True (--drop-nan) drops such points")
+        valid = np.isfinite(shape.points).all(axis=1)
+        return shape, valid if shape.withheld is None else valid & ~shape.withheld
+
+    def _frame(self, clouds: Tensor, once: Tensor, names: Sequence[str]) -> Tensor:
+        if self.normalize is not False:
+            xyz, weights = clouds[..., :3], once[..., None].to(clouds.dtype)
+            if xyz.dtype != torch.float64:
+                # Far from the origin, a sum in float32 would lose the shape.
+                xyz = xyz - xyz[:, :1]
+            # Repeats have no weight, so padding does not move the centre.
+            xyz = xyz - (xyz * weights).sum(1, keepdim=True) / weights.sum(1, keepdim=True).clamp(min=1)
+            radius = (xyz * xyz).sum(2, keepdim=True).amax(1, keepdim=True).sqrt()
+            clouds = torch.cat([xyz / radius.where(radius > 0, 1.0), clouds[..., 3:]], dim=2)
+        return rotate_upright(clouds.float(), self.up, names)
+
+
+def _scale_colors(scans: Tensor, valid: Tensor, names: Sequence[str]) -> Tensor:
+    """Bring each scan's 8-bit or 16-bit colours between 0 and 1."""
+    if not (colors := color_channels(names)):
+        return scans
+    most = scans[..., colors].where(valid[..., None], 0.0).amax((1, 2), keepdim=True)
+    top = torch.where(most > 255, 65535.0, torch.where(most > 1, 255.0, 1.0))
+    return scans / top.where(torch.tensor([place in colors for place in range(len(names))]), 1.0)
+
+
+def _check_usable(left: np.ndarray, total: int, *, needs_extent: bool) -> None:
+    if len(left) < min(_FEWEST, total / 2):
+        raise ValueError(
+            f"only {len(left)} of its {total:,} points are left without those that are NaN, infinite, "
+            "withheld, at 0,0,0 or far outside"
+        )
+    if left.dtype.itemsize > 4 and float(np.abs(left).max()) > float(np.finfo(np.float32).max):
+        raise ValueError("it has values too large for float32")
+    if needs_extent and (left[:, :3] == left[0, :3]).all():
+        raise ValueError(f"it has no extent: every point lies at {', '.join(f'{x:g}' for x in left[0, :3])}")
+
+
+def _as_exported(scan: np.ndarray) -> np.ndarray:
+    """A scan `(N, 3+F)` in float32, as an exported model gets it, or in float64 if that would blur it."""
+    rounded = scan.astype(np.float32)
+    if scan.dtype == np.float32:
+        return rounded
+    exact = scan.astype(np.float64)
+    harmless = np.abs(rounded[:, :3] - exact[:, :3]).max() <= _HARMLESS * np.ptp(exact[:, :3], axis=0).max()
+    return rounded if harmless else exact

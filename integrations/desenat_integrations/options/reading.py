@@ -1,0 +1,136 @@
+"""The options that say how scans and datasets are read."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from desenat_integrations.options.declaring import Options, check_type, option
+
+MAX_BYTES = 2**30
+MAX_CLASSES = 10_000
+XYZ = ("x", "y", "z")
+NORMALS = ("nx", "ny", "nz")
+COLORS = ("red", "green", "blue")
+GROUPS = {"xyz": XYZ, "normals": NORMALS, "colors": COLORS, "colours": COLORS, "rgb": COLORS}
+ALL = ("all",)
+# For each up axis, the axis and the sign that x, y and z take to make y up. Each is its own inverse.
+ROTATIONS = {"y": ((0, 1), (1, 1), (2, 1)), "z": ((0, -1), (2, 1), (1, 1)), "-y": ((0, 1), (1, -1), (2, -1))}
+
+Columns = tuple[str | int, ...]
+
+
+def as_columns(columns: str | Sequence[str | int]) -> Columns:
+    """Check a choice such as `"xyz,normals"` or `[1, 2, 3]`, and spell out its groups."""
+    check_type("columns", columns, str | Sequence)
+    chosen: list[str | int] = []
+    for column in columns.split(",") if isinstance(columns, str) else columns:
+        name = str(column).strip()
+        if type(column) in (bool, float) or re.fullmatch(r"(-\d+)?", name):
+            raise ValueError(f"columns must be names, or numbers from 0, got {column!r}")
+        chosen += [int(name)] if name.isdecimal() else GROUPS.get(name.lower(), [name])
+    if tuple(chosen) != ALL and (len(chosen) < 3 or {*chosen[:3]} & {*NORMALS, *COLORS, "intensity"}):
+        raise ValueError(f"columns must start with those of x, y and z, as in xyz,normals, got {columns!r}")
+    return tuple(chosen)
+
+
+def _as_column(column: Any) -> Any:
+    return int(column) if isinstance(column, str) and column.isdecimal() else column
+
+
+def _as_suffixes(suffixes: str | Sequence[str]) -> tuple[str, ...]:
+    check_type("suffixes", suffixes, str | Sequence)
+    listed = suffixes.split(",") if isinstance(suffixes, str) else suffixes
+    return tuple(str(suffix).strip().lower() for suffix in listed)
+
+
+@dataclass(frozen=True, init=False)
+class ScanOptions(Options):
+    """How one scan becomes a model's input. `None` leaves the choice to a published dataset's protocol."""
+
+    columns: tuple | None = option(
+        None,
+        "The columns to read, xyz first, by name or by number from 0: xyz,normals or 1,2,3 or all. "
+        "[default: xyz]",
+        parse=as_columns,
+        incidental=True,
+    )
+    # No flag, as training finds it: what each channel means, or "". A scan with other channels is refused.
+    names: tuple | None = option(None, "", parse=tuple, incidental=True)
+    up: str = option("y", "The axis that points up in the files.", choices=ROTATIONS)
+    num_points: int | None = option(None, "Points a cloud. [default: 1024; 2048 for parts]", least=1)
+    sampling: str | None = option(
+        None,
+        "How a dataset's scans are thinned or padded. [default: stratified]",
+        choices=("stratified", "random"),
+        incidental=True,
+    )
+    normalize: bool | None = option(None, "Centre each cloud and scale it to radius 1. [default: normalize]")
+    drop_nan: bool = option(True, "Drop points with NaN or infinity, or else refuse them.", incidental=True)
+    drop_strays: bool | None = option(
+        None, "Drop points far outside the object, and rows of 0,0,0. [default: drop-strays]", incidental=True
+    )
+    scale_colors: bool = option(False, "Bring 8-bit and 16-bit colours to the range from 0 to 1.")
+    max_bytes: int = option(
+        MAX_BYTES, "Refuse a file of one shape, or an unpacked archive, past this.", least=1, incidental=True
+    )
+
+    shorthands: ClassVar = {
+        "z_up": (bool, "The same as --up z."),
+        "xyz_only": (bool, "Drop the columns after xyz. --no-xyz-only is --columns all."),
+    }
+
+    @classmethod
+    def spelled_out(cls, given: Mapping[str, Any], *, strict: bool = True) -> dict[str, Any]:
+        given = super().spelled_out(given, strict=strict)
+        if (z_up := given.pop("z_up", None)) is not None and z_up != (given.get("up") == "z"):
+            if strict and "up" in given:
+                raise ValueError(f"up is {given['up']}, but z_up is {z_up}: give only up (--up)")
+            given["up"] = "z" if z_up else "y"
+        elif z_up is not None:
+            given.setdefault("up", "y")
+        if (xyz_only := given.pop("xyz_only", None)) is not None:
+            columns = ALL if given.get("columns") is None else as_columns(given["columns"])
+            given["columns"] = (XYZ if columns == ALL else columns[:3]) if xyz_only else columns
+        return given
+
+    @property
+    def z_up(self) -> bool:
+        return self.up == "z"
+
+    @property
+    def xyz_only(self) -> bool:
+        return len(self.columns or XYZ) == 3
+
+
+@dataclass(frozen=True, init=False)
+class Reading(ScanOptions):
+    """How a dataset is read: the keyword arguments of `load_dataset`."""
+
+    subset: int | None = option(None, "Read only so many shapes, taken evenly by class.", least=1)
+    part_column: str | int | None = option(
+        None, "The column or property that holds each point's part, by name or by number.", parse=_as_column
+    )
+    test_share: float | None = option(
+        None, "Split a folder of <class>/<file>: test on this share of a class."
+    )
+    split_seed: int = option(0, "The seed of that split.", least=0)
+    suffixes: tuple | None = option(
+        None, "Read only these of a folder's files, such as .ply,.pcd.", parse=_as_suffixes, incidental=True
+    )
+    published: bool | None = option(
+        None,
+        "Read a published dataset's layout by its protocol. [default: if the classes are its own too]",
+        incidental=True,
+    )
+    max_memory: int | None = option(
+        None, "Refuse points that take more bytes. [default: the free memory]", least=1, incidental=True
+    )
+    max_classes: int = option(
+        MAX_CLASSES, "Refuse labels that would make more classes than this.", least=1, incidental=True
+    )
+
+    def __init__(self, **given: Any) -> None:
+        super().__init__(**given)
+        if self.test_share is not None and not 0 < self.test_share < 1:
+            raise ValueError(f"test_share must lie between 0 and 1, got {self.test_share}")
