@@ -10,6 +10,7 @@ import warnings
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Any, Literal
 
 import torch
@@ -51,7 +52,8 @@ def needs_torch(backend: str, *inputs: Tensor | None) -> bool:
 def use_triton(backend: str, tensor: Tensor) -> bool:
     """Whether Triton handles `tensor`. `"triton"` raises where it cannot; it never falls back."""
     if backend != "triton":
-        return not forces_torch(backend) and _triton_supports(tensor) and "triton_kernels" not in _failed
+        check_backend(backend)
+        return _triton_supports(tensor) and not forces_torch(backend) and "triton_kernels" not in _failed
     if not _HAS_TRITON:
         raise ImportError('backend="triton" needs Triton, which comes with torch\'s CUDA builds for Linux')
     if not tensor.is_cuda and os.environ.get("TRITON_INTERPRET") != "1":
@@ -90,28 +92,29 @@ def _numba_loads() -> bool:
 
 def dispatch(package: str, function: str, backend: str, first: Tensor, *rest: Any) -> Any:
     """Call `function(first, *rest)` of the engine in `package` that handles `first`."""
-
-    def call(engine: str) -> Any:
-        return getattr(import_module(f"{package}.{engine}"), function)(first, *rest)
-
     if use_triton(backend, first):
         engine = "triton_kernels"
     elif use_numba(backend, first):
         engine = "numba_kernels"
     else:
-        return call("reference")
+        return getattr(_load(package, "reference"), function)(first, *rest)
     try:
         # Triton launches on the current GPU, not on the tensor's.
         with torch.cuda.device_of(first):
-            return call(engine)
+            return getattr(_load(package, engine), function)(first, *rest)
     # A failed build has no one type: it may come from LLVM, ptxas, gcc, the driver or a read-only cache.
     except Exception as error:
         if backend == "triton" or isinstance(error, (torch.OutOfMemoryError, MemoryError)):
             raise
         # Bad input raises here too, and so is not held against the engine.
-        result = call("reference")
+        result = getattr(_load(package, "reference"), function)(first, *rest)
         _give_up(engine, error)
         return result
+
+
+@cache
+def _load(package: str, engine: str) -> ModuleType:
+    return import_module(f"{package}.{engine}")
 
 
 def _give_up(engine: str, error: Exception) -> None:

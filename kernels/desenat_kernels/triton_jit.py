@@ -14,6 +14,10 @@ class Kernel(triton.JITFunction):
     def cache_key(self) -> str:
         return super().cache_key + source_digest(self.fn.__code__.co_filename)
 
+    def run(self, *arguments: Any, enable_fp_fusion: bool = True, **options: Any) -> Any:
+        # Left unsaid, it depends on Triton's version, and 3.9 warns.
+        return super().run(*arguments, enable_fp_fusion=enable_fp_fusion, **options)
+
 
 def kernel(function: Callable[..., None] | None = None, **options: Any) -> Any:
     """As `triton.jit`, but the cache notices any edit to the kernel's file or to what that imports."""

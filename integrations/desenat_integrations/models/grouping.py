@@ -80,7 +80,7 @@ class GroupedMLP(SharedMLP):
 
     def _over_terms(self, neighbours: Tensor, of_points: Tensor, of_centres: Tensor) -> Tensor:
         first = self[0]
-        y = first.finish_linear(group(of_points, neighbours) + of_centres[:, :, None])
+        y = first.finish_linear(group(of_points, neighbours) + of_centres.unsqueeze(2))
         return first.activate(max_pool(y)) if len(self) == 1 else self.pooled(first.activate(y), start=1)
 
 
@@ -98,7 +98,7 @@ class BallMLP(GroupedMLP):
         neighbours = ball_neighbours(xyz, centres, self.radius, self.k)
         xyz, centres = xyz / self.unit, centres / self.unit
         if not takes_shortcuts(self[0]):
-            offsets = gather_points(xyz, neighbours) - centres[:, :, None]
+            offsets = gather_points(xyz, neighbours) - centres.unsqueeze(2)
             return self.over_rows(torch.cat([offsets, group(features, neighbours)], dim=3))
         if features.shape[2] == 0:
             return in_blocks(self, self._over_offsets, neighbours, self[0].linear.out_features, xyz, centres)
@@ -109,7 +109,7 @@ class BallMLP(GroupedMLP):
         )
 
     def _over_offsets(self, neighbours: Tensor, xyz: Tensor, centres: Tensor) -> Tensor:
-        return self.over_rows(gather_points(xyz, neighbours) - centres[:, :, None])
+        return self.over_rows(gather_points(xyz, neighbours) - centres.unsqueeze(2))
 
 
 class EdgeConv(GroupedMLP):
@@ -125,9 +125,9 @@ class EdgeConv(GroupedMLP):
         """`(B, N, F)` to `(B, N, out)`."""
         neighbours = knn(features, features, _worth_finding(self.k, features.shape[1]))
         if not takes_shortcuts(self[0]):
-            differences = group(features, neighbours) - features[:, :, None]
+            differences = group(features, neighbours) - features.unsqueeze(2)
             return self.over_rows(
-                torch.cat([differences, features[:, :, None].expand_as(differences)], dim=3)
+                torch.cat([differences, features.unsqueeze(2).expand_as(differences)], dim=3)
             )
         weight, bias = self[0].linear_part()
         of_difference, of_point = weight.chunk(2, dim=1)

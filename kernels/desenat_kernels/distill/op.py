@@ -50,18 +50,20 @@ def distill_loss(
         loss = distill_loss(*as_rows(clean, adv, target), weight, options, backend=backend)
         return loss.view(shape[0], shape[2]) if options.reduction == "none" else loss
     inputs = clean, adv, target, weight
-    learned_target = any(x is not None and x.requires_grad for x in (target, weight))
+    learned_target = (target is not None and target.requires_grad) or (
+        weight is not None and weight.requires_grad
+    )
     if learned_target and backend == "triton":
         raise ValueError('backend="triton" gives no gradient to target or weight: detach them, or use "auto"')
     # The kernels take their settings as float32, which float64 logits would notice.
     too_precise = backend == "auto" and loss_dtype(clean, adv) == torch.float64
-    if not (shape[0] == 0 or learned_target or too_precise or needs_torch(backend, *inputs)):
-        if use_triton(backend, clean):
-            if is_plain(*inputs):
-                return _Eager.apply(*inputs, options, backend)
-            return forward_op(*inputs, *options, backend)[0]
-        if is_plain(*inputs) and use_numba(backend, clean):
-            return _Eager.apply(clean.float(), adv.float(), target, weight, options, backend)
+    plain = is_plain(*inputs)
+    if shape[0] == 0 or learned_target or too_precise or (not plain and needs_torch(backend, *inputs)):
+        return reference.distill_loss(*inputs, options)
+    if use_triton(backend, clean):
+        return _Eager.apply(*inputs, options, backend) if plain else forward_op(*inputs, *options, backend)[0]
+    if plain and use_numba(backend, clean):
+        return _Eager.apply(clean.float(), adv.float(), target, weight, options, backend)
     return reference.distill_loss(*inputs, options)
 
 

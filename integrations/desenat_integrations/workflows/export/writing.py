@@ -78,8 +78,7 @@ def export_onnx(run: PathLike | Run, out: PathLike, **reading: Any) -> float:
 
 def to_onnx(module: nn.Module, inputs: dict[str, Tensor]) -> Any:
     """The `ModelProto` of a module, for any B, and for any N of its first input."""
-    free = torch.export.Dim.DYNAMIC
-    axes = [{0: free, 1: free}, *[{0: free}] * (len(inputs) - 1)]
+    axes = [{0: "B", 1: "N"}, *[{0: "B"}] * (len(inputs) - 1)]
     with _quiet(), torch.no_grad():
         program = torch.onnx.export(
             module.eval(),
@@ -98,7 +97,6 @@ def to_onnx(module: nn.Module, inputs: dict[str, Tensor]) -> Any:
     holder: Any
     for holder in (graph, *graph.all_nodes(), *graph.inputs, *graph.outputs, *graph.initializers.values()):
         holder.metadata_props.clear()
-    program.rename_axes(dict(zip(map(str, graph.inputs[0].shape or ()), "BN", strict=False)))
     return program.model_proto
 
 
