@@ -98,6 +98,13 @@ def _benchmark(old: Record) -> Record:
     return {"generator": 1, "category_parts": None, "preparation": None} | old
 
 
+def _report(old: Record) -> Record:
+    """The first release knew only our own benchmarks, which need no stored definition."""
+    absent = dict.fromkeys(("definition", "subset_of", "files", "probabilities"))
+    generator = 1 if old["origin"] == "generated" else None
+    return absent | {"generator": generator, "about": {}, "explained": {}} | old
+
+
 def _state(old: Record) -> Record:
     """The first release stored only ordinary tensors, with no description of them."""
     return {"state": {"extra": {}, "buffers": [], "metadata": None}} | old
@@ -105,6 +112,7 @@ def _state(old: Record) -> Record:
 
 _FROM_FIRST: dict[str, Callable[[Record], Record]] = {
     "run": _run,
+    "report": _report,
     "result": _result,
     "benchmark": _benchmark,
     "weights": _state,

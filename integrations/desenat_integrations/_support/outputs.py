@@ -23,21 +23,19 @@ _KINDS = {
     "explanation": rb"\A(?:\x89PNG|ply).{0,200}explained by desenat",
     "labelled PLY": rb"\Aply\nformat binary_little_endian 1\.0\ncomment labelled by desenat",
     "ONNX model": rb'\A\x08.*"desenat-onnx"',
-    "score": rb'\A.{8}\{"__metadata__":\{.{0,4000}"format":"desenat-scores"',
 }
 
 
 def check_outputs(outputs: Iterable[tuple[Path | None, str]], inputs: Iterable[Path | None] = ()) -> None:
     """Refuse any `(path, kind)` that would destroy something, or cannot be written. Call it before work."""
-    read = {_identity(path) for path in inputs if path is not None and os.access(path, os.F_OK)}
     kinds: dict[Path, str] = {}
     for path, kind in outputs:
-        if path is None:
-            continue
-        if kinds.setdefault(path.absolute(), kind) != kind:
+        if path is not None and kinds.setdefault(path, kind) != kind:
             raise ValueError(f"{path} is named for two outputs: give each its own name")
-        if path.exists():
-            _check_replaceable(path, kind, read)
+    if existing := [path for path in kinds if path.exists()]:
+        read = {_identity(path) for path in inputs if path is not None and os.access(path, os.F_OK)}
+        for path in existing:
+            _check_replaceable(path, kinds[path], read)
     for folder in dict.fromkeys(path.parent for path in kinds):
         check_writable(folder)
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from desenat_integrations._support.outputs import check_writable
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._devices import BatchSize, Device, launch_on
 from desenat_integrations.cli._flags import option_flags
@@ -44,7 +45,6 @@ def attribute(
     from desenat_integrations.runs.other_data import reading_as, shapes_for
 
     opened = reading_as(open_run(run), reading)
-    model, shapes = load_model(opened), shapes_for(opened, split, data)
     given = {
         "regions": regions,
         "permutations": permutations,
@@ -55,6 +55,10 @@ def attribute(
     options: dict = {name: value for name, value in given.items() if value is not None}
     options["seed"] = opened.settings.seed if seed is None else seed
     path = out or scores.scores_path(run, split or opened.settings.split, **options)
+    # A file that exists is read back or refused, and never replaced.
+    if not path.exists():
+        check_writable(path.parent)
+    model, shapes = load_model(opened), shapes_for(opened, split, data)
 
     with launch_on(device) as (chosen, is_main):
         model.to(chosen)

@@ -1,19 +1,25 @@
 """`desenat evaluate`."""
 
+import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
+from desenat_integrations._support.outputs import check_outputs, check_writable
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._devices import BatchSize, Device, launch_on
 from desenat_integrations.cli._flags import option_flags
-from desenat_integrations.cli._outputs import check_outputs
 from desenat_integrations.cli._pairs import parse_pairs
+from desenat_integrations.cli._reports import Mistakes
 
 if TYPE_CHECKING:
     from desenat_integrations.runs import Run
+
+# Mistakes in the page's gallery. Explaining one takes as many passes as scoring seven shapes.
+_EXPLAINED = 12
 
 
 @option_flags(without=("subset",))
@@ -35,11 +41,20 @@ def evaluate(
         Path | None, Option(help="Read the sets here: the official files, or `desenat corrupt`'s.")
     ] = None,
     json: Annotated[Path | None, Option(help="Also save the report here.")] = None,
+    mistakes: Mistakes = None,
+    subset: Annotated[
+        int | None,
+        Option(min=1, help="Score only this many shapes, taken evenly by class, for a quick look."),
+    ] = None,
+    corruptions: Annotated[
+        str | None, Option(help="Score only these, such as jitter,rotate, or none. [default: all]")
+    ] = None,
     protocol: Annotated[
         str | None,
         Option(
             help="deployed: corrupt each scan, then prepare it as predict does. official: corrupt the "
             "prepared cloud, and score every point. paper: normalise again, and keep 1,024 points. "
+            "paconv: for parts, as official, with mIoU over all parts as the main form. "
             "[default: official for a published dataset or --files, else deployed]"
         ),
     ] = None,
@@ -109,7 +124,8 @@ def evaluate(
     from desenat_integrations import evaluation
     from desenat_integrations.benchmarks import find_benchmark
     from desenat_integrations.benchmarks.registry import default_benchmark
-    from desenat_integrations.report import print_reports
+    from desenat_integrations.report import print_reports, write_mistakes
+    from desenat_integrations.report.forms import MISTAKES
     from desenat_integrations.runs import Settings, open_run
     from desenat_integrations.runs.other_data import reading_as
     from desenat_integrations.workflows.checkpoints import Checkpoint
@@ -117,13 +133,17 @@ def evaluate(
     from desenat_integrations.workflows.reports import about_run, report_path
     from desenat_integrations.workflows.sets import (
         check_prepared_alike,
+        count_shapes,
         generate_sets,
         generated_sets,
+        keep_corruptions,
+        keep_shapes,
         suit_to,
     )
 
     opened = None if run is None else reading_as(open_run(run), reading)
-    check_outputs([json], [weights, data], opened)
+    check_outputs([(json, "report"), (mistakes, MISTAKES)], [weights, data])
+    home = run and _home_of_report(run, json)
     variant = Variant(
         benchmark=benchmark or default_benchmark(opened.settings.task if opened else "classes"),
         protocol=protocol,
@@ -133,12 +153,20 @@ def evaluate(
         model_options={"order_independent": True} if order_independent else {},
     )
     kind, source = find_benchmark(variant.benchmark), files or data
-    generating: dict[str, Any] = {"protocol": protocol, "seed": seed or 0, "viewpoint": viewpoint}
+    generating: dict[str, Any] = {
+        "protocol": protocol,
+        "seed": seed or 0,
+        "viewpoint": viewpoint,
+        "subset": subset,
+    }
+    if mistakes is not None and not kind.task.classifies:
+        raise ValueError("only a classifier has a list of --mistakes")
     limits = {name: reading[name] for name in reading.keys() & {"max_bytes"}}
     with launch_on(device) as (chosen, is_main):
         if opened is not None:
             network, source = variant.load(opened), source or _training_data(opened)
             if files is None:
+                settings = replace(opened.settings, data=str(source))
                 sets = generated_sets(opened, kind, source, **generating)
             else:
                 check_prepared_alike(opened, files, up_is_stated="up" in reading)
@@ -150,15 +178,18 @@ def evaluate(
             checkpoint = Checkpoint(**calling, model_options=options | variant.model_options)
             if files is None:
                 reading = {"num_points": kind.usual_points} | reading
-                sets = generate_sets(
-                    Settings(data=source, task=kind.task.name, **reading), kind, **generating
-                )
+                settings = Settings(data=source, task=kind.task.name, **reading)
+                sets = generate_sets(settings, kind, **generating)
             else:
                 sets = kind(files, partial=partial, **limits)
             network = variant.defend(checkpoint.load(sets, chosen))
             # Many models draw in eval mode too, as where farthest-point sampling starts.
             torch.manual_seed(0)
             name, about = checkpoint.weights.name, checkpoint.about(source)
+        whole = count_shapes(settings) if subset and files is None else len(sets.labels)
+        keep_shapes(sets, subset)
+        if corruptions is not None:
+            keep_corruptions(sets, corruptions)
         report = evaluation.evaluate(
             network,
             sets,
@@ -168,13 +199,31 @@ def evaluate(
             distributed=True,
             name=name,
             about=about,
+            explain=_EXPLAINED,
             **variant.options,
         )
+        if subset and subset < whole:
+            report = replace(report, conditions=replace(report.conditions, subset_of=whole))
         if is_main:
             print_reports(report)
-            for path in filter(None, [run and report_path(run, report), json]):
+            for path in filter(None, [json, home and report_path(home, report)]):
                 report.save(path)
                 typer.echo(f"Saved {printable(path)}")
+            if mistakes is not None:
+                write_mistakes(mistakes, report)
+                typer.echo(f"Saved {printable(mistakes)}")
+
+
+def _home_of_report(run: Path, json: Path | None) -> Path | None:
+    """The run, unless it cannot be written to and `json` takes its place."""
+    try:
+        check_writable(run / "reports")
+    except OSError as error:
+        if json is None:
+            raise ValueError(f"{error}. Save the report elsewhere, with --json") from error
+        warnings.warn(f"{run} cannot be written to, so the report goes to {json} alone", stacklevel=1)
+        return None
+    return run
 
 
 def _training_data(run: "Run") -> Path:

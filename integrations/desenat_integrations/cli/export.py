@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._flags import option_flags
 from desenat_integrations.options.reading import ScanOptions
@@ -17,6 +18,8 @@ def export(
     **reading: Any,
 ) -> None:
     """Write a run as one ONNX file, from raw scans to logits, and check it against the model."""
+    check_outputs([(out, "ONNX model")])
+
     from desenat_integrations.workflows.export import export_onnx
 
     difference = export_onnx(run, out, **reading)

@@ -7,10 +7,10 @@ import typer
 from typer import Option
 
 from desenat_integrations._support.files import write_json
+from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._devices import BatchSize, Device, launch_on
 from desenat_integrations.cli._flags import option_flags
-from desenat_integrations.cli._outputs import check_outputs
 from desenat_integrations.options.reading import ScanOptions
 
 
@@ -24,6 +24,9 @@ def predict(
         int | None, Option(min=1, metavar="K", help="Print the K likeliest classes, with probabilities.")
     ] = None,
     json: Annotated[Path | None, Option(help="Also save the answers, and any errors, here.")] = None,
+    explain: Annotated[
+        Path | None, Option(metavar="DIR", help="Write a picture and a PLY of what led to each scan's class.")
+    ] = None,
     category: Annotated[str | None, Option(help="For a part run: what the shapes are.")] = None,
     out: Annotated[
         Path | None, Option(help="For a part run: a folder for the labelled PLY files, or one file's name.")
@@ -37,16 +40,28 @@ def predict(
     from desenat_integrations.runs import open_run
     from desenat_integrations.runs.other_data import reading_as
     from desenat_integrations.workflows.predicting import Trained
-    from desenat_integrations.workflows.scan_files import classify_files, find_scans, ply_paths, segment_files
+    from desenat_integrations.workflows.scan_files import (
+        classify_files,
+        explanation_paths,
+        find_scans,
+        ply_paths,
+        segment_files,
+    )
 
     opened = reading_as(open_run(run), reading | {"suffixes": suffixes})
     if opened.category_parts is None and (category is not None or out is not None):
         raise ValueError(f"--category and --out are for part runs, and {opened} gives classes: try --json")
-    if opened.category_parts is not None and (top is not None or out is None):
-        raise ValueError(f"{opened} labels parts: give --out, a folder or a .ply file, and no --top")
+    if opened.category_parts is not None and (top is not None or explain is not None or out is None):
+        raise ValueError(
+            f"{opened} labels parts: give --out, a folder or a .ply file, and no --top or --explain"
+        )
+    if explain is not None and len(opened.classes) < 2:
+        raise ValueError(f"{opened} has one class, so there is nothing to --explain")
     scans = find_scans(files, opened.settings.suffixes)
     targets = [] if out is None else ply_paths(files, scans, out)
-    check_outputs([*targets, json], scans, opened)
+    plys = {} if explain is None else dict(zip(scans, explanation_paths(files, scans, explain), strict=True))
+    outputs = [(each, "explanation") for ply in plys.values() for each in (ply, ply.with_suffix(".png"))]
+    check_outputs([*outputs, *((each, "labelled PLY") for each in targets), (json, "predictions")], scans)
     trained = Trained.of(opened)
 
     results = []
@@ -63,6 +78,10 @@ def predict(
             results.append(result)
             if is_main and "error" not in result:
                 typer.echo("\t".join(map(printable, [result["file"], *_cells(result, top)])))
+                if plys and result["class"] is not None:
+                    from desenat_integrations.workflows.explaining import write_explanation
+
+                    write_explanation(trained, file := Path(result["file"]), plys[file], batch_size, chosen)
     if is_main:
         if json is not None:
             entries = [each | {"error": str(each["error"])} if "error" in each else each for each in results]

@@ -43,6 +43,7 @@ def study(
     from desenat_integrations.study.plan import read_study
     from desenat_integrations.study.planner import Planner
     from desenat_integrations.study.pool import in_order, run_tasks
+    from desenat_integrations.study.tables import check_tables
 
     started = time.perf_counter()
     results = results or out / "results" / file.stem
@@ -55,6 +56,7 @@ def study(
     if dry_run:
         typer.echo("\n".join(printable(task.name) for task in in_order(tasks)) or "Nothing is left to do.")
         raise typer.Exit(bool(conflicts))
+    check_tables(results)
     failures = dict(conflicts)
     with closing(run_tasks(tasks, jobs)) as endings:
         for ended, (task, failure) in enumerate(endings, 1):

@@ -44,10 +44,9 @@ def read_report(path: Path, kind: type["Report"]) -> "Report":
         def each(key: str, dtype: type, *width: int) -> dict[Any, np.ndarray]:
             return {name: _from_text(one[key], dtype, *width) for name, one in sets.items() if one.get(key)}
 
-        test = {one.name: stored[one.name] for one in fields(Conditions) if one.name in stored}
-        if "definition" in test:
-            test["definition"] = Definition(**test["definition"])
-        conditions, shares = Conditions(**test), stored.get("probabilities")
+        test = {one.name: stored[one.name] for one in fields(Conditions)}
+        test["definition"] = test["definition"] and Definition(**test["definition"])
+        conditions, shares = Conditions(**test), stored["probabilities"]
         dtype = np.int64 if conditions.task.classifies else np.float32
         return kind(
             name=stored["name"],
@@ -57,15 +56,14 @@ def read_report(path: Path, kind: type["Report"]) -> "Report":
             point_counts={name: entry["points"] for name, entry in sets.items()},
             test_time=tuple(stored["test_time"]),
             classes=tuple(stored["classes"]),
-            about=dict(stored.get("about", {})),
+            about=dict(stored["about"]),
             examples=each("example", np.float32, 3),
             example_parts=each("example_parts", np.int64, 2),
-            files=tuple(stored.get("files") or ()),
+            files=tuple(stored["files"] or ()),
             probabilities=_from_text(shares, np.float32) if shares else None,
             other_scores=each("other_scores", np.float32),
             explained={
-                int(shape): _from_text(cloud, np.float32, 4)
-                for shape, cloud in stored.get("explained", {}).items()
+                int(shape): _from_text(cloud, np.float32, 4) for shape, cloud in stored["explained"].items()
             },
         )
 

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from desenat_integrations._support.table import Table
 from desenat_integrations._support.text import printable
 from desenat_integrations.benchmarks import CLEAN
-from desenat_integrations.benchmarks.base import VIEWPOINT
+from desenat_integrations.benchmarks.base import FAULTS, VIEWPOINT
 from desenat_integrations.evaluation import Report
 from desenat_integrations.evaluation.mistakes import Mistake, count_answers
 from desenat_integrations.report import tables
@@ -76,7 +76,9 @@ def _cards(lineup: Lineup) -> list[_Card]:
     examples = {name: cloud for report in lineup.reports for name, cloud in report.examples.items()}
     # One radius for all, so that a corruption that rescales the shape is seen to.
     radius = max(map(view_radius, examples.values()), default=1.0)
-    cards, descriptions = [], {"viewpoint": VIEWPOINT.description, **lineup.conditions.definition.corruptions}
+    further = {"viewpoint": VIEWPOINT, **FAULTS}
+    descriptions = {name: f"{each.description} Left out of the means." for name, each in further.items()}
+    cards, descriptions = [], descriptions | lineup.conditions.definition.corruptions
     for corruption in [CLEAN[0]] * (CLEAN in examples) + lineup.corruptions:
         curves = {
             index: [(severity, scores.mean()) for severity, scores in line.items()]

@@ -15,7 +15,6 @@ from desenat_integrations.defences import DEFENCES
 from desenat_integrations.evaluation.evaluator import check_test
 from desenat_integrations.options.declaring import check_type
 from desenat_integrations.runs import Run, load_model
-from desenat_integrations.tasks import PARTS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +38,8 @@ class Variant:
         check_type("defence_options", self.defence_options, dict)
         check_type("model_options", self.model_options, dict)
         if self.defence is not None:
-            if task is PARTS:
-                raise ValueError("the defences are for classifiers, and cannot wrap a part model")
+            if not task.classifies:
+                raise ValueError(f"the defences are for classifiers, and cannot wrap a model of {task.name}")
             check_name("defence", self.defence, DEFENCES)
             _, *options = signature(DEFENCES[self.defence]).parameters
             for option in self.defence_options:

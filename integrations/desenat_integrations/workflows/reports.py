@@ -168,7 +168,7 @@ def _load(path: Path, benchmark: str | None) -> list[Report]:
     if path.is_dir():
         reports = [replace(report, name=path.resolve().name) for report in load_reports(path)]
         _warn_of_other_shapes(path, reports)
-        # Early reports do not say what was trained, but their run does.
+        # A report from Python may not say what was trained, but its run does.
         with suppress(FileNotFoundError):
             about = about_run(open_run(path))
             reports = [replace(report, about=about | report.about) for report in reports]

@@ -20,7 +20,8 @@ from desenat_integrations.workflows.predicting import Trained, warn_of
 
 # One file's entry in the JSON. Where it failed, `"error"` is the exception.
 Result = dict[str, Any]
-_WRITTEN = ".parts.ply"
+_PARTS, _EXPLAINED = ".parts.ply", ".explained.ply"
+_WRITTEN = (_PARTS, _EXPLAINED, ".explained.png")
 # Files held in memory at a time.
 _CHUNK = 1024
 
@@ -83,17 +84,27 @@ def classify_files(
 
 
 def ply_paths(given: Sequence[Path], files: Sequence[Path], out: Path) -> list[Path]:
-    """`out` itself for one file. In a folder, files keep their whole names and folders, so no two clash."""
+    """Where each file's parts go: `out` itself for one file, or else into it."""
     if out.suffix.lower() == ".ply" and not out.is_dir():
         if len(files) > 1:
             raise ValueError(f"{out} can hold one shape, and there are {len(files)}: give a folder as --out")
         return [out]
     if out.is_file():
         raise ValueError(f"{out} is a file: give a folder as --out, or a name that ends in .ply")
+    return _inside(out, given, files, _PARTS)
+
+
+def explanation_paths(given: Sequence[Path], files: Sequence[Path], folder: Path) -> list[Path]:
+    """Each file's PLY. Its picture has the suffix .png in place of .ply."""
+    return _inside(folder, given, files, _EXPLAINED)
+
+
+def _inside(out: Path, given: Sequence[Path], files: Sequence[Path], ending: str) -> list[Path]:
+    """Files keep their whole names and folders, so no two clash."""
     root = os.path.commonpath(
         [_absolute(path) if path.is_dir() else _absolute(path).parent for path in given]
     )
-    return [out / f"{_absolute(file).relative_to(root)}{_WRITTEN}" for file in files]
+    return [out / f"{_absolute(file).relative_to(root)}{ending}" for file in files]
 
 
 def _absolute(path: Path) -> Path:

@@ -2,18 +2,22 @@
 
 import warnings
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from desenat_integrations.benchmarks import Benchmark
+from torch import Tensor
+
+from desenat_integrations._support.names import check_name
+from desenat_integrations.benchmarks import CLEAN, Benchmark
 from desenat_integrations.benchmarks.deployed import DEPLOYED, deployed_sets
 from desenat_integrations.benchmarks.manifest import read_manifest
 from desenat_integrations.data import PointDataset
 from desenat_integrations.data.parts import merged
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.published import are_published
-from desenat_integrations.data.selection import find_source, select
+from desenat_integrations.data.selection import find_source, select, subset_rows
 from desenat_integrations.options.reading import XYZ, Reading
 from desenat_integrations.runs import Run, Settings
 from desenat_integrations.runs.other_data import are_named, check_suits
@@ -80,6 +84,35 @@ def suit_to(run: Run, sets: Benchmark, source: Path) -> Benchmark:
         # A few test shapes may not show every part that their category has.
         sets.category_parts = merged(run.category_parts, sets.category_parts)
     return sets
+
+
+def count_shapes(settings: Settings) -> int:
+    """The size of the whole test split, which is not read."""
+    with warnings.catch_warnings(action="ignore"):
+        return len(select(settings.data, "test", Reading.of(settings, subset=None)).rows)
+
+
+def keep_shapes(sets: Benchmark, count: int | None) -> None:
+    """Narrow sets that are read from files to `count` shapes, evenly by class."""
+    if count is None or count >= len(sets.labels):
+        return
+    rows, whole = subset_rows(sets.labels.numpy(), count), copy(sets)
+
+    def load_with_parts(corruption: str, severity: int) -> tuple[Tensor, Tensor | None]:
+        points, parts = whole.load_with_parts(corruption, severity)
+        return points[rows], None if parts is None else parts[rows]
+
+    sets.labels, sets.load_with_parts = sets.labels[rows], load_with_parts  # type: ignore[method-assign]
+
+
+def keep_corruptions(sets: Benchmark, listed: str) -> None:
+    """Narrow the sets to the clean one and those of `"jitter,rotate"`, or of `"none"`."""
+    names = [] if listed == "none" else [name.strip() for name in listed.split(",")]
+    for name in names:
+        check_name("corruption", name, dict.fromkeys(name for name, severity in sets.sets if severity))
+    if CLEAN not in sets.sets and not set(names) & sets.corruptions.keys():
+        raise ValueError("these files have no clean set, so --corruptions must name one of the benchmark's")
+    sets.sets = [key for key in sets.sets if key[0] in (CLEAN[0], "viewpoint", *names)]
 
 
 def check_prepared_alike(run: Run, folder: Path, *, up_is_stated: bool) -> None:

@@ -1,4 +1,8 @@
+import csv
+import errno
+import io
 import os
+import re
 import shutil
 import tracemalloc
 from dataclasses import replace
@@ -9,7 +13,15 @@ import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 from typer.testing import CliRunner
 
-from desenat_integrations import ModelNet40C, PointCloudC, Report, evaluate, load_dataset, load_model
+from desenat_integrations import (
+    ModelNet40C,
+    PointCloudC,
+    Report,
+    classify,
+    evaluate,
+    load_dataset,
+    load_model,
+)
 from desenat_integrations.cli import app
 from desenat_integrations.data import save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
@@ -134,6 +146,65 @@ def test_viewpoint_is_scored_and_stands_beside_a_run_without_it(run, data, tmp_p
     desenat("report", run, "--baseline", plain, *(f"--out={path}" for path in forms))
     assert all("viewpoint" in path.read_text(encoding="utf-8") for path in forms)
     assert "| viewpoint | – | " in forms[0].read_text(encoding="utf-8")
+
+
+def test_a_plain_evaluation_keeps_the_further_tests_of_an_earlier_one(run):
+    desenat("evaluate", run, "--corruptions", "jitter", "--saliency", "--viewpoint")
+    desenat("evaluate", run, "--corruptions", "jitter")
+    (report,) = load_reports(run)
+    assert (list(report.accuracy), len(report.saliency)) == (["jitter", "viewpoint"], 2)
+
+
+def test_a_quick_look_says_that_it_is_partial(run, make_folder, tmp_path):
+    files = ["--files", make_folder("pointcloud_c", shapes=12)]
+    for source in ([], ["--protocol", "official"], files):
+        flags = ["--subset", 6, "--corruptions", "jitter,rotate", "--json", tmp_path / "a.json"]
+        assert "only 6 of the 12 test shapes" in desenat("evaluate", run, *source, *flags)
+        report = Report.load(tmp_path / "a.json")
+        assert (report.partial, len(report.labels), list(report.accuracy)) == (True, 6, ["jitter", "rotate"])
+    assert np.bincount(report.labels).tolist() == [2, 2, 2]
+    output = desenat("evaluate", run, "--subset", 99, "--corruptions", "none")
+    assert "12 shapes of 32 points, partial" in output
+    assert re.search(r"^Clean +[\d.]+ ", output, re.M)
+    with pytest.raises(ValueError, match="Did you mean 'jitter'"):
+        desenat("evaluate", run, "--corruptions", "rotate,jiter")
+
+
+def test_a_read_only_run_still_gets_its_json(run, tmp_path, monkeypatch):
+    # Permissions do not bind root.
+    def read_only(dir):
+        if dir == run:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return io.BytesIO()
+
+    monkeypatch.setattr("desenat_integrations._support.outputs.TemporaryFile", read_only)
+    with pytest.raises(ValueError, match=r"Permission denied.*--json"):
+        desenat("evaluate", run)
+    with pytest.raises(PermissionError, match="nothing can be saved"):
+        desenat("attribute", run)
+    with pytest.warns(UserWarning, match="cannot be written to"):
+        desenat("evaluate", run, "--corruptions", "none", "--json", tmp_path / "mine.json")
+    assert Report.load(tmp_path / "mine.json").clean is not None
+    assert not load_reports(run)
+
+
+def test_two_commands_show_which_files_fail_and_why(run, shapes, tmp_path):
+    # Each scan lies in the folder of the class after the one that the model takes it for.
+    model, scans = load_model(run), tmp_path / "scans"
+    for name in shapes.classes:
+        (scans / name / "test").mkdir(parents=True)
+    for number, cloud in enumerate(shapes.points):
+        answer = shapes.classes.index(classify(model, cloud).name)
+        np.save(scans / shapes.classes[answer - 1] / "test" / f"{number}.npy", cloud)
+    desenat("evaluate", run, "--data", scans, "--corruptions", "jitter", "--mistakes", tmp_path / "wrong.csv")
+    desenat("report", run)
+    with (tmp_path / "wrong.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert {row["file"] for row in rows} == set(map(str, scans.rglob("*.npy")))
+    assert all(classify(model, row["file"]).name == row["answer"] != row["class"] for row in rows)
+    page = (run / "report.html").read_text(encoding="utf-8")
+    assert page.count("</span> taken for <") == 12
+    assert "<dt>Deployed protocol" in page
 
 
 def test_test_time_changes_get_a_report_of_their_own(run, data):

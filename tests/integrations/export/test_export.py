@@ -12,6 +12,7 @@ from torch import nn
 from typer.testing import CliRunner
 
 from desenat_integrations import classify, create_model, export_onnx, load_model, segment
+from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations.cli import app
 from desenat_integrations.runs import Run, Settings
 from desenat_integrations.runs.folder import claim, save_weights
@@ -119,6 +120,10 @@ def test_every_point_gets_the_part_that_segment_gives_with_normals_and_colours()
 def test_a_model_of_y_up_shapes_is_exported_for_z_up_scans():
     model, points = load_model(saved_run("export_nets:Pointwise", num_points=32)), scans(1, 50)
     CliRunner().invoke(app, ["export", "run", "--out", "model.onnx", "--z-up"], catch_exceptions=False)
+    check_outputs([(Path("model.onnx"), "ONNX model")])
+    Path("theirs.onnx").write_bytes(onnx.helper.make_model(onnx.GraphProto()).SerializeToString())
+    with pytest.raises(ValueError, match="would be overwritten"):
+        CliRunner().invoke(app, ["export", "run", "--out", "theirs.onnx"], catch_exceptions=False)
     session = onnxruntime.InferenceSession("model.onnx")
     known = {name: json.loads(text) for name, text in session.get_modelmeta().custom_metadata_map.items()}
     assert (known["format"], known["version"], known["preparation"]["up"]) == ("desenat-onnx", 2, "z")

@@ -160,10 +160,10 @@ def test_each_mistake_names_its_flag(save, command):
     save("best.pth")
     before = Path("best.pth").read_bytes()
     Path("a.xyz").write_text("1 2 3")
-    Path("a.h5").touch()
+    Path("a.h5").write_bytes(b"\x89HDF")
     for words, advice in {
-        f"{MODEL} {CALL} --json a.xyz": "may be a scan",
-        f"{MODEL} {CALL} --json a.h5": "may be a scan",
+        f"{MODEL} {CALL} --json a.xyz": "a.xyz would be overwritten",
+        f"{MODEL} {CALL} --json a.h5": "a.h5 would be overwritten",
         f"{MODEL} --select 0": "Pass --channels-first",
         f"{MODEL} --channels-first": "the key of its logits with --select",
         f"{MODEL} --channels-first --select 2": "a tuple of (Tensor, Tensor), with no tensor at key=2",

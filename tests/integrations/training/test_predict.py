@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
+from matplotlib.image import imread
 from plyfile import PlyData
 
 from desenat_integrations import PointDataset, classify, load_dataset, load_model, segment
@@ -54,6 +55,35 @@ def test_a_folder_gives_the_top_classes_and_their_probabilities(scans, desenat):
         assert (entry["file"], entry["class"], entry["points"]) == (name, cells[0], 64)
         assert [entry["probabilities"][each] for each in classes] == pytest.approx(row.tolist(), abs=1e-5)
     assert desenat("predict", "run", "scans", "--suffixes", ".npy")[1].splitlines() == plain[1:2]
+
+
+def test_the_answers_replace_only_earlier_answers(scans, desenat):
+    kept = {
+        path: path.read_bytes()
+        for path in [*Path("run").glob("*.*"), Path("scans/z.txt")]
+        if path.stat().st_size
+    }
+    for path in kept:
+        message, printed = desenat("predict", "run", "scans/a.xyz", "--json", path)
+        assert "would be overwritten" in message
+        assert not printed
+    assert all(path.read_bytes() == content for path, content in kept.items())
+
+
+def test_each_scan_is_explained_in_a_picture_and_at_its_own_points(scans, desenat):
+    (names, raw, expected), plain = scans, desenat("predict", "run", "scans/a.xyz", "scans/deep")
+    # The second time, the folder also holds what the first wrote.
+    for _ in range(2):
+        assert desenat("predict", "run", "scans/a.xyz", "scans/deep", "--explain", "scans/deep/why") == plain
+    for name, points, shares in zip(names[:2], raw, expected, strict=False):
+        stem = Path("scans/deep/why") / Path(name).relative_to("scans")
+        vertices = PlyData.read(f"{stem}.explained.ply")["vertex"]
+        np.testing.assert_array_equal(np.c_[vertices["x"], vertices["y"], vertices["z"]], points)
+        first, second = shares.topk(2).values.log().tolist()
+        assert vertices["shapley"].sum() == pytest.approx(first - second, abs=1e-3)
+        most = vertices[vertices["shapley"].argmax()]
+        assert most["red"] > most["blue"]
+        assert imread(f"{stem}.explained.png").std() > 0
 
 
 def test_bad_files_are_reported_and_the_others_classified(scans, desenat):
@@ -181,7 +211,7 @@ def test_parts_need_a_category_and_a_place_that_is_no_input(halves, desenat):
         "--out parts": "(--category): mug, lamp",
         "--out parts --category lamb": "Did you mean 'lamp'",
         "--out box.ply --category mug": "is an input",
-        "--out other.ply --category mug": "may be a scan",
+        "--out other.ply --category mug": "other.ply would be overwritten",
         "box.ply --out one.ply --category mug": "give a folder as --out",
     }.items():
         assert advice in desenat("predict", "run", "box.ply", *words.split())[0]

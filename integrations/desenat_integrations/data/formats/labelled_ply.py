@@ -36,12 +36,6 @@ def write_labelled_ply(path: Path, xyz: np.ndarray, labels: np.ndarray, faces: n
             file.write(triangles.tobytes())
 
 
-def is_labelled_ply(path: Path) -> bool:
-    """Whether `write_labelled_ply` wrote this file."""
-    with path.open("rb") as file:
-        return file.read(len(_START)) == _START.encode()
-
-
 def _colors(labels: np.ndarray) -> np.ndarray:
     """A negative label is grey."""
     present, places = np.unique(labels, return_inverse=True)
