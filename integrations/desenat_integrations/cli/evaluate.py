@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from desenat_integrations.runs import Run
 
 # Mistakes in the page's gallery. Explaining one takes as many passes as scoring seven shapes.
-_EXPLAINED = 12
+_EXPLAINED, _EXPLAINED_OF_SUBSET = 12, 3
 
 
 @option_flags(without=("subset",))
@@ -199,7 +199,7 @@ def evaluate(
             distributed=True,
             name=name,
             about=about,
-            explain=_EXPLAINED,
+            explain=_EXPLAINED_OF_SUBSET if subset else _EXPLAINED,
             **variant.options,
         )
         if subset and subset < whole:

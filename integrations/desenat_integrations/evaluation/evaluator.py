@@ -102,11 +102,8 @@ def evaluate(
     pictured = {corruption: (corruption, severity) for corruption, severity in benchmark.sets}.values()
     predictions: dict[SetName, np.ndarray] = {}
     point_counts, examples, example_parts, other_scores, explained = {}, {}, {}, {}, {}
-    task, labels, probabilities = (
-        benchmark.task.given(benchmark.category_parts, protocol),
-        benchmark.labels,
-        None,
-    )
+    task, labels = benchmark.task.given(benchmark.category_parts, protocol), benchmark.labels
+    probabilities, mistaken = None, {}
     with predictor(model, task, batch_size, device, distributed) as run:
         for key in with_progress(benchmark.sets, benchmark.name, show=progress):
             points, parts = benchmark.load_with_parts(*key)
@@ -121,11 +118,8 @@ def evaluate(
             if task.other_form(protocol):
                 other_scores[key] = beside
             if task.classifies and key == CLEAN:
-                probabilities, rows = (
-                    beside,
-                    most_confident(labels.numpy(), predictions[key], beside, explain),
-                )
-                mistaken = points[rows]
+                rows = most_confident(labels.numpy(), predictions[key], beside, explain)
+                probabilities, mistaken = beside, {row: points[[row]] for row in rows}
             if key in pictured:
                 examples[key] = _example(prepare(points[:1])[0, :, :3])
                 if parts is not None:
@@ -139,11 +133,10 @@ def evaluate(
             # Or the next set would be loaded beside this one.
             del points, parts
         # Last, so that a model that draws random numbers scores the same with and without this.
-        if probabilities is not None and rows:
-            mistaken = prepare(mistaken).cpu()
-            values = run.explain(mistaken, torch.from_numpy(predictions[CLEAN][rows]), labels[rows])
-            coloured = torch.cat([mistaken[..., :3], values[..., None]], 2)
-            explained = {row: _example(cloud) for row, cloud in zip(rows, coloured, strict=True)}
+        for row in with_progress(list(mistaken), "Explaining", show=progress):
+            cloud = prepare(mistaken[row])[0].cpu()
+            values = run.explain(cloud, int(predictions[CLEAN][row]), [int(labels[row])])
+            explained[row] = _example(torch.cat([cloud[:, :3], values[:, None]], 1))
     conditions = Conditions(
         benchmark=benchmark.name,
         origin=benchmark.origin,

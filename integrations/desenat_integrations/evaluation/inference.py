@@ -86,33 +86,30 @@ class Predictor:
 
         return self.map(answer, points, None, (len(points), classes), dtype=torch.float32)
 
-    def explain(self, points: Tensor, answers: Tensor, rivals: Tensor) -> Tensor:
-        """What each point adds to the log-odds of the answer against the rival: `(S, N)` Shapley values."""
+    def explain(self, cloud: Tensor, answer: int, rivals: list[int]) -> Tensor:
+        """What each point of a cloud adds to the log-odds of `answer` against `rivals`: its Shapley value."""
 
-        def log_odds(logits: Tensor, pairs: Tensor) -> Tensor:
+        def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
             # A part of a cloud may give NaN or infinity where the whole does not.
-            return -logits.float().gather(1, pairs).diff()[:, 0].nan_to_num(0, 0, 0)
+            return (logits[:, answer] - logits[:, rivals].float().logsumexp(1)).nan_to_num(0, 0, 0)
 
-        device = self._device(points)
+        device = self._device(cloud)
         # A module, so that a model that draws in eval mode is not taken for one that hides dropout.
         model = nn.Module()
         model.forward = lambda clouds: self.logits(clouds, None)
-        values = [
-            shapley_values(
-                model,
-                cloud[None].to(device),
-                pair[None].to(device),
-                regions=_REGIONS,
-                permutations=_PERMUTATIONS,
-                payoff=log_odds,
-                # Every call has all N points, which any model takes.
-                removal="repeat",
-                batch_size=self.batch_size or default_batch_size(device),
-                generator=torch.Generator().manual_seed(0),
-            )
-            for cloud, pair in zip(points, torch.stack([answers, rivals], 1), strict=True)
-        ]
-        return torch.cat(values).float().cpu()
+        values = shapley_values(
+            model,
+            cloud[None].to(device),
+            torch.tensor([answer], device=device),
+            regions=_REGIONS,
+            permutations=_PERMUTATIONS,
+            payoff=log_odds,
+            # Every call has all N points, which any model takes.
+            removal="repeat",
+            batch_size=self.batch_size or default_batch_size(device),
+            generator=torch.Generator().manual_seed(0),
+        )
+        return values[0].float().cpu()
 
     def logits(self, points: Tensor, labels: Tensor | None) -> Tensor:
         # A copy, because some models edit their input.

@@ -44,9 +44,9 @@ def on_sets(
         yield f"Partial: {_list_sets(missing)} not scored, so the means are not the benchmark's."
     if CLEAN not in point_counts:
         yield "There is no clean set."
-    for name in dict.fromkeys(name for name, severity in point_counts if severity):
-        if name not in benchmark.corruptions:
-            yield f"{name} is outside the benchmark, and is left out of the means."
+    if further := [name for name in point_counts if name[1] and name[0] not in benchmark.corruptions]:
+        verb = "is" if further[0][0] == further[-1][0] else "are"
+        yield f"{_list_sets(further)} {verb} outside the benchmark, and left out of the means."
     if any(name in DROPPED for name, _ in point_counts):
         yield (
             f"{' and '.join(DROPPED)} drop the {' and '.join(map(str, DROPPED.values()))} of every "

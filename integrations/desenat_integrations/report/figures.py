@@ -25,8 +25,14 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#4
 # So that lines differ in black and white too.
 _MARKERS, _LINES = "osD^v", ("-", "--", "-.", ":")
 # A paper's text is about 7 inches wide. Publishers refuse matplotlib's default fonts, of Type 3.
-_WIDTH, _COLUMNS = 7.0, 4
-_PRINT = {"font.size": 8, "axes.titlesize": 8.5, "pdf.fonttype": 42, "text.parse_math": False}
+_WIDTH, _COLUMNS = 7.0, 5
+_PRINT = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "xtick.labelsize": 7,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,
+}
 
 
 def curve(report: Report, corruption: str) -> dict[int, np.ndarray]:
@@ -44,7 +50,7 @@ def write_severity_figure(path: Path, lineups: Sequence[Lineup]) -> None:
     with rc_context(_PRINT):  # type: ignore[arg-type]
         names = list(dict.fromkeys(report.title for lineup in lineups for report in lineup.reports))
         rows = [math.ceil(len(lineup.corruptions) / _COLUMNS) for lineup in lineups]
-        heights = [1.45 * count + 0.85 for count in rows]
+        heights = [1.45 * count + 1 for count in rows]
         figure = Figure(figsize=(_WIDTH, sum(heights)), layout="constrained")
         blocks = figure.subfigures(len(lineups), squeeze=False, height_ratios=heights)
         for block, lineup, count in zip(blocks.flat, lineups, rows, strict=True):
@@ -54,7 +60,8 @@ def write_severity_figure(path: Path, lineups: Sequence[Lineup]) -> None:
 
 def _draw_test(block: SubFigure, lineup: Lineup, rows: int, names: dict[str, str]) -> None:
     count, lines = len(lineup.corruptions), {}
-    panels = block.subplots(rows, min(count, _COLUMNS), sharey=True, squeeze=False)
+    across = math.ceil(count / rows)
+    panels = block.subplots(rows, across, sharey=True, squeeze=False)
     pens = dict(zip(names, zip(cycle(COLOURS), cycle(_MARKERS), cycle(_LINES)), strict=False))
     for panel, corruption in zip(panels.flat, lineup.corruptions, strict=False):
         for report in lineup.reports:
@@ -72,7 +79,7 @@ def _draw_test(block: SubFigure, lineup: Lineup, rows: int, names: dict[str, str
         panel.grid(axis="y", color="0.9", linewidth=0.6)
         panel.set_axisbelow(True)
         panel.spines[["top", "right"]].set_visible(False)
-    for panel in panels.flat[max(0, count - _COLUMNS) : count]:
+    for panel in panels.flat[count - across : count]:
         panel.set_xlabel("Severity")
     for panel in panels.flat[count:]:
         panel.remove()
@@ -80,8 +87,9 @@ def _draw_test(block: SubFigure, lineup: Lineup, rows: int, names: dict[str, str
         panel.set_ylabel(f"{lineup.conditions.task.heading} (%)")
     low, high = panels[0, 0].get_ylim()
     panels[0, 0].set_ylim(max(low, -1), min(high, 101))
-    partial = ", partial" * lineup.reports[0].partial
-    block.suptitle(f"{lineup.conditions}{partial}. Bands are 95% intervals.", fontsize=7.5, wrap=True)
+    block.suptitle(
+        f"{printable(lineup.heading)}\nBands are 95% intervals over shapes.", fontsize=7.5, wrap=True
+    )
     labels = [names[title] for title in lines]
     columns = max(1, 100 // (8 + max(map(len, labels))))
     block.legend(lines.values(), labels, loc="outside lower center", ncols=columns, frameon=False)

@@ -87,7 +87,9 @@ def _cards(lineup: Lineup) -> list[_Card]:
         }
         name = next((name for name in examples if name[0] == corruption), None)
         drawn = (
-            (0, 0, "") if name is None else (name[1], len(examples[name]), _picture(examples[name], radius))
+            (0, 0, "")
+            if name is None
+            else (name[1], len(np.unique(examples[name], axis=0)), _picture(examples[name], radius))
         )
         cards.append(_Card(corruption, descriptions.get(corruption, ""), *drawn, curves))
     return cards

@@ -21,24 +21,21 @@ _PROPERTIES = ["double x", "double y", "double z", "uchar red", "uchar green", "
 def write_explanation(
     trained: Trained, file: Path, ply: Path, batch_size: int | None, device: Device
 ) -> None:
-    """Write `ply` and a PNG beside it, of what led to the likeliest class in place of the second."""
+    """Write `ply` and a PNG beside it, of what speaks for the likeliest class and what against it."""
     scan = trained.preparation.load(file)
     with predictor(trained.model, CLASSIFICATION, batch_size, device, False) as run:
-        shares, pair = run.probabilities(scan.cloud[None], len(trained.classes)).sort(
-            descending=True, stable=True
-        )
-        values = run.explain(scan.cloud[None], pair[:, 0], pair[:, 1])[0]
+        shares = run.probabilities(scan.cloud[None], len(trained.classes))[0]
+        answer, *others = shares.argsort(descending=True, stable=True).tolist()
+        values = run.explain(scan.cloud, answer, others)
     # On the scale of the whole scan, the values add up to about the log-odds.
     values *= len(values) / len(scan.kept)
 
     figure = Figure(figsize=(7, 4), layout="constrained")
     dots = draw_explanation(figure, torch.cat([scan.cloud[:, :3], values[:, None]], 1).numpy())
-    answer, second = drawable(figure, [trained.classes[number] for number in pair[0, :2]], "Class").values()
-    figure.suptitle(
-        f"{answer} ({shares[0, 0]:.2f}), rather than {second} ({shares[0, 1]:.2f})", parse_math=False
-    )
+    name = drawable(figure, trained.classes, "Class")[trained.classes[answer]]
+    figure.suptitle(f"{name}, with probability {shares[answer]:.2f}", parse_math=False)
     bar = figure.colorbar(dots, ax=figure.axes, location="bottom", shrink=0.5, label="Shapley value")
-    bar.set_ticks([*dots.get_clim()], labels=[f"for {second}", f"for {answer}"], parse_math=False)
+    bar.set_ticks([*dots.get_clim()], labels=["against", "for"])
     save_figure(ply.with_suffix(".png"), figure, _MARK, dpi=150)
 
     # The model saw a sample, so each point takes the nearest sampled one's value. Dropped points get 0.

@@ -65,7 +65,18 @@ def data(trained):
 
 def test_evaluate_reads_data_as_the_run_did(run, data, tmp_path):
     output = desenat(
-        "evaluate", run, "--data", data, "--seed", 3, "--json", tmp_path / "out.json", "--device", "cpu"
+        "evaluate",
+        run,
+        "--data",
+        data,
+        "--protocol",
+        "official",
+        "--seed",
+        3,
+        "--json",
+        tmp_path / "out.json",
+        "--device",
+        "cpu",
     )
     assert "run (strict track): PointCloud-C, generated sets (seed 3), official protocol" in output
     assert "12 shapes of 32 points" in output
@@ -140,7 +151,8 @@ def test_evaluate_runs_on_the_best_device(device, run, data):
 def test_viewpoint_is_scored_and_stands_beside_a_run_without_it(run, data, tmp_path):
     plain = shutil.copytree(run, tmp_path / "plain")
     desenat("evaluate", plain, "--data", data)
-    assert "viewpoint is outside the benchmark" in desenat("evaluate", run, "--data", data, "--viewpoint")
+    output = desenat("evaluate", run, "--data", data, "--viewpoint")
+    assert "viewpoint, strays and missing_returns are outside the benchmark" in output
     assert load_reports(run)[0].moa == load_reports(plain)[0].moa
     forms = [tmp_path / f"out.{suffix}" for suffix in ("md", "csv", "html")]
     desenat("report", run, "--baseline", plain, *(f"--out={path}" for path in forms))
@@ -208,7 +220,7 @@ def test_two_commands_show_which_files_fail_and_why(run, shapes, tmp_path):
 
 
 def test_test_time_changes_get_a_report_of_their_own(run, data):
-    common = ["evaluate", run, "--data", data, "--device", "cpu"]
+    common = ["evaluate", run, "--data", data, "--device", "cpu", "--protocol", "official"]
     desenat(*common)
     desenat(*common, "--defence", "remove_outliers", "--order-independent")
     plain, defended = load_reports(run)
@@ -222,6 +234,7 @@ def test_test_time_changes_get_a_report_of_their_own(run, data):
 
 def test_a_defence_takes_options(run, data):
     common = ["evaluate", run, "--data", data, "--device", "cpu", "--defence", "remove_outliers"]
+    common += ["--protocol", "official"]
     desenat(*common)
     desenat(*common, "--defence-option", "deviations=0.1")
     usual, strict = load_reports(run)
@@ -246,7 +259,18 @@ def test_a_bad_defence_option_is_named(run, flags, message):
 
 
 def test_files_that_we_wrote_are_reported_as_generated(run, data, tmp_path):
-    desenat("corrupt", "--data", data, "--benchmark", "pointcloud_c", "--out", tmp_path / "sets", "--seed", 4)
+    desenat(
+        "corrupt",
+        "--data",
+        data,
+        "--benchmark",
+        "pointcloud_c",
+        "--out",
+        tmp_path / "sets",
+        "--seed",
+        4,
+        "--z-up",
+    )
     (tmp_path / "sets" / "scale_0.h5").unlink()
     with pytest.raises(FileNotFoundError, match=r"scale_0\.h5"):
         desenat("evaluate", run, "--files", tmp_path / "sets")
@@ -267,15 +291,22 @@ def test_files_without_names_take_the_runs(run, shapes, make_folder):
     assert load_reports(run)[0].classes == tuple(shapes.classes)
 
 
-@pytest.mark.parametrize("change", ["order", "count", "channels"])
+def test_a_run_of_xyz_takes_no_further_channels_from_other_data(run, shapes, tmp_path):
+    save_npz(tmp_path / "six.npz", test=replace(shapes, points=torch.cat([shapes.points, -shapes.points], 2)))
+    for source, name in (([], "three.json"), (["--data", tmp_path / "six.npz"], "six.json")):
+        desenat("evaluate", run, *source, "--corruptions", "none", "--json", tmp_path / name)
+    three, six = (Report.load(tmp_path / name) for name in ("three.json", "six.json"))
+    assert np.array_equal(three.probabilities, six.probabilities)
+
+
+@pytest.mark.parametrize("change", ["order", "count"])
 def test_data_that_does_not_suit_the_run_is_refused(run, shapes, tmp_path, change):
     other = {
         "order": replace(shapes, classes=shapes.classes[::-1]),
         "count": replace(shapes, classes=[*shapes.classes, "more"]),
-        "channels": replace(shapes, points=torch.cat([shapes.points] * 2, 2)),
     }[change]
     save_npz(tmp_path / "other.npz", test=other)
-    with pytest.raises(ValueError, match="6 channels" if change == "channels" else "other classes"):
+    with pytest.raises(ValueError, match="other classes"):
         desenat("evaluate", run, "--data", tmp_path / "other.npz")
     assert not load_reports(run)
 
