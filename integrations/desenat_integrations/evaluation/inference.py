@@ -1,5 +1,6 @@
 """A model's predictions, on its own device and shared among ranks."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -104,6 +105,8 @@ class Predictor:
             regions=_REGIONS,
             permutations=_PERMUTATIONS,
             payoff=log_odds,
+            # Without points, all classes are equally likely.
+            empty_payoff=-math.log(len(rivals)),
             # Every call has all N points, which any model takes.
             removal="repeat",
             batch_size=self.batch_size or default_batch_size(device),

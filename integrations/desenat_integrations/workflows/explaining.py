@@ -27,7 +27,7 @@ def write_explanation(
         shares = run.probabilities(scan.cloud[None], len(trained.classes))[0]
         answer, *others = shares.argsort(descending=True, stable=True).tolist()
         values = run.explain(scan.cloud, answer, others)
-    # On the scale of the whole scan, the values add up to about the log-odds.
+    # On the scale of the whole scan, the values add up to about the log-odds less those of a guess.
     values *= len(values) / len(scan.kept)
 
     figure = Figure(figsize=(7, 4), layout="constrained")

@@ -40,7 +40,7 @@ def test_a_saved_report_loads_the_same(make_report, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "upgrade"),
+        ({"version": 99}, "upgrade"),
         ({"format": "other"}, "not a desenat report"),
         ({"labels": "0 1"}, "damaged: .* shape"),
         ({"sets": [{}]}, "damaged: it lacks 'corruption'"),

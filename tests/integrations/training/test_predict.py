@@ -79,7 +79,8 @@ def test_each_scan_is_explained_in_a_picture_and_at_its_own_points(scans, desena
         stem = Path("scans/deep/why") / Path(name).relative_to("scans")
         vertices = PlyData.read(f"{stem}.explained.ply")["vertex"]
         np.testing.assert_array_equal(np.c_[vertices["x"], vertices["y"], vertices["z"]], points)
-        assert vertices["shapley"].sum() == pytest.approx(float(shares.max().logit()), abs=1e-3)
+        gain = shares.max().logit() - torch.tensor(1 / len(shares)).logit()
+        assert vertices["shapley"].sum() == pytest.approx(float(gain), abs=1e-3)
         most = vertices[vertices["shapley"].argmax()]
         assert most["red"] > most["blue"]
         assert imread(f"{stem}.explained.png").std() > 0
