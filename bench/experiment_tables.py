@@ -96,6 +96,17 @@ def deployment(results):
     return f"{markdown(rows)}\n\n{first['shapes']} test scans. Measured on {machine}."
 
 
+def frame(results):
+    return markdown(
+        {
+            "Scan": name,
+            "By default": percent(each["default"]),
+            "`--no-drop-strays`": percent(each["no_drop_strays"]),
+        }
+        for name, each in results["accuracy"].items()
+    )
+
+
 def export(results):
     rows = []
     for data, result in results["datasets"].items():

@@ -26,7 +26,7 @@ def from_study(name, build):
 def pages():
     """Each page as it should be."""
     edgemax, tiny, test_time = read("edgemax"), read("modelnet40"), read("modelnet40_test_time")
-    experiments = ("deployment", "defences", "faithfulness", "contributions", "matching", "export")
+    experiments = ("deployment", "defences", "faithfulness", "contributions", "matching", "export", "frame")
     models = pretrained_tables.read()
     sections = {
         "README.md": {

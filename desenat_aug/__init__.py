@@ -9,6 +9,7 @@ from desenat_aug.perturb import SpatialPerturb
 from desenat_aug.plus import DesenATPlus
 from desenat_aug.wrapper import DesenAT, DesenATOutput
 
+__version__ = "0.1.0"
 __all__ = [
     "DesenAT",
     "DesenATOutput",

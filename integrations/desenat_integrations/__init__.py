@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from desenat_integrations.evaluation import Report, evaluate
     from desenat_integrations.models import create_model
     from desenat_integrations.runs import load_model
+    from desenat_integrations.runs.pretrained_models import list_models
     from desenat_integrations.scores import ScoredDataset, load_scores
     from desenat_integrations.workflows.export import export_onnx
     from desenat_integrations.workflows.predicting import Prediction, classify, segment
+    from desenat_integrations.workflows.sets import generated_sets
 
 __all__ = [
     "ModelNet40C",
@@ -28,6 +30,8 @@ __all__ = [
     "create_model",
     "evaluate",
     "export_onnx",
+    "generated_sets",
+    "list_models",
     "load_dataset",
     "load_model",
     "load_scores",
@@ -47,6 +51,8 @@ _HOMES = {
     "create_model": "models",
     "evaluate": "evaluation",
     "export_onnx": "workflows.export",
+    "generated_sets": "workflows.sets",
+    "list_models": "runs.pretrained_models",
     "load_dataset": "data",
     "load_model": "runs",
     "load_scores": "scores",

@@ -1,11 +1,15 @@
 """Run as a script, this rewrites public_api.txt."""
 
 import inspect
+import tomllib
 from importlib import import_module
 from pathlib import Path
 
 from typer.main import get_command
+from typer.testing import CliRunner
 
+import desenat_aug
+from desenat_integrations import create_model, list_models, load_model
 from desenat_integrations.benchmarks import BENCHMARKS
 from desenat_integrations.cli import app
 from desenat_integrations.defences import DEFENCES
@@ -51,6 +55,17 @@ def test_public_names_and_signatures_are_as_pinned():
 def test_what_the_three_packages_export_is_documented():
     for package in ("desenat_aug", "desenat_aug.functional", "desenat_kernels", "desenat_integrations"):
         assert set(import_module(package).__all__) - {"functional"} == set(public_names()[package])
+
+
+def test_the_version_is_one_everywhere():
+    declared = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text(encoding="utf-8"))
+    assert desenat_aug.__version__ == declared["project"]["version"]
+    assert CliRunner().invoke(app, ["--version"]).output == f"desenat {desenat_aug.__version__}\n"
+
+
+def test_every_listed_model_can_be_made():
+    assert all(create_model(name, 3) for name in list_models())
+    assert all(load_model(name).classes for name in list_models(pretrained=True))
 
 
 if __name__ == "__main__":

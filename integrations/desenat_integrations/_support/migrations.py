@@ -1,5 +1,6 @@
 """Each stored format's version, and the way from its earlier forms. No other module knows of those."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,8 @@ _FIRST_TRACKS = {
     **dict.fromkeys(("desenat", "desenat_sd", "desenat_online", "desenat_plus", "desenat_dlb"), "open"),
     **dict.fromkeys(("desenat_pskd", "shapley_filter", "random_filter", "spatial", "damage"), "open"),
 }
+# The first classes of ModelNet40, ModelNet10, ShapeNetPart and ScanObjectNN.
+_PUBLISHED_STARTS = {("airplane", "bathtub"), ("bathtub", "bed"), ("airplane", "bag"), ("bag", "bin")}
 
 
 def version_of(kind: str) -> int:
@@ -45,6 +48,9 @@ def _settings(old: Record) -> Record:
         "drop_nan": True,
         "drop_strays": False,
         "published": True,
+        "skip": ["*"],
+        "group_by": None,
+        "group_copies": False,
     }
 
 
@@ -63,17 +69,26 @@ def _run(old: Record) -> Record:
     else:
         preparation["columns"] = columns
     preparation |= {
-        "normalize": not _was_read_unscaled(settings["data"]) if normalize is None else normalize,
+        "normalize": not _was_read_unscaled(settings["data"], old["classes"])
+        if normalize is None
+        else normalize,
         "sampling": "stratified",
         "drop_strays": True,
     }
     return old | {"settings": settings, "preparation": preparation, "track": _track(old, settings)}
 
 
-def _was_read_unscaled(data: str) -> bool:
+def _was_read_unscaled(data: str, classes: list[str]) -> bool:
     """HDF5 shards were read as stored. The record does not say so, but the data may still be there."""
     import h5py
 
+    is_numbered = classes == [*map(str, range(len(classes)))] and len(classes) not in (16, 40)
+    if is_numbered and not (data.lower().endswith(".npz") or Path(data).exists()):
+        warnings.warn(
+            f"this run does not record the scale of its clouds, and its data has left {data}. If that was "
+            "HDF5 outside the unit ball, its answers are wrong without normalize=False (--no-normalize)",
+            stacklevel=1,
+        )
     for shard in sorted(Path(data).glob("*train*.h*5"))[:1] if Path(data).is_absolute() else ():
         with suppress(OSError, LookupError, ValueError), h5py.File(shard, "r", locking=False) as file:
             radii = (file["data"][:8, :, :3].astype(float) ** 2).sum(2).max(1) ** 0.5
@@ -95,14 +110,17 @@ def _result(old: Record) -> Record:
 
 
 def _benchmark(old: Record) -> Record:
-    return {"generator": 1, "category_parts": None, "preparation": None} | old
+    absent = dict.fromkeys(("category_parts", "preparation", "signatures"))
+    return absent | {"generator": 1, "published": tuple(old["classes"][:2]) in _PUBLISHED_STARTS} | old
 
 
 def _report(old: Record) -> Record:
     """The first release knew only our own benchmarks, which need no stored definition."""
     absent = dict.fromkeys(("definition", "subset_of", "files", "probabilities"))
     generator = 1 if old["origin"] == "generated" else None
-    return absent | {"generator": generator, "about": {}, "explained": {}} | old
+    return (
+        absent | {"generator": generator, "about": {}, "explained": {}, "seen": 0, "seen_scored": False} | old
+    )
 
 
 def _state(old: Record) -> Record:

@@ -14,8 +14,10 @@ from desenat_integrations._support.files import PathLike
 from desenat_integrations.analysis.measures import pruning_curve
 from desenat_integrations.benchmarks import corrupt
 from desenat_integrations.data import PointDataset, fingerprint
-from desenat_integrations.runs import load_model, open_run
+from desenat_integrations.data.signatures import are_among
+from desenat_integrations.runs import Run, load_model, open_run
 from desenat_integrations.runs.other_data import reading_as, shapes_for
+from desenat_integrations.runs.seen import seen_by
 from desenat_integrations.runs.shapes import take_subset
 from desenat_integrations.scores import attribute, scores_path
 from desenat_integrations.scores.store import weights_fingerprint
@@ -98,7 +100,7 @@ def analyse_runs(
     runs = {path.resolve(): reading_as(open_run(path), reading) for path in paths}
     if other := next((run for run in runs.values() if not run.task.classifies), None):
         raise ValueError(f"the analyses are of classifiers, and {other} is for {other.task.name}")
-    sets = [take_subset(shapes_for(run, "test", data), clouds) for run in runs.values()]
+    sets = [take_subset(_unseen(run, shapes_for(run, "test", data)), clouds) for run in runs.values()]
     unique_names = len({home.name for home in runs}) == len(runs)
     analyses = []
     for (home, run), shapes in zip(runs.items(), sets, strict=True):
@@ -106,3 +108,12 @@ def analyse_runs(
         name = home.name if unique_names else str(run.path)
         analyses += analyse(model, shapes, name=name, cache=run.path, progress=True)
     return analyses
+
+
+def _unseen(run: Run, shapes: PointDataset) -> PointDataset:
+    seen = are_among(shapes.signatures(), seen_by(run)) & (not shapes.published)
+    if seen.all():
+        raise ValueError(
+            f"{run} was trained on all {len(seen):,} of the test shapes: give others with --data"
+        )
+    return shapes.select((~seen).nonzero()[0].tolist())

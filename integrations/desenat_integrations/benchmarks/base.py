@@ -18,6 +18,7 @@ from desenat_integrations.corruptions.generate import generate_set, generator_ve
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.data import PointDataset
 from desenat_integrations.data.parts import CategoryParts
+from desenat_integrations.data.signatures import WIDTH, signatures
 from desenat_integrations.tasks import CLASSIFICATION, Task
 
 # Any benchmark can add it to generated sets. It enters no mean.
@@ -51,6 +52,7 @@ class Benchmark:
         seed, generator: the seed and the generator's version of generated sets, and None for others.
         category_parts: the parts that each class has, in a benchmark of parts.
         files: each shape's path, where the sets were generated from one file a shape.
+        published: whether the shapes are a published test set, which is always scored whole.
         protocol: `"deployed"` for scans that are corrupted and then prepared, and else `"official"`.
     """
 
@@ -58,8 +60,6 @@ class Benchmark:
     title: ClassVar[str]
     corruptions: ClassVar[Mapping[str, Corruption]]
     task: ClassVar[Task] = CLASSIFICATION
-    scores_points: ClassVar[bool] = False
-    """Its corruptions get each point's label as the last channel."""
     groups: ClassVar[Mapping[str, Sequence[str]]] = {}
     """Corruptions whose error rates are also reported together."""
     usual_points: ClassVar[int] = OFFICIAL_POINTS
@@ -86,6 +86,8 @@ class Benchmark:
     generator: int | None = None
     category_parts: CategoryParts | None = None
     files: Sequence[str] | None = None
+    file_signatures: Tensor | None = None
+    published: bool = False
     protocol: str = "official"
     read: Callable[[str, int], Tensor]
 
@@ -116,9 +118,14 @@ class Benchmark:
         if manifest is not None:
             self.origin, self.classes = "generated", tuple(manifest.classes)
             self.seed, self.generator = manifest.seed, manifest.generator
-            self.category_parts = manifest.category_parts
+            self.category_parts, self.published = manifest.category_parts, manifest.published
+            if manifest.signatures is not None:
+                self.file_signatures = torch.tensor([*map(float, manifest.signatures.split())]).view(
+                    -1, WIDTH
+                )
         elif len(self.labels) == self.official_shapes:
             self.origin, self.classes = "official", self.official_classes
+            self.published = True
         else:
             self.origin, self.classes = "unofficial", ()
         self.read = bind(self._read_points, folder, max_bytes)
@@ -141,7 +148,8 @@ class Benchmark:
         self.sets = cls.set_names(meshes=dataset.meshes is not None)
         self.sets += [("viewpoint", severity) for severity in SEVERITIES if viewpoint]
         self.labels, self.classes = dataset.labels.cpu(), tuple(dataset.classes)
-        self.files = dataset.files
+        self.files, self.file_signatures = dataset.files, dataset.file_signatures
+        self.published = dataset.published
         self.read = bind(cls.corrupted, dataset, seed, num_points)
         # Refuses unusable clouds and arguments now.
         self.load(*CLEAN)
@@ -158,6 +166,11 @@ class Benchmark:
     def load_with_parts(self, corruption: str, severity: int) -> tuple[Tensor, Tensor | None]:
         """A set's points and, in a benchmark of parts, their `(S, N)` parts, with -1 where none is scored."""
         return self.load(corruption, severity), None
+
+    def signatures(self) -> Tensor:
+        """`(S, K, WIDTH)`: what tells a copy of each cloud of the first set, and of its file."""
+        known = [signatures(self.load_with_parts(*self.sets[0])[0]), self.file_signatures]
+        return torch.stack([each for each in known if each is not None], 1)
 
     @classmethod
     def set_names(cls, *, meshes: bool = True) -> list[SetName]:

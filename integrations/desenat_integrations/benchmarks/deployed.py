@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from desenat_integrations._support.clouds import with_coordinates
 from desenat_integrations.benchmarks.base import FAULTS, Benchmark
 from desenat_integrations.benchmarks.layout import CLEAN
+from desenat_integrations.benchmarks.parts import PartBenchmark
 from desenat_integrations.corruptions import SEVERITIES
 from desenat_integrations.corruptions.steps import FEWEST_POINTS
 from desenat_integrations.data import PointDataset
@@ -22,7 +24,7 @@ from desenat_integrations.data.loading import read_selection
 from desenat_integrations.data.parts import UNLABELLED
 from desenat_integrations.data.preparation import Prepared
 from desenat_integrations.data.selection import Selection
-from desenat_integrations.data.strata import stratified_rows, take
+from desenat_integrations.data.strata import stratified_rows
 from desenat_kernels.clouds import to_unit_ball
 
 DEPLOYED = "deployed"
@@ -44,17 +46,31 @@ def deployed_sets(
 ) -> Benchmark:
     """A benchmark's corruptions and the `FAULTS`, sized by each scan's own radius and number of points."""
     scans: list[_Scan] = []
+    parts: list[Tensor] = []
 
     def remembered() -> Iterator[Prepared]:
         for scan in selection.scans(progress=True):
-            scans.append(_in_unit_ball(scan, selection.preparation.up, kind.scores_points))
+            scans.append(_in_unit_ball(scan, selection.preparation.up, issubclass(kind, PartBenchmark)))
+            if issubclass(kind, PartBenchmark) and scan.shape.parts is not None:
+                xyz, labels = (
+                    torch.tensor(scan.points[:, :3].astype(np.float64)),
+                    torch.tensor(scan.shape.parts),
+                )
+                parts.append(
+                    _scored(xyz, labels, torch.from_numpy(scan.rows), torch.from_numpy(~scan.padding))
+                )
             yield scan
 
     clean = read_selection(selection, remembered())
     framed = with_coordinates(clean.points, to_unit_ball(clean.points[..., :3]))
     sets = kind.generate(replace(clean, points=framed), seed=seed, viewpoint=viewpoint)
     sets.sets += [(name, k) for name in FAULTS if name not in kind.corruptions for k in SEVERITIES]
-    sets.protocol, sets.read = DEPLOYED, partial(_read, kind, clean, scans, seed)
+    read = partial(_read, kind, clean, parts, scans, seed)
+    sets.protocol = DEPLOYED
+    if isinstance(sets, PartBenchmark):
+        sets.read_with_parts = read
+    else:
+        sets.read = lambda *name: read(*name)[0]
     return sets
 
 
@@ -69,20 +85,34 @@ def _in_unit_ball(scan: Prepared, up: str, with_parts: bool) -> _Scan:
     return _Scan(with_coordinates(points, (points[:, :3] - centre) / radius).float(), centre, radius)
 
 
+def _scored(xyz: Tensor, parts: Tensor, rows: Tensor, once: Tensor) -> Tensor:
+    """`(M, 2)`: the part of each point of a scan, and the input point that answers for it, as in `predict`.
+
+    The input's own points come first, with no part for its padding.
+    """
+    others = (parts >= 0) & xyz.isfinite().all(1)
+    others[rows] = False
+    nearest = KDTree(xyz[rows]).query(xyz[others].clamp(-1e150, 1e150))[1] if others.any() else []
+    answering = torch.cat([torch.arange(len(rows)), torch.as_tensor(nearest, dtype=torch.int64)])
+    return torch.stack([torch.cat([parts[rows].where(once, UNLABELLED), parts[others]]).long(), answering], 1)
+
+
 def _read(
-    kind: type[Benchmark], clean: PointDataset, scans: Sequence[_Scan], seed: int, name: str, severity: int
-) -> Tensor:
+    kind: type[Benchmark],
+    clean: PointDataset,
+    clean_parts: Sequence[Tensor],
+    scans: Sequence[_Scan],
+    seed: int,
+    name: str,
+    severity: int,
+) -> tuple[Tensor, Tensor]:
+    """One set's clouds, and what `_scored` gives for each if the benchmark is of parts."""
     assert clean.preparation is not None
-    channels = clean.points.shape[2]
-    clouds = clean.points.clone()
-    if kind.scores_points and clean.parts is not None:
-        clouds = torch.cat([clouds, clean.parts[..., None]], 2)
-    if (name, severity) == CLEAN:
-        return clouds
+    clouds, parts, channels = clean.points.clone(), list(clean_parts), clean.points.shape[2]
     # Rotating and scaling colours are done. Scans of unequal size are padded with NaN, which is dropped.
     preparation = replace(clean.preparation, up="y", scale_colors=False, drop_nan=True)
     by_size = sorted(range(len(scans)), key=lambda row: len(scans[row].points))
-    for start in range(0, len(scans), _BATCH):
+    for start in range(0, len(scans), _BATCH) if (name, severity) != CLEAN else ():
         rows = by_size[start : start + _BATCH]
         corrupted: list[Tensor] = []
         for size, alike in groupby(rows, key=lambda row: len(scans[row].points)):
@@ -91,10 +121,12 @@ def _read(
             meshes = None if clean.meshes is None else [clean.meshes[row] for row in group]
             shapes = PointDataset(points, clean.labels[group], clean.classes, meshes)
             points = kind.corrupted(shapes, (seed << 32) + group[0], size, name, severity).double()
+            # A missing return has no part.
+            points[..., channels:].masked_fill_(points[..., :1].isnan(), UNLABELLED)
             xyz = points[..., :3] * radii[:, None, None] + centres[:, None]
             corrupted += with_coordinates(points, xyz.nan_to_num(0)).unbind()
         batch = pad_sequence(corrupted, batch_first=True, padding_value=torch.nan)
-        prepared = preparation.prepare_batch(batch[..., :channels])
-        parts = take(batch[..., channels:], prepared.rows).where(prepared.once[..., None], UNLABELLED)
-        clouds[rows] = torch.cat([prepared.clouds, parts.float()], 2)
-    return clouds
+        clouds[rows], sampled, once, _ = preparation.prepare_batch(batch[..., :channels])
+        for place, (row, scan) in enumerate(zip(rows, corrupted, strict=True)) if parts else ():
+            parts[row] = _scored(scan[:, :3], scan[:, -1], sampled[place], once[place])
+    return clouds, pad_sequence(parts, True, UNLABELLED) if parts else torch.empty(0)

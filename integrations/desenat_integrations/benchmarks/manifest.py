@@ -13,7 +13,7 @@ _NAME, _KIND = "generated.json", "benchmark"
 class Manifest:
     """How a folder was generated. `source` is the dataset's fingerprint, and `generator` a version.
 
-    `preparation` says how the dataset was read, where that is known.
+    `preparation` says how the dataset was read, and `signatures` tell its files, where those are known.
     """
 
     benchmark: str
@@ -24,6 +24,8 @@ class Manifest:
     generator: int
     category_parts: list[list[int]] | None
     preparation: dict[str, Any] | None = field(compare=False)
+    published: bool = field(compare=False)
+    signatures: str | None = field(compare=False)
 
     def save(self, folder: Path) -> None:
         write_json(folder / _NAME, _KIND, asdict(self))

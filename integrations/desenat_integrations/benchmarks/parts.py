@@ -1,5 +1,7 @@
 """What a benchmark of part segmentation is."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial as bind
 from pathlib import Path
 from typing import ClassVar, Self
@@ -10,6 +12,7 @@ from torch import Tensor
 from desenat_integrations._support.files import PathLike
 from desenat_integrations.benchmarks.base import FAULTS, Benchmark
 from desenat_integrations.benchmarks.layout import MAX_BYTES, PartLayout
+from desenat_integrations.corruptions.loops import first_copies
 from desenat_integrations.data import PointDataset
 from desenat_integrations.data.parts import UNLABELLED, check_category_parts, find_category_parts, merged
 from desenat_integrations.tasks import PARTS
@@ -23,8 +26,8 @@ class PartBenchmark(Benchmark):
     """
 
     task = PARTS
-    scores_points = True
     layout: ClassVar[PartLayout] = PartLayout()
+    read_with_parts: Callable[[str, int], tuple[Tensor, Tensor]] | None = None
     _read_parts: bind[Tensor] | None = None
 
     def __init__(self, folder: PathLike, *, partial: bool = False, max_bytes: int = MAX_BYTES) -> None:
@@ -44,11 +47,11 @@ class PartBenchmark(Benchmark):
         if not isinstance(dataset, PointDataset):
             raise TypeError(f"dataset must be a PointDataset, got {type(dataset).__name__}")
         # One value for every unlabelled point, as a file's narrow integers could wrap another into a part.
-        parts = PARTS.targets(dataset).clamp(min=UNLABELLED)
+        parts = PARTS.scored(dataset).clamp(min=UNLABELLED)
         if len(unlabelled := (parts < 0).all(1).nonzero()):
             raise ValueError(f"shape {int(unlabelled[0])} has no labelled point, so it cannot be scored")
         points = torch.cat([dataset.points, parts[..., None].to(dataset.points)], 2)
-        carrying = PointDataset(points, dataset.labels, dataset.classes, files=dataset.files)
+        carrying = replace(dataset, points=points, meshes=None)
         self = super().generate(carrying, seed=seed, num_points=num_points, viewpoint=viewpoint)
         found = find_category_parts(self.labels.numpy(), parts.cpu().numpy(), len(self.classes))
         self.category_parts = merged(dataset.category_parts or [], found)
@@ -58,6 +61,8 @@ class PartBenchmark(Benchmark):
         return self.load_with_parts(corruption, severity)[0]
 
     def load_with_parts(self, corruption: str, severity: int) -> tuple[Tensor, Tensor]:
+        if self.read_with_parts is not None and (corruption, severity) in self.sets:
+            return self.read_with_parts(corruption, severity)
         points = super().load(corruption, severity)
         if self._read_parts is not None:
             return points, self._read_parts(corruption, severity)
@@ -75,4 +80,9 @@ class PartBenchmark(Benchmark):
         points = super().corrupted(dataset, seed, num_points, corruption, severity)
         if corruption in (known := {**FAULTS, **cls.corruptions}) and known[corruption].appends:
             points[:, num_points:, -1] = UNLABELLED
+        if corruption == "viewpoint" or (corruption in known and known[corruption].thins):
+            # These pad again what is left of a padded scan.
+            padded = dataset.padding is not None and dataset.padding.any(1)[:, None]
+            repeats = ~torch.from_numpy(first_copies(points.cpu().numpy()))
+            points[..., -1][repeats & padded] = UNLABELLED
         return points

@@ -1,6 +1,6 @@
 """Generating a whole benchmark into a folder."""
 
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -37,6 +37,7 @@ def write_benchmark(
     # First, so that unusable clouds or arguments leave nothing behind.
     sets = benchmark.generate(dataset, seed=seed, num_points=num_points)
     source = fingerprint(dataset.points, dataset.labels, dataset.parts if sets.category_parts else None)
+    known = dataset.file_signatures
     manifest = Manifest(
         benchmark.name,
         int(seed),
@@ -46,6 +47,8 @@ def write_benchmark(
         sets.generator or 1,
         sets.category_parts,
         None if dataset.preparation is None else dataset.preparation.stored(),
+        dataset.published,
+        None if known is None else " ".join(f"{value:.2f}" for value in known.flatten().tolist()),
     )
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -73,7 +76,9 @@ def _claim(out: Path, manifest: Manifest) -> None:
         manifest.save(out)
     elif found != manifest:
         differences = ", ".join(
-            key for key, value in asdict(found).items() if value != getattr(manifest, key)
+            each.name
+            for each in fields(found)
+            if each.compare and vars(found)[each.name] != vars(manifest)[each.name]
         )
         raise FileExistsError(
             f"{out} was generated with other settings ({differences}): choose another folder"

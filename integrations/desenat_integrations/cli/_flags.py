@@ -9,14 +9,11 @@ from typing import Annotated, Any, get_args
 from typer import Option
 
 from desenat_integrations.options.declaring import Options
-from desenat_integrations.options.reading import Reading
 
 Command = Callable[..., None]
 
 
-def option_flags(
-    declared: type[Options] = Reading, without: Collection[str] = ()
-) -> Callable[[Command], Command]:
+def option_flags(*kinds: type[Options], without: Collection[str] = ()) -> Callable[[Command], Command]:
     """Give a command a flag for each option. Its last, `**` parameter receives those that the user gave."""
 
     def add(command: Command) -> Command:
@@ -28,6 +25,7 @@ def option_flags(
                 default=None,
                 annotation=Annotated[kind | None, Option(help=text)],
             )
+            for declared in kinds
             for name, kind, text in _flags(declared)
             if name not in (*without, *signature(command).parameters)
         ]
@@ -37,7 +35,10 @@ def option_flags(
         def run(*arguments: Any, **flags: Any) -> None:
             given = {name: value for name, value in flags.items() if value is not None or name not in names}
             # This refuses flags that contradict one another.
-            declared.spelled_out({name: given[name] for name in names & {*given}})
+            for declared in kinds:
+                declared.spelled_out(
+                    {name: given[name] for name in names & {*given} & {*declared.arguments()}}
+                )
             command(*arguments, **given)
 
         run.__signature__ = signature(command).replace(parameters=own + added)  # type: ignore[attr-defined]
@@ -52,7 +53,7 @@ def _flags(declared: type[Options]) -> Iterator[tuple[str, type, str]]:
             kinds = get_args(each.type) or (each.type,)
             if choices := each.metadata["choices"]:
                 text += f" One of {', '.join(choices)}."
-            if each.default not in (None, MISSING):
+            if each.default not in (None, MISSING) and each.default is not False:
                 text += f" [default: {each.default}]"
-            yield each.name, str if tuple in kinds else kinds[0], text
+            yield each.name, {tuple: str, list: list[str]}.get(kinds[0], kinds[0]), text
     yield from ((name, kind, text) for name, (kind, text) in declared.shorthands.items())

@@ -7,9 +7,10 @@ import typer
 
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._flags import option_flags
+from desenat_integrations.options.reading import Reading
 
 
-@option_flags()
+@option_flags(Reading)
 def corrupt(
     data: Annotated[Path, typer.Option(help="The dataset to corrupt: a folder or a .npz file.")],
     benchmark: Annotated[
@@ -29,12 +30,15 @@ def corrupt(
 ) -> None:
     """Write a dataset's corrupted sets in a benchmark's official layout."""
     from desenat_integrations.benchmarks import find_benchmark, write_benchmark
+    from desenat_integrations.data.parts import merged
     from desenat_integrations.runs import Settings
-    from desenat_integrations.runs.shapes import read_split
+    from desenat_integrations.runs.shapes import read_split, training_parts
 
     kind = find_benchmark(benchmark)
     settings = Settings(data=data, task=kind.task.name, **reading)
     dataset = read_split(settings, split, num_points, settings.subset, progress=True)
+    if dataset.category_parts is not None:
+        dataset.category_parts = merged(dataset.category_parts, training_parts(settings))
     start = min(kind.usual_points, dataset.points.shape[1])
     left_out = write_benchmark(dataset, kind, out, seed=seed, num_points=start, progress=True)
     typer.echo(

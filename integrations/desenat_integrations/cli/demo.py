@@ -6,9 +6,10 @@ from typing import Annotated, Any
 from typer import Option
 
 from desenat_integrations.cli._flags import option_flags
+from desenat_integrations.options.reading import Reading
 
 
-@option_flags(without=("part_column", "subset"))
+@option_flags(Reading, without=("part_column", "subset"))
 def demo(
     data: Annotated[Path | None, Option(help="A real dataset, in place of synthetic shapes.")] = None,
     out: Annotated[Path, Option(help="Where the runs and the picture go.")] = Path("runs/demo"),

@@ -12,8 +12,11 @@ from desenat_integrations._support.outputs import check_outputs, check_writable
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._devices import BatchSize, Device, launch_on
 from desenat_integrations.cli._flags import option_flags
+from desenat_integrations.cli._models import flag, split_flags
 from desenat_integrations.cli._pairs import parse_pairs
 from desenat_integrations.cli._reports import Mistakes
+from desenat_integrations.options.checkpoint import CheckpointOptions
+from desenat_integrations.options.reading import Reading
 
 if TYPE_CHECKING:
     from desenat_integrations.runs import Run
@@ -22,7 +25,7 @@ if TYPE_CHECKING:
 _EXPLAINED, _EXPLAINED_OF_SUBSET = 12, 3
 
 
-@option_flags(without=("subset",))
+@option_flags(CheckpointOptions, Reading, without=("task",))
 def evaluate(
     run: Annotated[
         Path | None, typer.Argument(help="A run's folder, or pretrained:NAME. Or give --model and --weights.")
@@ -77,45 +80,21 @@ def evaluate(
     ] = False,
     device: Device = None,
     batch_size: BatchSize = None,
-    model: Annotated[
-        str | None, Option(help="In place of a run: package.module:factory, or a backbone.")
-    ] = None,
-    weights: Annotated[Path | None, Option(help="Its weights, from torch.save or safetensors.")] = None,
-    weights_key: Annotated[
-        str | None, Option(help="Where they are in that file, such as ema. [default: a usual key]")
-    ] = None,
-    model_option: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="A keyword argument for the model's factory.")
-    ] = None,
-    channels_first: Annotated[bool, Option("--channels-first", help="--model takes (B, 3+F, N).")] = False,
-    select: Annotated[
-        str | None, Option(help="The position or key of the logits, if --model returns a tuple or a dict.")
-    ] = None,
-    one_hot: Annotated[bool, Option("--one-hot", help="A part --model takes one-hot categories.")] = False,
-    parts_last: Annotated[bool, Option("--parts-last", help="A part --model returns (B, N, P).")] = False,
-    **reading: Any,
+    keep_seen: Annotated[
+        bool, Option("--keep-seen", help="Also score the shapes that the run was trained on.")
+    ] = False,
+    **flags: Any,
 ) -> None:
     """Score a run on a corruption benchmark, and keep the report in RUN/reports. Or score any checkpoint."""
-    calling = _given(
-        model=model,
-        weights=weights,
-        weights_key=weights_key,
-        model_option=model_option,
-        channels_first=channels_first or None,
-        select=select,
-        one_hot=one_hot or None,
-        parts_last=parts_last or None,
-    )
-    if run is not None and (idle := [*calling, *reading.keys() & {"num_points"}]):
-        raise ValueError(f"{_flag(idle[0])} is for a checkpoint without a run: {run} knows its own model")
-    if run is None and (model is None or weights is None or (data or files) is None):
+    if run is None and not ("model" in flags and "weights" in flags and (data or files)):
         raise ValueError("give a run's folder, or else --model, --weights and either --data or --files")
+    checkpoint, reading = split_flags(run, flags)
     if data is not None and files is not None:
         raise ValueError("give either --data, to generate the sets, or --files, to read them")
     if files is not None and (seed is not None or viewpoint):
         raise ValueError("--seed and --viewpoint go with --data: the sets in --files are already made")
     if files is not None and (unused := reading.keys() - {"max_bytes", *["up"] * (run is not None)}):
-        raise ValueError(f"{_flag(min(unused))} is for a dataset: --files are read as they are")
+        raise ValueError(f"{flag(min(unused))} is for a dataset: --files are read as they are")
     if files is None and partial:
         raise ValueError("--partial goes with --files")
 
@@ -128,7 +107,6 @@ def evaluate(
     from desenat_integrations.report.forms import MISTAKES
     from desenat_integrations.runs import Settings, open_run
     from desenat_integrations.runs.other_data import reading_as
-    from desenat_integrations.workflows.checkpoints import Checkpoint
     from desenat_integrations.workflows.evaluating import Variant
     from desenat_integrations.workflows.reports import about_run, report_path
     from desenat_integrations.workflows.sets import (
@@ -142,7 +120,9 @@ def evaluate(
     )
 
     opened = None if run is None else reading_as(open_run(run), reading)
-    check_outputs([(json, "report"), (mistakes, MISTAKES)], [weights, data])
+    check_outputs(
+        [(json, "report"), (mistakes, MISTAKES)], [checkpoint.weights if checkpoint else None, data]
+    )
     home = run and _home_of_report(run, json)
     variant = Variant(
         benchmark=benchmark or default_benchmark(opened.settings.task if opened else "classes"),
@@ -154,7 +134,7 @@ def evaluate(
     )
     kind, source = find_benchmark(variant.benchmark), files or data
     generating: dict[str, Any] = {
-        "protocol": protocol,
+        "protocol": protocol or ("official" if reading.get("published") else None),
         "seed": seed or 0,
         "viewpoint": viewpoint,
         "subset": subset,
@@ -174,15 +154,15 @@ def evaluate(
             name, about = opened.path.resolve().name, about_run(opened, source)
         else:
             assert source is not None
-            options = parse_pairs("--model-option", calling.pop("model_option", None))
-            checkpoint = Checkpoint(**calling, model_options=options | variant.model_options)
+            assert checkpoint is not None
+            checkpoint = replace(checkpoint, model_options=checkpoint.model_options | variant.model_options)
             if files is None:
                 reading = {"num_points": kind.usual_points} | reading
                 settings = Settings(data=source, task=kind.task.name, **reading)
                 sets = generate_sets(settings, kind, **generating)
             else:
                 sets = kind(files, partial=partial, **limits)
-            network = variant.defend(checkpoint.load(sets, chosen))
+            network = variant.defend(checkpoint.for_sets(sets, chosen, None if files else settings))
             # Many models draw in eval mode too, as where farthest-point sampling starts.
             torch.manual_seed(0)
             name, about = checkpoint.weights.name, checkpoint.about(source)
@@ -200,6 +180,7 @@ def evaluate(
             name=name,
             about=about,
             explain=_EXPLAINED_OF_SUBSET if subset else _EXPLAINED,
+            keep_seen=keep_seen,
             **variant.options,
         )
         if subset and subset < whole:
@@ -230,11 +211,3 @@ def _training_data(run: "Run") -> Path:
     if not (source := run.data_path()).exists():
         raise FileNotFoundError(f"{run} was trained on {source}, which is gone: say where it is with --data")
     return source
-
-
-def _given(**flags: Any) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None}
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"

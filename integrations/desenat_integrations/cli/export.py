@@ -8,21 +8,26 @@ import typer
 from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._flags import option_flags
-from desenat_integrations.options.reading import ScanOptions
+from desenat_integrations.cli._models import OF_DATASETS, Data, open_trained
+from desenat_integrations.options.checkpoint import CheckpointOptions
+from desenat_integrations.options.reading import Reading
 
 
-@option_flags(ScanOptions, without=("columns", "xyz_only", "num_points", "sampling", "max_bytes"))
+@option_flags(CheckpointOptions, Reading, without=OF_DATASETS)
 def export(
-    run: Annotated[Path, typer.Argument(help="A finished run's folder, or pretrained:NAME.")],
     out: Annotated[Path, typer.Option(help="The .onnx file to write.")],
-    **reading: Any,
+    run: Annotated[
+        Path | None, typer.Argument(help="A run's folder, or pretrained:NAME. Or give --model and --weights.")
+    ] = None,
+    data: Data = None,
+    **flags: Any,
 ) -> None:
-    """Write a run as one ONNX file, from raw scans to logits, and check it against the model."""
+    """Write a model as one ONNX file, from raw scans to logits, and check it against the model."""
     check_outputs([(out, "ONNX model")])
 
-    from desenat_integrations.workflows.export import export_onnx
+    from desenat_integrations.workflows.export.writing import write_onnx
 
-    difference = export_onnx(run, out, **reading)
+    difference = write_onnx(open_trained(run, flags, data), out)
     typer.echo(
         f"Saved {printable(out)}. Its logits are the model's to within {difference:.1e} of their size."
     )

@@ -11,13 +11,22 @@ from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._devices import BatchSize, Device, launch_on
 from desenat_integrations.cli._flags import option_flags
-from desenat_integrations.options.reading import ScanOptions
+from desenat_integrations.cli._models import OF_DATASETS, Data, open_trained
+from desenat_integrations.options.checkpoint import CheckpointOptions
+from desenat_integrations.options.reading import Reading
 
 
-@option_flags(ScanOptions, without=("num_points", "sampling"))
+@option_flags(CheckpointOptions, Reading, without=OF_DATASETS)
 def predict(
-    run: Annotated[Path, typer.Argument(help="A finished run's folder, or pretrained:NAME.")],
-    files: Annotated[list[Path], typer.Argument(help="Files of one shape each, or folders of them.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="[RUN] FILES...",
+            help="A run's folder or pretrained:NAME, unless --model and --weights are given. "
+            "Then files of one shape each, or folders of them.",
+        ),
+    ],
+    classes: Annotated[str | None, Option(help="Choose among these alone, such as chair,table.")] = None,
     device: Device = None,
     batch_size: BatchSize = None,
     top: Annotated[
@@ -31,15 +40,10 @@ def predict(
     out: Annotated[
         Path | None, Option(help="For a part run: a folder for the labelled PLY files, or one file's name.")
     ] = None,
-    suffixes: Annotated[
-        str | None, Option(help="Read only these of a folder's files, such as .ply,.pcd.")
-    ] = None,
-    **reading: Any,
+    data: Data = None,
+    **flags: Any,
 ) -> None:
     """Print each file's class, or write its points' parts. By default files are read as in training."""
-    from desenat_integrations.runs import open_run
-    from desenat_integrations.runs.other_data import reading_as
-    from desenat_integrations.workflows.predicting import Trained
     from desenat_integrations.workflows.scan_files import (
         classify_files,
         explanation_paths,
@@ -48,34 +52,42 @@ def predict(
         segment_files,
     )
 
-    opened = reading_as(open_run(run), reading | {"suffixes": suffixes})
-    if opened.category_parts is None and (category is not None or out is not None):
-        raise ValueError(f"--category and --out are for part runs, and {opened} gives classes: try --json")
-    if opened.category_parts is not None and (top is not None or explain is not None or out is None):
+    run, suffixes = (
+        None if "model" in flags else files.pop(0),
+        Reading(suffixes=flags.pop("suffixes", None)).suffixes,
+    )
+    if not files:
+        raise ValueError("give a run, or --model and --weights, and then the files to predict for")
+    trained, name = open_trained(run, flags, data), str(run or flags["weights"])
+    if trained.category_parts is None and (category is not None or out is not None):
+        raise ValueError(f"--category and --out are for part runs, and {name} gives classes: try --json")
+    if trained.category_parts is not None and (top or explain or classes or out is None):
         raise ValueError(
-            f"{opened} labels parts: give --out, a folder or a .ply file, and no --top or --explain"
+            f"{name} labels parts: give --out, a folder or a .ply file, and no --top, --classes or --explain"
         )
-    if explain is not None and len(opened.classes) < 2:
-        raise ValueError(f"{opened} has one class, so there is nothing to --explain")
-    scans = find_scans(files, opened.settings.suffixes)
+    if classes is not None:
+        trained = trained.among([each.strip() for each in classes.split(",")])
+    if explain is not None and len(trained.classes) < 2:
+        raise ValueError(f"{name} has one class, so there is nothing to --explain")
+    scans = find_scans(files, suffixes)
     targets = [] if out is None else ply_paths(files, scans, out)
     plys = {} if explain is None else dict(zip(scans, explanation_paths(files, scans, explain), strict=True))
     outputs = [(each, "explanation") for ply in plys.values() for each in (ply, ply.with_suffix(".png"))]
     check_outputs([*outputs, *((each, "labelled PLY") for each in targets), (json, "predictions")], scans)
-    trained = Trained.of(opened)
 
-    results = []
+    # Only what is to be saved or told is kept, so that memory does not grow with the folder.
+    results, ranked = [], top or (None if json else 1)
     with launch_on(device) as (chosen, is_main):
         if out is None:
             found = classify_files(
-                trained, scans, top, batch_size=batch_size, device=chosen, distributed=True
+                trained, scans, ranked, batch_size=batch_size, device=chosen, distributed=True
             )
         else:
             found = segment_files(
                 trained, scans * is_main, targets * is_main, trained.category(category), chosen
             )
         for result in found:
-            results.append(result)
+            results += [result] * (json is not None or "error" in result)
             if is_main and "error" not in result:
                 typer.echo("\t".join(map(printable, [result["file"], *_cells(result, top)])))
                 if plys and result["class"] is not None:
@@ -85,8 +97,8 @@ def predict(
     if is_main:
         if json is not None:
             entries = [each | {"error": str(each["error"])} if "error" in each else each for each in results]
-            write_json(json, "predictions", {"run": str(opened), "files": entries})
-        _raise_errors(results)
+            write_json(json, "predictions", {"run": name, "files": entries})
+        _raise_errors(results, len(scans))
 
 
 def _cells(result: dict[str, Any], top: int | None) -> list[str]:
@@ -99,9 +111,9 @@ def _cells(result: dict[str, Any], top: int | None) -> list[str]:
     return [cell for name, share in result["probabilities"].items() for cell in (name, f"{share:.4f}")]
 
 
-def _raise_errors(results: list[dict[str, Any]]) -> None:
+def _raise_errors(results: list[dict[str, Any]], files: int) -> None:
     errors = [result["error"] for result in results if "error" in result]
     if len(errors) == 1:
         raise errors[0]
     if errors:
-        raise ValueError("\n  ".join([f"{len(errors)} of {len(results)} files failed:", *map(str, errors)]))
+        raise ValueError("\n  ".join([f"{len(errors)} of {files} files failed:", *map(str, errors)]))

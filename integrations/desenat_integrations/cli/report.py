@@ -9,9 +9,10 @@ from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._flags import option_flags
 from desenat_integrations.cli._reports import FORMS, Baseline, Benchmark, Mistakes, Runs
+from desenat_integrations.options.reading import Reading
 
 
-@option_flags(without=("num_points", "subset"))
+@option_flags(Reading, without=("num_points", "subset"))
 def report(
     runs: Runs,
     baseline: Baseline = None,

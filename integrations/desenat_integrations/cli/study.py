@@ -12,9 +12,10 @@ from desenat_integrations._support.text import printable
 from desenat_integrations.cli._flags import option_flags
 from desenat_integrations.cli._pairs import split_pairs
 from desenat_integrations.cli.tables import tables
+from desenat_integrations.options.reading import Reading
 
 
-@option_flags()
+@option_flags(Reading)
 def study(
     file: Annotated[Path, Argument(help="The study's TOML file.")],
     data: Annotated[str | None, Option(help="The dataset, in place of the file's.", metavar="PATH")] = None,

@@ -130,7 +130,11 @@ def choose_columns(
         places += [_find(header, column) for column in wanted]
     known = meanings(tuple(header))
     names = ["" if known[place] in XYZ else known[place] for place in places[3:]]
-    found_by = [_lasting_name(header, known, place) or place for place in places[3:]]
+    # A new file without names may lack the parts, or have them, so only positions serve for both.
+    found_by = [
+        place if is_bare and part is not None else _lasting_name(header, known, place) or place
+        for place in places[3:]
+    ]
     return Chosen(places, part, [*XYZ, *names], (*coordinates, *found_by))
 
 

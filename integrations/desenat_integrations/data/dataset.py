@@ -2,14 +2,17 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
 from desenat_integrations.data.meshes import Mesh
 from desenat_integrations.data.parts import CategoryParts, check_category_parts, find_category_parts
 from desenat_integrations.data.preparation import Preparation
+from desenat_integrations.data.signatures import signatures
 from desenat_kernels.checks import check_integer, check_points
 
 
@@ -27,6 +30,9 @@ class PointDataset(Dataset[tuple[Tensor, Tensor]]):
         category_parts: The parts that each category has: ShapeNetPart's, or else those that `parts` shows.
         files: Each shape's path, where each has a file of its own.
         preparation: How the clouds were read, which also finds the same channels in a new file.
+        published: Whether they are a published dataset's, whose test set is always scored whole.
+        padding: `(S, N)`, true for the repeats that brought a shape with parts to size. They are not scored.
+        file_signatures: `(S, K)`, by which each shape's whole file is known.
 
     Example:
         >>> import torch
@@ -42,6 +48,9 @@ class PointDataset(Dataset[tuple[Tensor, Tensor]]):
     category_parts: CategoryParts | None = None
     files: Sequence[str] | None = None
     preparation: Preparation | None = None
+    published: bool = False
+    padding: Tensor | None = None
+    file_signatures: Tensor | None = None
 
     def __post_init__(self) -> None:
         check_points(self.points)
@@ -67,6 +76,21 @@ class PointDataset(Dataset[tuple[Tensor, Tensor]]):
                 arrays = self.labels.cpu().numpy(), self.parts.cpu().numpy()
                 self.category_parts = find_category_parts(*arrays, len(self.classes))
             check_category_parts(self.category_parts, len(self.classes))
+
+    def select(self, rows: Sequence[int]) -> "PointDataset":
+        """These shapes alone."""
+        changes: dict[str, Any] = {}
+        for name in ("points", "labels", "meshes", "parts", "files", "padding", "file_signatures"):
+            if (values := getattr(self, name)) is not None:
+                changes[name] = (
+                    values[list(rows)] if isinstance(values, Tensor) else [values[row] for row in rows]
+                )
+        return replace(self, **changes)
+
+    def signatures(self) -> Tensor:
+        """`(S, 2, K)`: what tells a copy of each prepared cloud, and of its file."""
+        prepared = signatures(self.points)
+        return torch.stack([prepared, prepared if self.file_signatures is None else self.file_signatures], 1)
 
     def __len__(self) -> int:
         return len(self.points)

@@ -1,7 +1,7 @@
 """Datasets that stay on disk: parsed once into a cache file, from which batches are read.
 
-A cache file holds the float32 points of each shape in turn, a CRC-32 for each shape, a JSON description,
-and the length of that description in eight bytes.
+A cache file holds the float32 points of each shape in turn, a CRC-32 for each shape, their signatures,
+a JSON description, and the length of that description in eight bytes.
 """
 
 import hashlib
@@ -28,6 +28,7 @@ from desenat_integrations._support.migrations import version_of
 from desenat_integrations.data.dataset import start_fingerprint
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.selection import Selection, select
+from desenat_integrations.data.signatures import WIDTH, file_signature, signatures
 from desenat_integrations.options.reading import Reading
 
 # It rises when the layout changes, or when a reader gives other points for the same file.
@@ -57,6 +58,13 @@ class DiskDataset(Dataset[tuple[Tensor, Tensor]]):
     fingerprint: str
     preparation: Preparation
     _checksums: np.ndarray
+
+    def signatures(self) -> Tensor:
+        """As `PointDataset.signatures`."""
+        start = 4 * (math.prod(self.shape) + len(self))
+        return torch.from_numpy(np.fromfile(self.file, "<f4", len(self) * 2 * WIDTH, offset=start)).view(
+            -1, 2, WIDTH
+        )
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -158,6 +166,7 @@ def _stamp(selection: Selection, home: Path) -> str:
 def _write(file: Path, selection: Selection, progress: bool) -> dict[str, Any]:
     selection.check_memory(1)
     checksums = np.empty(len(selection.rows), "<u4")
+    known = np.empty((len(checksums), 2, WIDTH), "<f4")
     with replacing(file) as partial, partial.open("wb") as out:
         for index, scan in enumerate(selection.scans(progress=progress)):
             cloud = scan.cloud.numpy()
@@ -169,6 +178,7 @@ def _write(file: Path, selection: Selection, progress: bool) -> dict[str, Any]:
             out.write(content)
             digest.update(content)
             checksums[index] = zlib.crc32(content)
+            known[index] = signatures(scan.cloud[None])[0].numpy(), file_signature(scan.shape).numpy()
         digest.update(selection.labels.tobytes())
         description = {
             "format": "desenat-cache",
@@ -179,7 +189,7 @@ def _write(file: Path, selection: Selection, progress: bool) -> dict[str, Any]:
             "notes": selection.notes,
         }
         text = json.dumps(description).encode()
-        out.write(checksums.tobytes() + text + len(text).to_bytes(8, "little"))
+        out.write(checksums.tobytes() + known.tobytes() + text + len(text).to_bytes(8, "little"))
     return description
 
 
@@ -199,7 +209,7 @@ def _description(file: Path) -> dict[str, Any] | None:
             description = json.loads(stream.read(min(end - start, 2**16)))
         check_format(file, description, "cache")
         shape = description["shape"]
-        return description if start == 4 * (math.prod(shape) + shape[0]) else None
+        return description if start == 4 * (math.prod(shape) + shape[0] * (1 + 2 * WIDTH)) else None
     except (OSError, ValueError, KeyError):
         return None
 

@@ -1,6 +1,5 @@
 """Datasets with one file a shape: class folders, ModelNet's OFF tree and `modelnet40_normal_resampled`."""
 
-import hashlib
 import os
 import unicodedata
 import warnings
@@ -15,7 +14,21 @@ from desenat_integrations.data.source import OWN_SPLITS, Source, is_published, s
 from desenat_integrations.data.stored import read_lines
 from desenat_integrations.options.reading import NORMALS, XYZ, Reading
 
-_SPLITS = ("train", "val", "test")
+# Formats of shapes for which there is no reader.
+_UNREADABLE = (
+    ".e57",
+    ".ptx",
+    ".glb",
+    ".gltf",
+    ".fbx",
+    ".3mf",
+    ".dae",
+    ".vtk",
+    ".step",
+    ".stp",
+    ".npz",
+    ".h5",
+)
 # What meshes and file managers leave beside the shapes.
 _COMPANIONS = (".mtl", ".png", ".jpg", ".jpeg", ".db", ".ini")
 
@@ -46,17 +59,17 @@ def find_class_folders(folder: Path, split: str, request: Reading) -> Source | N
     """List `<class>/<split>/<file>` or `<class>/<file>`, or return `None` if `folder` is no such dataset."""
     candidates = [entry for entry in _entries(folder) if entry.is_dir()] if folder.is_dir() else []
     suffixes = request.suffixes or SUFFIXES
-    splits = {home: [entry for entry in _entries(home) if _is_split(entry)] for home in candidates}
+    splits = {home: [entry for entry in _entries(home) if _is_split(entry, request)] for home in candidates}
     # A class counts whichever split it has, so that all splits number the classes alike.
     classes = [home for home in candidates if splits[home]]
-    has_val = any(entry.name.lower() == "val" for own in splits.values() for entry in own)
+    has_val = any(entry.name.lower() == "val" and _entries(entry) for own in splits.values() for entry in own)
     wanted = OWN_SPLITS[split] if has_val else [stored_split(split)]
     if has_splits := bool(classes):
         layout, expected = "<class>/{train,val,test}/<file>", f"<class>/{wanted[0]}/<file>"
     else:
         layout = expected = "<class>/<file>"
         classes = [home for home in candidates if any(_is_shape(entry, suffixes) for entry in _entries(home))]
-        if not classes or any(map(_is_split, classes)):
+        if not classes or any(_is_split(home, request) for home in classes):
             return None
     expected += f" ending in {', '.join(suffixes)}"
     # Strings take a third of the memory of Paths, and there may be a million.
@@ -72,25 +85,25 @@ def find_class_folders(folder: Path, split: str, request: Reading) -> Source | N
             elif not entry.name.lower().endswith(_COMPANIONS):
                 unread.append(entry)
         if has_splits:
-            beside = (entry for entry in _entries(home) if not _is_split(entry))
-            unread += [entry for entry in beside if _is_shape(entry, suffixes) or _holds_shapes(entry)]
+            beside = (entry for entry in _entries(home) if not _is_split(entry, request))
+            unread += [
+                entry for entry in beside if _is_shape(entry, suffixes) or _holds_shapes(entry, suffixes)
+            ]
         elif request.test_share is None:
             raise ValueError(
                 f"{folder} has <class>/<file> with no train and test folders: "
                 "pass test_share= (--test-share), such as 0.2, for a seeded split"
             )
-        files += [
-            entry.path for entry in (shapes if has_splits else _drawn(home, shapes, wanted[0], request))
-        ]
+        files += [entry.path for entry in shapes]
         labels += [label] * (len(files) - len(labels))
-    if lost := next(filter(_holds_shapes, unread), None):
+    unread = [entry for entry in unread if not (entry.is_dir() and request.skips(entry.name))]
+    if lost := next((entry for entry in unread if _holds_shapes(entry, (*suffixes, *_UNREADABLE))), None):
         raise ValueError(
             f"the shapes in {lost.path} would not be read, as they are not {layout} ending in "
-            f"{', '.join(suffixes)}. Rename or move the folder; one whose name starts with a dot is skipped"
+            f"{', '.join(suffixes)}. Rename the folder, or pass over it with skip= (--skip)"
         )
     if not files:
-        needs = "" if has_splits else ", and a class with two shapes"
-        raise FileNotFoundError(f"{folder} has no {wanted[0]} split: expected {expected}{needs}")
+        raise FileNotFoundError(f"{folder} has no {wanted[0]} split: expected {expected}")
     if unread:
         more = f" and {len(unread) - 1} more" if unread[1:] else ""
         warnings.warn(f"passed over {unread[0].path}{more}: only {expected} is read", stacklevel=3)
@@ -102,27 +115,15 @@ def find_class_folders(folder: Path, split: str, request: Reading) -> Source | N
     )
 
 
-def _drawn(home: os.DirEntry, shapes: list[os.DirEntry], split: str, request: Reading) -> list[os.DirEntry]:
-    """A class's shapes of one split. They are ranked by a hash, so no library or machine can change it."""
-    assert request.test_share is not None
-
-    def rank(entry: os.DirEntry) -> bytes:
-        name = f"{request.split_seed}/{_name(home)}/{_name(entry)}"
-        return hashlib.sha256(name.encode(errors="surrogateescape")).digest()
-
-    count = min(max(int(request.test_share * len(shapes) + 0.5), 1), len(shapes) - 1)
-    test = set(sorted(shapes, key=rank)[:count])
-    return [entry for entry in shapes if (entry in test) == (split == "test")]
-
-
 def _entries(folder: Path | os.DirEntry) -> list[os.DirEntry]:
     """What `folder` holds, without hidden entries, in an order that is the same on every machine."""
     with os.scandir(os.fspath(folder)) as entries:
         return sorted((entry for entry in entries if entry.name[0] != "."), key=lambda e: (_name(e), e.name))
 
 
-def _is_split(entry: os.DirEntry) -> bool:
-    return entry.name.lower() in _SPLITS and entry.is_dir()
+def _is_split(entry: os.DirEntry, request: Reading) -> bool:
+    splits = ("train", "test") if request.skips("val") else ("train", "val", "test")
+    return entry.name.lower() in splits and entry.is_dir()
 
 
 def _is_shape(entry: os.DirEntry, suffixes: Sequence[str]) -> bool:
@@ -130,10 +131,10 @@ def _is_shape(entry: os.DirEntry, suffixes: Sequence[str]) -> bool:
     return f".{suffix}" in suffixes and stem not in ("", "readme") and not entry.is_dir()
 
 
-def _holds_shapes(entry: os.DirEntry, depth: int = 4) -> bool:
+def _holds_shapes(entry: os.DirEntry, suffixes: Sequence[str], depth: int = 4) -> bool:
     """Links may lead back, so the search has a depth."""
     inside = _entries(entry) if depth and entry.is_dir() else []
-    return any(_is_shape(inner, SUFFIXES) or _holds_shapes(inner, depth - 1) for inner in inside)
+    return any(_is_shape(inner, suffixes) or _holds_shapes(inner, suffixes, depth - 1) for inner in inside)
 
 
 def _name(entry: os.DirEntry) -> str:

@@ -24,7 +24,7 @@ from desenat_integrations.data.source import (
 from desenat_integrations.data.stored import as_labels, has_parts, open_hdf5, read_lines, reading, visible
 from desenat_integrations.options.reading import Reading
 
-_SHARD = re.compile(r"(?:.*[_-])?(train|val|test)[_-]?(\d*)\.(?:h5|hdf5)", re.IGNORECASE)
+_SHARD = re.compile(r"(?:.*[_-])?(train|val|test)(?:id|idation)?[_-]?(\d*)\.(?:h5|hdf5)", re.IGNORECASE)
 _SCAN = re.compile(r"(?:training|test)_objectdataset(.*)\.h5", re.IGNORECASE)
 
 
@@ -35,7 +35,12 @@ def find_modelnet(folder: Path, split: str, request: Reading) -> Source | None:
     shards = {name: _shards(folder, name) for name in ("train", "test")}
     if not any(shards.values()):
         return None
-    has_val = bool(val := _shards(folder, "val"))
+    for entry in visible(folder):
+        if entry.is_dir() and _SHARD.fullmatch(f"{entry.name}.h5") and not request.skips(entry.name):
+            raise ValueError(f"{entry} would not be read beside HDF5 files: move it, or skip= (--skip) it")
+    # ShapeNetPart's val is part of its protocol.
+    val = _shards(folder, "val")
+    has_val = bool(val) and (not request.skips("val") or _has_parts(val[0], request.max_bytes))
     shards |= {"val": val} if has_val else {}
     wanted = OWN_SPLITS[split] if has_val else [stored_split(split)]
     if not shards[wanted[0]]:
@@ -59,6 +64,11 @@ def find_modelnet(folder: Path, split: str, request: Reading) -> Source | None:
     if is_published(has_published_size or are_published(classes), request):
         return source._replace(published=True, in_order=True, defaults={"normalize": False})
     return source
+
+
+def _has_parts(path: Path, max_bytes: int) -> bool:
+    with open_hdf5(path, max_bytes) as file:
+        return has_parts(file)
 
 
 def _open(paths: list[Path], max_bytes: int) -> tuple[list[Archive], list[np.ndarray]]:

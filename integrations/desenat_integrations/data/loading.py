@@ -12,6 +12,7 @@ from desenat_integrations.data.limits import check_memory
 from desenat_integrations.data.preparation import Prepared
 from desenat_integrations.data.selection import Selection, select
 from desenat_integrations.data.shapes import MeshFiles
+from desenat_integrations.data.signatures import file_signature
 from desenat_integrations.options.reading import Reading
 
 
@@ -40,7 +41,7 @@ def load_dataset(
 def read_selection(selection: Selection, scans: Iterable[Prepared]) -> PointDataset:
     """Gather `selection.scans()`."""
     selection.check_memory(len(selection.rows))
-    points, parts = np.empty(0, np.float32), []
+    points, parts, padding, known = np.empty(0, np.float32), [], [], []
     for index, scan in enumerate(scans):
         if index == 0:
             shape = (len(selection.rows), len(scan.cloud), scan.cloud.shape[1])
@@ -49,6 +50,9 @@ def read_selection(selection: Selection, scans: Iterable[Prepared]) -> PointData
         points[index] = scan.cloud.numpy()
         if scan.shape.parts is not None:
             parts.append(scan.shape.parts[scan.rows])
+            padding.append(scan.padding)
+        if not selection.source.in_order:
+            known.append(file_signature(scan.shape))
     return PointDataset(
         torch.from_numpy(points),
         torch.from_numpy(selection.labels),
@@ -57,4 +61,7 @@ def read_selection(selection: Selection, scans: Iterable[Prepared]) -> PointData
         torch.from_numpy(np.stack(parts)) if len(parts) == len(points) else None,
         files=selection.files,
         preparation=selection.fitted(),
+        published=selection.source.published,
+        padding=torch.from_numpy(np.stack(padding)) if len(parts) == len(points) else None,
+        file_signatures=torch.stack(known) if known else None,
     )

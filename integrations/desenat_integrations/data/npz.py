@@ -65,7 +65,7 @@ def find_npz(path: Path, split: str, request: Reading) -> Source | None:
         if "format" in archive:
             header = {key: str(archive.get(key)) for key in ("format", "version")}
             check_format(path, header, "dataset")
-        has_val = "val_points" in archive
+        has_val = "val_points" in archive and not request.skips("val")
         splits = OWN_SPLITS[split] if has_val else [stored_split(split)]
         archives, labels = zip(
             *(_open(path, archive, name, request.max_bytes) for name in splits), strict=True

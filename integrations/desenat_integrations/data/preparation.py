@@ -58,6 +58,11 @@ class Prepared(NamedTuple):
     def strays(self) -> int:
         return len(self.points) - len(self.kept) - self.invalid
 
+    @property
+    def padding(self) -> np.ndarray:
+        """The mask of the points of `cloud` that repeat an earlier one's row."""
+        return ~np.isin(np.arange(len(self.rows)), np.unique(self.rows, return_index=True)[1])
+
 
 class PreparedBatch(NamedTuple):
     """The clouds and the rows of their points. `once` is false for padding, `usable` for a refused scan."""

@@ -7,6 +7,7 @@ from itertools import repeat
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
@@ -21,7 +22,9 @@ from desenat_integrations.data.parts import UNLABELLED, as_parts
 from desenat_integrations.data.preparation import Preparation, Prepared
 from desenat_integrations.data.shapenetpart import find_shapenetpart
 from desenat_integrations.data.shapes import SUFFIXES, from_array, read_columns
+from desenat_integrations.data.signatures import copies, file_signature
 from desenat_integrations.data.source import OWN_SPLITS, Source
+from desenat_integrations.data.splits import is_drawn, split_rows, subset_rows
 from desenat_integrations.data.stored import reading
 from desenat_integrations.data.tally import Tally
 from desenat_integrations.options.reading import Columns, Reading
@@ -148,26 +151,21 @@ def select(path: PathLike, split: str, request: Reading) -> Selection:
     source = find_source(path, split, request)
     if request.test_share is not None and not source.drawn:
         warnings.warn(f"{path} has splits of its own, so test_share is not used", stacklevel=3)
-    rows = np.arange(len(source.labels))
-    if split in ("fit", "val") and not source.has_val:
-        rows = rows[_held_out(source.labels) == (split == "val")]
-    if not len(rows):
-        advice = ": it takes a class with two training shapes" if split == "val" else ""
-        raise ValueError(f"the {split} split of {path} is empty{advice}")
     usual = {"sampling": "random", "drop_strays": False} if source.published else {}
     unset = {
         name: value for name, value in {**usual, **source.defaults}.items() if getattr(request, name) is None
     }
     request = Reading.of(request, **unset)
+    rows = np.arange(len(source.labels))
+    if is_drawn(source, split):
+        rows = split_rows(source, split, request, _copies(source, request))
+    if not len(rows):
+        raise ValueError(
+            f"the {split} split of {path} is empty: it takes a class with two shapes that are neither copies "
+            "nor of one group"
+        )
     rows = rows[subset_rows(source.labels[rows], request.subset)]
     return Selection(source, rows, request, Preparation.of(request))
-
-
-def subset_rows(labels: np.ndarray, count: int | None) -> np.ndarray:
-    """At most `count` increasing rows, always the same, with each class in its own proportion."""
-    if count is None or count >= len(labels):
-        return np.arange(len(labels))
-    return np.sort(labels.argsort(kind="stable")[np.arange(count) * len(labels) // count])
 
 
 def find_source(path: PathLike, split: str, request: Reading) -> Source:
@@ -183,15 +181,14 @@ def find_source(path: PathLike, split: str, request: Reading) -> Source:
     )
 
 
-def _held_out(labels: np.ndarray) -> np.ndarray:
-    """Mark a tenth of each class, evenly spaced. Nothing is drawn, so no library can change the split."""
-    held = np.zeros(len(labels), bool)
-    for label in np.unique(labels):
-        members = np.flatnonzero(labels == label)
-        if len(members) > 1:
-            count = max(1, (len(members) + 5) // 10)
-            held[members[(2 * np.arange(count) + 1) * len(members) // (2 * count)]] = True
-    return held
+def _copies(source: Source, request: Reading) -> np.ndarray:
+    """The pairs of rows that are copies of one shape. A published dataset keeps its usual split."""
+    if source.published or not request.group_copies:
+        return np.empty((0, 2), np.int64)
+    whole = Selection(source, np.arange(len(source.labels)), request, Preparation.of(request))
+    # Whatever is worth a warning is told when the split itself is read.
+    with warnings.catch_warnings(action="ignore"):
+        return copies(torch.stack([file_signature(shape) for _, _, shape in whole._shapes()]))
 
 
 def _unscaled_colors(scan: Prepared) -> tuple[tuple[int, ...], int] | None:

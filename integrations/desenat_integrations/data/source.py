@@ -52,7 +52,7 @@ class Source(NamedTuple):
         published: Whether it is a published dataset, which is read and scored by its own protocol.
         in_order: Whether that protocol takes each cloud's first points.
         defaults: The reading options that it has unless the user gives others.
-        drawn: Whether the split was drawn by `test_share`.
+        drawn: Whether it holds every shape, from which `test_share` draws the splits.
         has_val: Whether the dataset has a validation split of its own, so that none is held out.
     """
 

@@ -1,6 +1,7 @@
 """Which points of a scan belong to its object. It exports to ONNX, for any number of points."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from desenat_integrations.data.strata import stratified_rows, take
@@ -9,8 +10,10 @@ from desenat_integrations.data.strata import stratified_rows, take
 _PROBE, _OUTER = 512, 128
 # A point is isolated unless so many neighbours are within reach: so many core radii, or usual spacings.
 _NEIGHBOURS, _LEAST_REACH, _SPACINGS = 3, 0.3, 2.5
-# The object ends where the next point is so many times as far from the centre.
-_GAP = 3.0
+# On a line through n points, the fourth neighbour is about 2/n of the length away. Strays are much farther.
+_LINE_NEIGHBOURS, _LINE_REACH, _MOST_LINE_REACH = 4, 6.0, 0.2
+# The object ends where the next point is so many times as far from the centre, or less if few points follow.
+_GAP, _GAP_BEFORE_FEW, _FEW_POINTS, _FEW_SHARE = 3.0, 1.8, 4.5, 0.025
 # Room for the sparse tips of a sound object.
 _MARGIN = 1.25
 # Its square is still finite in float32.
@@ -26,33 +29,56 @@ def without_strays(xyz: Tensor, valid: Tensor) -> Tensor:
     """
     zero = valid & (xyz.abs().sum(2) == 0)
     real = valid & ~zero
+    total = real.sum(1, keepdim=True)
     rows, once = stratified_rows(real, _PROBE)
     probe = take(xyz, rows)
     centre = probe.mT.topk(_PROBE // 2).values[:, None, :, -1]
     offsets = (probe - centre).clamp(-_FAR, _FAR)
-    radii = _lengths(offsets)
     # Padding may repeat the median point any number of times.
-    tenth = (radii > 0).sum(1, keepdim=True) // 10
-    radii, outer = radii.topk(_OUTER)
+    tenth = (_lengths(offsets) > 0).sum(1, keepdim=True) // 10
+    radii, spacings = _outermost(offsets, once, _NEIGHBOURS)
     core = radii.gather(1, tenth)
-
-    offsets = take(offsets, outer)
-    apart = sum((axis[:, None] - axis[:, :, None]).square() for axis in offsets.unbind(2))
-    assert isinstance(apart, Tensor)
-    apart = apart.where((apart > 0) & once.gather(1, outer)[:, None], torch.inf)
-    spacings = apart.topk(_NEIGHBOURS, largest=False).values[..., -1].sqrt()
     usual = spacings.topk(_OUTER // 2).values[:, -1:]
-    reach = torch.maximum(_LEAST_REACH * core, _SPACINGS * usual)
+    # The outermost points of a round object lie far apart, but only a sparse scan needs a long reach.
+    most = _LEAST_REACH * core * (_PROBE / total.clamp(1, _PROBE)).sqrt()
+    reach = torch.maximum(_LEAST_REACH * core, torch.minimum(_SPACINGS * usual, most)).where(
+        usual < _FAR, usual
+    )
+    radius = _farthest(radii, spacings <= reach, core, total / _PROBE, total)
 
-    after_gap = (radii[:, :-1] > _GAP * radii[:, 1:]) & (radii[:, :-1] > core)
-    gap = radii[:, :-1].where(after_gap, torch.inf).amin(1, keepdim=True)
-    radius = radii.where((spacings <= reach) & (radii < gap), core).amax(1, keepdim=True)
+    # A cord or a mast may be too thin to show in the probe, so what lies beyond gets a probe of its own.
+    distances = _lengths(xyz - centre)
+    if torch.compiler.is_compiling() or (real & (distances > _MARGIN * radius)).any():
+        beyond = real & (distances > radius)
+        count = beyond.sum(1, keepdim=True)
+        rows, once = stratified_rows(beyond, _OUTER)
+        radii, spacings = _outermost((take(xyz, rows) - centre).clamp(-_FAR, _FAR), once, _LINE_NEIGHBOURS)
+        on_line = spacings <= radii * (_LINE_REACH / count.clamp(1, _OUTER)).clamp(max=_MOST_LINE_REACH)
+        radius = _farthest(radii, on_line, radius, count / _OUTER, total)
 
-    inside = _lengths(xyz - centre) <= _MARGIN * radius
+    inside = distances <= _MARGIN * radius
     # A handful of points has no spacing to judge by.
     touches = (inside & (_lengths(probe).amin(1, keepdim=True) <= reach)) | (reach > _FAR)
     few = 30 * (zero.sum(1, keepdim=True) - 1) <= valid.sum(1, keepdim=True)
     return (real & inside) | (zero & touches & few)
+
+
+def _outermost(offsets: Tensor, once: Tensor, neighbours: int) -> tuple[Tensor, Tensor]:
+    """The falling radii of the outermost points, and how far each is from that neighbour among them."""
+    radii, outer = _lengths(offsets).topk(_OUTER)
+    x, y, z = ((axis[:, None] - axis[:, :, None]).square() for axis in take(offsets, outer).unbind(2))
+    apart = x + y + z
+    apart = apart.where((apart > 0) & once.gather(1, outer)[:, None], torch.inf)
+    return radii, apart.topk(neighbours, largest=False).values[..., -1].sqrt()
+
+
+def _farthest(radii: Tensor, supported: Tensor, least: Tensor, weight: Tensor, total: Tensor) -> Tensor:
+    """The largest `supported` radius before the first gap past `least`. Each stands for `weight` points."""
+    following = torch.arange(1, _OUTER + 1, device=radii.device) * weight
+    ratio = torch.where(following < (_FEW_SHARE * total).clamp(min=_FEW_POINTS), _GAP_BEFORE_FEW, _GAP)
+    after_gap = radii > ratio * torch.maximum(F.pad(radii[:, 1:], (0, 1)), least)
+    gap = radii.where(after_gap, torch.inf).amin(1, keepdim=True)
+    return torch.maximum(radii.where(supported & (radii < gap), least).amax(1, keepdim=True), least)
 
 
 def _lengths(vectors: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ from desenat_integrations.data import fingerprint
 from desenat_integrations.data.parts import count_parts
 from desenat_integrations.evaluation.conditions import Conditions
 from desenat_integrations.evaluation.inference import Device, Predictor, as_stored, predictor
+from desenat_integrations.evaluation.matching import Matched, match
 from desenat_integrations.evaluation.mistakes import most_confident
 from desenat_integrations.evaluation.report import Report
 from desenat_integrations.evaluation.saliency import DROPPED, drop_salient
@@ -45,6 +46,7 @@ def evaluate(
     saliency: bool = False,
     about: Mapping[str, str] | None = None,
     explain: int = 0,
+    keep_seen: bool = False,
 ) -> Report:
     """Evaluate a model on every set of a benchmark, with one set in memory at a time.
 
@@ -71,6 +73,8 @@ def evaluate(
         about: facts for the HTML page, such as `{"dataset": ..., "method": ..., "backbone": ...}`.
         explain: for the page's gallery, keep so many of a classifier's most confident mistakes on the clean
             set, with their Shapley values. Each takes about 250 forward passes.
+        keep_seen: score the shapes that a model from `load_model` was trained on too. They are always
+            counted, and a published test set is always scored whole.
 
     Example:
         >>> import torch
@@ -102,17 +106,19 @@ def evaluate(
     pictured = {corruption: (corruption, severity) for corruption, severity in benchmark.sets}.values()
     predictions: dict[SetName, np.ndarray] = {}
     point_counts, examples, example_parts, other_scores, explained = {}, {}, {}, {}, {}
-    task, labels = benchmark.task.given(benchmark.category_parts, protocol), benchmark.labels
-    probabilities, mistaken = None, {}
+    matched, probabilities, mistaken = match(model, benchmark, keep_seen), None, {}
+    task, labels = benchmark.task.given(matched.category_parts, protocol), matched.labels
     with predictor(model, task, batch_size, device, distributed) as run:
         for key in with_progress(benchmark.sets, benchmark.name, show=progress):
             points, parts = benchmark.load_with_parts(*key)
-            if parts is not None:
-                _check_parts(parts, benchmark, key)
+            points, parts = points[matched.rows], None if parts is None else parts[matched.rows]
+            truth = parts if parts is None or parts.dim() == 2 else parts[..., 0]
+            if truth is not None:
+                _check_parts(truth, matched, key)
             predicted, beside = run.outcomes(points, labels, parts, prepare).T.numpy().copy()
             if not predictions:
                 _check_answers(predicted, run.classes if task.classifies else math.inf, labels, key)
-                digest = _fingerprint(points, parts, benchmark)
+                digest = _fingerprint(points, parts, matched)
             predictions[key] = predicted.astype(np.int64) if task.classifies else predicted
             point_counts[key] = points.shape[1]
             if task.other_form(protocol):
@@ -122,16 +128,16 @@ def evaluate(
                 probabilities, mistaken = beside, {row: points[[row]] for row in rows}
             if key in pictured:
                 examples[key] = _example(prepare(points[:1])[0, :, :3])
-                if parts is not None:
+                if truth is not None:
                     answered = run(points[:1], labels[:1])[0]
-                    example_parts[key] = _example(torch.stack([parts[0].cpu(), answered], 1))
+                    example_parts[key] = _example(torch.stack([truth[0, : len(answered)].cpu(), answered], 1))
             if saliency and key == CLEAN:
                 answer, total = partial(_worst_case, run, prepare), points.shape[1]
                 answers = run.map(answer, points, labels, (len(points), len(DROPPED)))
                 for (test, count), column in zip(DROPPED.items(), answers.unbind(-1), strict=True):
                     predictions[test, 0], point_counts[test, 0] = column.numpy(), total - scaled(count, total)
             # Or the next set would be loaded beside this one.
-            del points, parts
+            del points, parts, truth
         # Last, so that a model that draws random numbers scores the same with and without this.
         for row in with_progress(list(mistaken), "Explaining", show=progress):
             cloud = prepare(mistaken[row])[0].cpu()
@@ -142,7 +148,7 @@ def evaluate(
         origin=benchmark.origin,
         seed=benchmark.seed,
         protocol=protocol,
-        shapes=len(benchmark.labels),
+        shapes=len(labels),
         num_points=point_counts.get(CLEAN),
         fingerprint=digest,
         generator=benchmark.generator,
@@ -151,14 +157,16 @@ def evaluate(
     return Report(
         name=_name(model) if name is None else name,
         conditions=conditions,
-        labels=benchmark.labels.numpy().copy(),
+        labels=labels.numpy().copy(),
         predictions=predictions,
         point_counts=point_counts,
         test_time=(test_time,) if isinstance(test_time, str) else tuple(test_time),
-        classes=benchmark.classes,
+        classes=matched.classes,
         examples=examples,
         example_parts=example_parts,
-        files=tuple(map(str, benchmark.files or ())),
+        files=matched.files,
+        seen=matched.seen,
+        seen_scored=len(labels) == len(benchmark.labels) and matched.seen > 0,
         probabilities=probabilities,
         other_scores=other_scores,
         explained=explained,
@@ -173,17 +181,17 @@ def check_test(task: Task, protocol: str | None, saliency: bool) -> None:
         raise ValueError(f"saliency is a test of classifiers, and cannot score {task.name}")
 
 
-def _check_parts(parts: Tensor, benchmark: Benchmark, name: SetName) -> None:
-    if parts.max() >= (count := count_parts(benchmark.category_parts or [])):
+def _check_parts(parts: Tensor, matched: Matched, name: SetName) -> None:
+    if parts.max() >= (count := count_parts(matched.category_parts or [])):
         raise ValueError(f"the set {name} has part {int(parts.max())}, but the categories have {count} parts")
 
 
-def _fingerprint(points: Tensor, parts: Tensor | None, benchmark: Benchmark) -> str:
-    digest = fingerprint(points, benchmark.labels, parts)
+def _fingerprint(points: Tensor, parts: Tensor | None, matched: Matched) -> str:
+    digest = fingerprint(points, matched.labels, parts)
     if parts is None:
         return digest
     # The parts that a category may have decide its score.
-    return hashlib.sha256(f"{digest} {benchmark.category_parts}".encode()).hexdigest()
+    return hashlib.sha256(f"{digest} {matched.category_parts}".encode()).hexdigest()
 
 
 def _worst_case(

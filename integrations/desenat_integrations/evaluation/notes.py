@@ -54,6 +54,12 @@ def on_sets(
         )
 
 
+def on_seen(title: str, seen: int, scored: bool) -> Iterator[str]:
+    if seen:
+        fate = "They are scored all the same." if scored else "They are left out."
+        yield f"{title} was trained on {seen:,} of the test shapes, or on copies of them. {fate}"
+
+
 def on_classes(classes: Sequence[str], labels: np.ndarray) -> Iterator[str]:
     if untested := [name for number, name in enumerate(classes) if number not in labels]:
         count = f"{len(untested):,} classes have" if untested[1:] else "1 class has"

@@ -41,6 +41,7 @@ class Report:
         other_scores: for parts, each set's `(S,)` mIoU in the form that the protocol does not name.
         explained: by a shape's number, its `(N, 4)` clean points with their Shapley values for the log-odds
             of the wrong answer against the true class.
+        seen: how many of the test shapes the model was trained on. They are left out, unless `seen_scored`.
     """
 
     name: str
@@ -57,6 +58,8 @@ class Report:
     probabilities: np.ndarray | None = None
     other_scores: dict[SetName, np.ndarray] = field(default_factory=dict)
     explained: dict[int, np.ndarray] = field(default_factory=dict)
+    seen: int = 0
+    seen_scored: bool = False
 
     @property
     def title(self) -> str:
@@ -188,6 +191,7 @@ class Report:
         counts = {name: self.point_counts[name] for name in self.predictions}
         return [
             *notes.on_sets(self.conditions, counts, self.missing, bool(self.official)),
+            *notes.on_seen(self.title, self.seen, self.seen_scored),
             *notes.on_classes(self.classes, self.labels),
             *notes.on_model(self.title, bool(self.test_time), self.predictions),
             *(notes.on_answers(self.title, self.predictions, self.labels) if self._classifies else ()),
@@ -239,7 +243,7 @@ class Report:
             "test_time": list(self.test_time),
             "about": self.about,
             **self.conditions.compared(),
-            "partial": self.partial,
+            **{name: getattr(self, name) for name in ("partial", "seen", "seen_scored")},
             "notes": self.notes,
             **{name: getattr(self, name) for name in ("clean", "moa", "mce", "rmce", "er", "mer", "groups")},
             "accuracy": {

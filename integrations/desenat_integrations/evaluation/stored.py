@@ -49,7 +49,7 @@ def read_report(path: Path, kind: type["Report"]) -> "Report":
         conditions, shares = Conditions(**test), stored["probabilities"]
         dtype = np.int64 if conditions.task.classifies else np.float32
         return kind(
-            name=stored["name"],
+            **{name: stored[name] for name in ("name", "seen", "seen_scored")},
             conditions=conditions,
             labels=_from_text(stored["labels"], np.int64),
             predictions={name: _from_text(entry["predictions"], dtype) for name, entry in sets.items()},

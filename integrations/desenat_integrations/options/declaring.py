@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import MISSING, Field, asdict, dataclass, field, fields
+from dataclasses import MISSING, Field, dataclass, field, fields
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -38,15 +38,23 @@ class Options:
 
     def __init__(self, **given: Any) -> None:
         given = self.spelled_out(given, strict=False)
-        for each in fields(self):
+        for each in self.declared():
             usual = each.default if each.default_factory is MISSING else each.default_factory()
             if (value := given.get(each.name, usual)) is MISSING:
                 raise ValueError(f"no {each.name}: give --{each.name}, or `{each.name}` in the TOML file")
             object.__setattr__(self, each.name, _checked(each, value))
 
     @classmethod
+    def declared(cls) -> list[Field]:
+        return [each for each in fields(cls) if each.compare]
+
+    @classmethod
     def arguments(cls) -> list[str]:
-        return [*(each.name for each in fields(cls)), *cls.shorthands]
+        return [*(each.name for each in cls.declared()), *cls.shorthands]
+
+    @classmethod
+    def essential(cls) -> list[str]:
+        return [each.name for each in cls.declared() if not each.metadata.get("incidental")]
 
     @classmethod
     def spelled_out(cls, given: Mapping[str, Any], *, strict: bool = True) -> dict[str, Any]:
@@ -67,7 +75,7 @@ class Options:
     def stored(self) -> dict[str, Any]:
         """The values as they read back from JSON, where tuples are lists."""
         try:
-            return json.loads(json.dumps(asdict(self)))
+            return json.loads(json.dumps({each.name: getattr(self, each.name) for each in self.declared()}))
         except TypeError as error:
             raise ValueError(f"options must be numbers, text, booleans or lists of them: {error}") from error
 

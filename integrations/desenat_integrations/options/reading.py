@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any, ClassVar
 
 from desenat_integrations.options.declaring import Options, check_type, option
@@ -38,10 +39,16 @@ def _as_column(column: Any) -> Any:
     return int(column) if isinstance(column, str) and column.isdecimal() else column
 
 
-def _as_suffixes(suffixes: str | Sequence[str]) -> tuple[str, ...]:
-    check_type("suffixes", suffixes, str | Sequence)
-    listed = suffixes.split(",") if isinstance(suffixes, str) else suffixes
-    return tuple(str(suffix).strip().lower() for suffix in listed)
+def _as_pattern(pattern: str) -> str:
+    try:
+        return re.compile(pattern).pattern
+    except (re.error, TypeError) as error:
+        raise ValueError(f"group_by must be a regular expression, got {pattern!r}: {error}") from error
+
+
+def _as_words(words: Any) -> Any:
+    listed = words.split(",") if isinstance(words, str) else words
+    return tuple(str(word).strip().lower() for word in listed) if isinstance(listed, Sequence) else words
 
 
 @dataclass(frozen=True, init=False)
@@ -77,7 +84,7 @@ class ScanOptions(Options):
 
     shorthands: ClassVar = {
         "z_up": (bool, "The same as --up z."),
-        "xyz_only": (bool, "Drop the columns after xyz. --no-xyz-only is --columns all."),
+        "xyz_only": (bool, "Drop the columns after xyz."),
     }
 
     @classmethod
@@ -89,9 +96,9 @@ class ScanOptions(Options):
             given["up"] = "z" if z_up else "y"
         elif z_up is not None:
             given.setdefault("up", "y")
-        if (xyz_only := given.pop("xyz_only", None)) is not None:
-            columns = ALL if given.get("columns") is None else as_columns(given["columns"])
-            given["columns"] = (XYZ if columns == ALL else columns[:3]) if xyz_only else columns
+        if given.pop("xyz_only", None):
+            columns = as_columns(given.get("columns") or XYZ)
+            given["columns"] = XYZ if columns == ALL else columns[:3]
         return given
 
     @property
@@ -115,8 +122,23 @@ class Reading(ScanOptions):
         None, "Split a folder of <class>/<file>: test on this share of a class."
     )
     split_seed: int = option(0, "The seed of that split.", least=0)
+    group_by: str | None = option(
+        None,
+        r"A regular expression that finds each file's group in its name, such as '^\d+'. A drawn split, by "
+        "--test-share or for val, holds out whole groups.",
+        parse=_as_pattern,
+    )
+    group_copies: bool = option(
+        True, "Keep copies of a shape on one side of a drawn split. That reads every file.", incidental=True
+    )
     suffixes: tuple | None = option(
-        None, "Read only these of a folder's files, such as .ply,.pcd.", parse=_as_suffixes, incidental=True
+        None, "Read only these of a folder's files, such as .ply,.pcd.", parse=_as_words, incidental=True
+    )
+    skip: tuple | None = option(
+        None,
+        "Pass over these folders beside train and test, such as raw,val or '*'.",
+        parse=_as_words,
+        incidental=True,
     )
     published: bool | None = option(
         None,
@@ -134,3 +156,6 @@ class Reading(ScanOptions):
         super().__init__(**given)
         if self.test_share is not None and not 0 < self.test_share < 1:
             raise ValueError(f"test_share must lie between 0 and 1, got {self.test_share}")
+
+    def skips(self, folder: str) -> bool:
+        return any(fnmatchcase(folder.lower(), pattern) for pattern in self.skip or ())

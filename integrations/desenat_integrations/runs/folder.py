@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +33,14 @@ from desenat_integrations.options.declaring import check_type
 from desenat_integrations.options.reading import XYZ
 from desenat_integrations.runs import pretrained_models
 from desenat_integrations.runs.pretrained_models import PREFIX, pretrained_name, run_folder
+from desenat_integrations.runs.seen import seen_by
 from desenat_integrations.runs.settings import Settings, differences
 from desenat_integrations.runs.shapes import load_shapes
 from desenat_integrations.runs.state import StoredState, pack_state
 from desenat_integrations.tasks import PARTS, TASKS, Task
 
 RECORD = "run.json"
+INITIAL = "init"
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,14 @@ class Run:
         """The settings that read the model's channels from a dataset."""
         channels = self.preparation
         return replace(self.settings, data=str(data), columns=channels.columns or XYZ, names=channels.names)
+
+    def as_recorded(self) -> "Run":
+        """Without the reading options that a command has replaced."""
+        return open_run(self.path)
+
+    def initial(self) -> "Run | None":
+        """The copy that it keeps of the run that it started from."""
+        return begun_run(self.path / INITIAL)
 
     def data_path(self) -> Path:
         """Where the data lay in training. A pretrained model does not know."""
@@ -234,6 +245,7 @@ def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **mod
 
     `run` is a folder or `"pretrained:NAME"`. The model's `.classes` are the classes' names, and its
     `.preparation` says how a raw scan becomes its input, unless it has attributes of those names itself.
+    `evaluate` matches its classes by name, and leaves out the shapes that it was trained on.
 
     A part model maps points and `(B,)` categories to `(B, P, N)`. Its `.classes` are the categories, and its
     `.category_parts` lists the parts of each.
@@ -257,6 +269,7 @@ def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **mod
         "classes": list(run.classes),
         "preparation": run.preparation,
         "category_parts": run.category_parts,
+        "seen_shapes": partial(seen_by, run),
     }
     for name, value in known.items():
         if value is not None and not hasattr(model, name):

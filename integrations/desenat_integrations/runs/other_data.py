@@ -1,12 +1,12 @@
-"""Data that a run was not trained on, which must have its channels and classes."""
+"""Data that a run was not trained on, which must have its channels, and classes that it knows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import zip_longest
 from typing import Any
 
 from desenat_integrations._support.files import PathLike
 from desenat_integrations.data import PointDataset
+from desenat_integrations.data.classes import class_numbers
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.runs.folder import Run
 
@@ -20,25 +20,17 @@ def reading_as(run: Run, reading: Mapping[str, Any]) -> Run:
 
 
 def shapes_for(run: Run, split: str | None, data: PathLike | None) -> PointDataset:
-    """`run.load_data`, refusing shapes that the run's model cannot answer."""
+    """`run.load_data`, labelled by the run's numbers. Shapes that its model cannot answer are refused."""
     shapes = run.load_data(split, data)
-    check_suits(run, data or run.settings.data, shapes.points.shape[2], shapes.classes)
-    return shapes
+    check_channels(run, data or run.settings.data, shapes.points.shape[2])
+    return by_models_classes(shapes, run.classes)
 
 
-def check_suits(run: Run, source: PathLike, channels: int, classes: Sequence[str]) -> None:
-    """`classes` is empty where `source` does not say. Of numbered classes only the count is compared."""
+def by_models_classes(shapes: PointDataset, classes: Sequence[str]) -> PointDataset:
+    labels = class_numbers(shapes.classes, classes, shapes.labels)[shapes.labels]
+    return replace(shapes, labels=labels, classes=list(classes), category_parts=None)
+
+
+def check_channels(run: Run, source: PathLike, channels: int) -> None:
     if channels != run.channels:
         raise ValueError(f"the points in {source} have {channels} channels, but {run} takes {run.channels}")
-    if classes and (len(classes) != len(run.classes) or (are_named(classes) and are_named(run.classes))):
-        for number, (theirs, ours) in enumerate(zip_longest(classes, run.classes)):
-            if theirs != ours:
-                raise ValueError(
-                    f"{source} has other classes than {run}: {len(classes)} against "
-                    f"{len(run.classes)}, and class {number} is {theirs!r} against {ours!r}"
-                )
-
-
-def are_named(classes: Sequence[str]) -> bool:
-    """Data without names numbers its classes."""
-    return any(name != str(number) for number, name in enumerate(classes))

@@ -5,6 +5,7 @@ from pathlib import Path
 from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
 from desenat_integrations.data.disk import cache_folder
+from desenat_integrations.models import MODELS
 
 PREFIX = "pretrained:"
 FOLDER = Path(__file__).with_name("pretrained")
@@ -12,6 +13,11 @@ FOLDER = Path(__file__).with_name("pretrained")
 
 def pretrained_names() -> list[str]:
     return sorted(record.parent.name for record in FOLDER.glob("*/run.json"))
+
+
+def list_models(*, pretrained: bool = False) -> list[str]:
+    """The names that `create_model` takes, or the `"pretrained:NAME"` that `load_model` takes."""
+    return [PREFIX + name for name in pretrained_names()] if pretrained else sorted(MODELS)
 
 
 def pretrained_name(run: PathLike) -> str | None:

@@ -1,8 +1,8 @@
 """Everything that decides a run's weights."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from dataclasses import MISSING, dataclass, field
+from typing import Any
 
 from desenat_integrations._support.names import check_name
 from desenat_integrations.data.preparation import Preparation
@@ -10,7 +10,7 @@ from desenat_integrations.options.training import PRESETS, TrainingOptions
 from desenat_integrations.tasks import TASKS
 
 _PAPER_DESENAT_EPOCHS = 600
-_INCIDENTAL = {each.name for each in fields(TrainingOptions) if each.metadata.get("incidental")}
+_INCIDENTAL = {*TrainingOptions.arguments()} - {*TrainingOptions.essential()}
 
 
 @dataclass(frozen=True, init=False, kw_only=True)
@@ -22,9 +22,15 @@ class Settings(TrainingOptions):
     """
 
     num_points: int
-    given: ClassVar[dict[str, Any]]
+    given: dict[str, Any] = field(compare=False, repr=False)
 
     def __init__(self, **given: Any) -> None:
+        if (earlier := given.pop("given", None)) is not None:
+            # `dataclasses.replace` passes every field. Those that it does not change are still defaults.
+            before = vars(Settings(**earlier))
+            given = earlier | {
+                name: value for name, value in given.items() if before.get(name, MISSING) != value
+            }
         given = self.spelled_out(given, strict=False)
         task, preset = given.get("task", TrainingOptions.task), given.get("preset", "quick")
         check_name("task", task, TASKS)

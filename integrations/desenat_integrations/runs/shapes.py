@@ -1,10 +1,13 @@
 """The shapes that a run's settings name."""
 
-from dataclasses import replace
+import warnings
+from contextlib import suppress
 
 from desenat_integrations.data import DiskDataset, PointDataset, fingerprint, open_dataset
 from desenat_integrations.data.loading import read_selection
-from desenat_integrations.data.selection import select, subset_rows
+from desenat_integrations.data.parts import CategoryParts
+from desenat_integrations.data.selection import find_source, select
+from desenat_integrations.data.splits import subset_rows
 from desenat_integrations.options.reading import Reading
 from desenat_integrations.runs.settings import Settings
 from desenat_integrations.tasks import PARTS
@@ -57,13 +60,16 @@ def read_split(
     return shapes
 
 
+def training_parts(settings: Settings) -> CategoryParts:
+    """The parts that each category has in the training split, if there is one. A test split may lack some."""
+    with suppress(ValueError, OSError), warnings.catch_warnings(action="ignore"):
+        if not find_source(settings.data, "train", settings).published:
+            return read_split(settings, "trainval", settings.num_points).category_parts or []
+    return []
+
+
 def take_subset(shapes: PointDataset, count: int | None) -> PointDataset:
     """At most `count` shapes, as `load_dataset(..., subset=count)` chooses them."""
     if count is None or count >= len(shapes):
         return shapes
-    index = subset_rows(shapes.labels.numpy(), count).tolist()
-    meshes = None if shapes.meshes is None else [shapes.meshes[row] for row in index]
-    parts = None if shapes.parts is None else shapes.parts[index]
-    files = None if shapes.files is None else [shapes.files[row] for row in index]
-    points, labels = shapes.points[index], shapes.labels[index]
-    return replace(shapes, points=points, labels=labels, meshes=meshes, parts=parts, files=files)
+    return shapes.select(subset_rows(shapes.labels.numpy(), count).tolist())

@@ -16,7 +16,12 @@ from desenat_integrations.runs.ranks import accelerator_for
 from desenat_integrations.study.plan import Evaluation, Study, Trial
 from desenat_integrations.study.results import Result
 from desenat_integrations.workflows.reports import about_run, report_path
-from desenat_integrations.workflows.sets import benchmark_source, generated_sets, suit_to
+from desenat_integrations.workflows.sets import (
+    benchmark_source,
+    check_prepared_alike,
+    generated_sets,
+    suit_to,
+)
 
 
 def source_shapes(study: Study, benchmark: type[Benchmark]) -> PointDataset:
@@ -63,6 +68,7 @@ def evaluate_run(
         }
         sets = generated_sets(run, kind, Path(trial.settings.data), protocol=evaluation.protocol, **options)
     else:
+        check_prepared_alike(run, files, up_is_stated=False)
         sets = suit_to(run, kind(files, max_bytes=max(MAX_BYTES, trial.settings.max_bytes)), files)
     about = about_run(run, None if request["shapes"]["benchmark_seed"] is not None else files)
     report = evaluate(model, sets, name=trial.row, about=about, progress=progress, **evaluation.options)

@@ -64,6 +64,10 @@ class Task(ABC):
     def targets(self, dataset: PointDataset | DiskDataset) -> Tensor:
         """What the loss and the metric compare the model's output with."""
 
+    def scored(self, dataset: PointDataset | DiskDataset) -> Tensor | None:
+        """The labels of points that `outcomes` takes, if the task has any, with -1 where none is scored."""
+        return None
+
     @abstractmethod
     def logits(self, model: Model, points: Tensor, labels: Tensor | None) -> Tensor:
         """Call the model and check its output. `labels` `(B,)` is for a model that is told the category."""

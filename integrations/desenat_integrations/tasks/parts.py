@@ -11,7 +11,7 @@ from torch import Tensor
 
 from desenat_aug.inference import Model
 from desenat_integrations.data import DiskDataset, PointDataset
-from desenat_integrations.data.parts import CategoryParts, count_parts
+from desenat_integrations.data.parts import UNLABELLED, CategoryParts, count_parts
 from desenat_integrations.tasks.base import NO_ANSWER, Task
 
 _WITHIN, _OVER_ALL = "mIoU within the category", "mIoU over all parts"
@@ -73,6 +73,10 @@ class Parts(Task):
             )
         return dataset.parts
 
+    def scored(self, dataset: PointDataset | DiskDataset) -> Tensor:
+        parts, padding = self.targets(dataset), getattr(dataset, "padding", None)
+        return parts if padding is None else parts.masked_fill(padding, UNLABELLED)
+
     def logits(self, model: Model, points: Tensor, labels: Tensor | None) -> Tensor:
         if labels is None:
             raise ValueError("a part model needs each shape's category")
@@ -111,8 +115,13 @@ class Parts(Task):
         return predictions.astype(np.float64).clip(min=0)
 
     def _miou(self, logits: Tensor, labels: Tensor, parts: Tensor) -> Tensor:
-        """Each shape's, or `NO_ANSWER`. Points whose part is negative are left out."""
+        """Each shape's, or `NO_ANSWER`. Points whose part is negative are left out.
+
+        `(B, M, 2)` parts are a whole scan's, each with the input point whose answer it takes.
+        """
         answers, count = self.predictions(logits, labels), logits.shape[1]
+        if parts.dim() == 3:
+            parts, answers = parts[..., 0], answers.gather(1, parts[..., 1].clamp(min=0))
 
         def sizes(values: Tensor, counted: Tensor) -> Tensor:
             return values.new_zeros(len(values), count).scatter_add_(1, values.clamp(min=0), counted.long())

@@ -39,7 +39,7 @@ def fit(
     scores: Tensor | None,
     accelerator: Accelerator,
     *,
-    validation: Shapes | None = None,
+    validation: tuple[Shapes, Tensor] | None = None,
     tensorboard: bool = False,
     progress: bool = False,
     seconds: Mapping[str, float],
@@ -58,7 +58,7 @@ def fit(
             spent = time.perf_counter() - started
             history.append({"epoch": epoch, "loss": loss, "lr": stepper.rate.item(), "seconds": spent})
             if validation is not None and main:
-                history[-1][_validation_key(run)] = _validate(stepper, validation)
+                history[-1][_validation_key(run)] = _validate(stepper, *validation)
             save_checkpoint(run, stepper, history, scores_fingerprint)
             log(history[-1])
             if progress and main:
@@ -81,13 +81,13 @@ def fit(
     accelerator.wait_for_everyone()
 
 
-def _validate(stepper: Stepper, shapes: Shapes) -> float:
+def _validate(stepper: Stepper, shapes: Shapes, scored: Tensor) -> float:
     """The task's metric on held-out shapes."""
-    task, chunks = stepper.task, torch.arange(len(shapes)).split(_VALIDATION_SHAPES_AT_ONCE)
-    parts = getattr(shapes, "parts", None)
+    task, chunks = stepper.task, scored.split(_VALIDATION_SHAPES_AT_ONCE)
+    parts = task.scored(shapes)
     with predictor(stepper.method.model, task, None, stepper.accelerator.device, False) as predict:
         answers = [predict.outcomes(*shapes[rows], None if parts is None else parts[rows]) for rows in chunks]
-    return float(task.metric(torch.cat(answers)[:, 0].numpy(), shapes.labels.numpy()).mean())
+    return float(task.metric(torch.cat(answers)[:, 0].numpy(), shapes.labels[scored].numpy()).mean())
 
 
 def _validation_key(run: Run) -> str:

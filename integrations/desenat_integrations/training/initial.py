@@ -1,5 +1,6 @@
 """Starting a run from another run's weights."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,22 +12,21 @@ from torch.nn.parameter import is_lazy
 from desenat_aug.inference import eval_mode
 from desenat_integrations._support.checkpoints import misfits
 from desenat_integrations._support.files import replacing
+from desenat_integrations.data.classes import are_named
 from desenat_integrations.options.reading import Reading, ScanOptions
 from desenat_integrations.runs import Run, Settings, open_run
-from desenat_integrations.runs.folder import RECORD, begun_run, read_state
+from desenat_integrations.runs.folder import INITIAL, RECORD, begun_run, read_state
 from desenat_integrations.runs.pretrained_models import PREFIX
 from desenat_integrations.tasks import Task
-
-_COPY = "init"
 
 
 def open_initial(settings: Settings, out: Path | None) -> Run | None:
     """The run that `settings.init` names, or the copy of it that a run in `out` has kept."""
     if settings.init is None:
         return None
-    begun = begun_run(out) if out and (out / _COPY / RECORD).exists() else None
-    if begun and begun.settings.init == _absolute(settings.init):
-        return open_run(begun.path / _COPY)
+    begun = begun_run(out)
+    if begun and begun.settings.init == _absolute(settings.init) and (copy := begun.initial()):
+        return copy
     initial = open_run(settings.init)
     initial.check_finished()
     return initial
@@ -44,7 +44,7 @@ def inherited_settings(settings: Settings, out: Path | None) -> tuple[dict[str, 
         )
     # The same data is split and chosen as before. Any other is only prepared as before.
     is_same = Path(settings.data).expanduser().resolve() == Path(theirs.data)
-    defaults = Reading.of(theirs, subset=None, published=None).stored() if is_same else {}
+    defaults = Reading.of(theirs, subset=None, published=None, group_copies=True).stored() if is_same else {}
     defaults |= ScanOptions.of(initial.preparation, sampling=None, names=None).stored() | {
         "model": theirs.model
     }
@@ -60,9 +60,9 @@ def _absolute(init: str) -> str:
 
 def keep_copy(initial: Run, run: Run) -> None:
     """Copy the initial run into `run`, which can then be continued without it. The record goes last."""
-    if not (run.path / _COPY / RECORD).exists():
+    if not (run.path / INITIAL / RECORD).exists():
         for source in (initial.weights_path, initial.weights_path.with_name(RECORD)):
-            with replacing(run.path / _COPY / source.name) as partial:
+            with replacing(run.path / INITIAL / source.name) as partial:
                 partial.write_bytes(source.read_bytes())
 
 
@@ -81,7 +81,8 @@ def load_initial(model: nn.Module, initial: Run, run: Run, task: Task, batch: tu
         )
     stored = read_state(initial, batch[0].device)
     if (initial.classes, initial.category_parts) != (run.classes, run.category_parts):
-        stored.replace(_head(model, run, task, batch))
+        head = _head(model, run, task, batch)
+        stored.replace(_with_known_classes(head, stored.state, initial, run) if task.classifies else head)
     try:
         stored.load_into(model)
     except RuntimeError as error:
@@ -89,6 +90,22 @@ def load_initial(model: nn.Module, initial: Run, run: Run, task: Task, batch: tu
             f"the weights of {run.settings.init}, a {initial.settings.model}, do not fit this run's "
             f"{run.settings.model}:{misfits(error)}"
         ) from error
+
+
+def _with_known_classes(
+    head: dict[str, Tensor], stored: Mapping[str, Any], initial: Run, run: Run
+) -> dict[str, Tensor]:
+    """If the initial run knew all the classes, by name, the head keeps its rows for them."""
+    if not (are_named(run.classes) and {*run.classes} <= {*initial.classes}):
+        return head
+    rows = [initial.classes.index(name) for name in run.classes]
+    return {
+        name: stored[name][rows]
+        if getattr(stored.get(name), "shape", None) == (len(initial.classes), *fresh.shape[1:])
+        and len(fresh) == len(rows)
+        else fresh
+        for name, fresh in head.items()
+    }
 
 
 def _head(model: nn.Module, run: Run, task: Task, batch: tuple[Tensor, Tensor]) -> dict[str, Tensor]:

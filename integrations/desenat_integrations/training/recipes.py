@@ -1,13 +1,13 @@
 """From presets, TOML files and flags to complete settings."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from desenat_integrations._support.files import parse_toml
 from desenat_integrations._support.names import check_name
 from desenat_integrations.options.declaring import check_type
+from desenat_integrations.options.reading import Reading
 from desenat_integrations.runs import Run, Settings
 from desenat_integrations.runs.folder import begun_run
 from desenat_integrations.training.initial import inherited_settings
@@ -18,7 +18,7 @@ from desenat_kernels.checks import check_count
 
 _TABLES = ("options", "model_options")
 # How a dataset's points are chosen. A run goes on as it began, and one with a baseline does as that did.
-_CHOICE_OF_POINTS = ("columns", "names", "sampling", "drop_strays", "suffixes", "published")
+_CHOICE_OF_POINTS = [each.name for each in Reading.declared() if each.name not in Reading.essential()]
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -108,4 +108,5 @@ def baseline_settings(settings: Settings) -> Settings | None:
     """The standard run whose Shapley values `settings` need, if they need any."""
     if settings.options.get("scores") != "shapley":
         return None
-    return replace(settings, method="standard", options={}, epochs=settings.options["baseline_epochs"])
+    standard = {"method": "standard", "options": {}, "epochs": settings.options["baseline_epochs"]}
+    return Settings(**settings.given | standard)

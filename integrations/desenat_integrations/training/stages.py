@@ -1,8 +1,10 @@
 """A run's stages: the baseline, its scores, and the training itself."""
 
+import shutil
 import sys
 import warnings
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,11 +21,13 @@ from desenat_integrations.data import PointDataset
 from desenat_integrations.data.parts import count_parts
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.selection import find_source
+from desenat_integrations.data.signatures import are_among
 from desenat_integrations.runs import Run, Settings, load_model, open_run
-from desenat_integrations.runs.folder import begun_run, claim
+from desenat_integrations.runs.folder import INITIAL, RECORD, begun_run, claim
 from desenat_integrations.runs.machine import hardware, versions
 from desenat_integrations.runs.pretrained_models import pretrained_name
 from desenat_integrations.runs.ranks import accelerator_for
+from desenat_integrations.runs.seen import SEEN, remember, seen_by
 from desenat_integrations.runs.shapes import Shapes, load_shapes, open_shapes, shapes_fingerprint
 from desenat_integrations.scores import attribute, scores_path, scoring_seconds
 from desenat_integrations.training.fit import fit
@@ -104,7 +108,7 @@ def _train(
     # Before the folder is made, so that a mistake neither costs a baseline nor claims the folder.
     method = create_method(run, run.task, shapes, accelerator, initial)
     _check_scoring(run, shapes, baseline)
-    with claim(run) if accelerator.is_main_process else nullcontext():
+    with claim(run) if accelerator.is_main_process else nullcontext(), _enough_memory(run):
         accelerator.wait_for_everyone()
         if run.finished:
             # Damaged weights are refused, not called finished.
@@ -112,6 +116,8 @@ def _train(
             if progress and accelerator.is_main_process:
                 print(f"{printable(out)} had already finished, so nothing is trained again", file=sys.stderr)
             return open_run(out)
+        if accelerator.is_main_process and not (out / SEEN).exists():
+            remember(run, shapes, initial)
         if initial is not None and accelerator.is_main_process:
             keep_copy(initial, run)
         scores, cost = None, {}
@@ -135,12 +141,33 @@ def _train(
             shapes,
             scores,
             accelerator,
-            validation=_validation(run),
+            validation=_validation(run) if accelerator.is_main_process else None,
             tensorboard=tensorboard,
             progress=progress,
             seconds=cost,
         )
     return run
+
+
+@contextmanager
+def _enough_memory(run: Run) -> Iterator[None]:
+    """Name the setting that decides a step's memory. A run with nothing to lose leaves its folder free."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error)):
+            raise
+        has_begun = (
+            any(run.path.glob("**/checkpoint.safetensors")) or (run.path / "baseline" / RECORD).exists()
+        )
+        if not has_begun:
+            shutil.rmtree(run.path / INITIAL, ignore_errors=True)
+            for name in (SEEN, RECORD):
+                (run.path / name).unlink(missing_ok=True)
+        raise ValueError(
+            f"a batch of {run.settings.batch_size} clouds does not fit in memory: "
+            f"lower batch_size (--batch-size){', in a new folder' * has_begun}"
+        ) from error
 
 
 def _preparation(settings: Settings, shapes: Shapes, same_shapes: Run | None) -> Preparation:
@@ -150,21 +177,29 @@ def _preparation(settings: Settings, shapes: Shapes, same_shapes: Run | None) ->
     as_read = shapes.preparation
     assert as_read is not None
     # Some published clouds are read as stored, because they are normalised already.
-    were_normalised = settings.normalize is None and abs(shapes[0][0][:, :3].norm(dim=1).max() - 1) < 0.1
+    radii = shapes[torch.arange(min(len(shapes), 64))][0][..., :3].norm(dim=2).amax(1)
+    were_normalised = settings.normalize is None and 0.6 < radii.max() < 1.8
     normalize = as_read.normalize is not False or bool(were_normalised)
     return replace(settings.preparation, columns=as_read.columns, names=as_read.names, normalize=normalize)
 
 
-def _validation(run: Run) -> Shapes | None:
+def _validation(run: Run) -> tuple[Shapes, Tensor] | None:
+    """The validation shapes, and the rows of those that the weights have not been trained on."""
     settings = run.settings
-    has_own = settings.split == "train" and find_source(settings.data, "train", settings).has_val
-    if not (has_own or settings.split == "fit"):
+    with warnings.catch_warnings(action="ignore"):
+        source = find_source(settings.data, "train", settings)
+    if not (settings.split == "fit" or (settings.split == "train" and source.has_val)):
         return None
     try:
         shapes = open_shapes(run.settings, "val")
         if count_parts(getattr(shapes, "category_parts", None) or []) > run.outputs:
             raise ValueError("its shapes have a part that no training shape has")
-        return shapes
+        seen = are_among(shapes.signatures(), seen_by(run)) & (not source.published)
+        if seen.all():
+            raise ValueError("the weights have been trained on all its shapes")
+        if seen.any():
+            warnings.warn(f"validation leaves out {seen.sum():,} shapes that were trained on", stacklevel=1)
+        return shapes, torch.from_numpy(~seen).nonzero()[:, 0]
     except ValueError as error:
         warnings.warn(f"training goes on without validation: {error}", stacklevel=1)
         return None

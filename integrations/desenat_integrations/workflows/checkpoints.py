@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -17,18 +17,25 @@ from desenat_integrations.adapters import ChannelsFirst, SelectLogits
 from desenat_integrations.adapters.inputs import OneHotCategories
 from desenat_integrations.adapters.outputs import PartsLast
 from desenat_integrations.benchmarks import Benchmark
-from desenat_integrations.data.parts import count_parts
+from desenat_integrations.data.classes import class_numbers, reordered
+from desenat_integrations.data.parts import CategoryParts, count_parts, merged
 from desenat_integrations.models import create_model
+from desenat_integrations.runs import Settings
+from desenat_integrations.runs.shapes import read_split, training_parts
+from desenat_integrations.tasks import TASKS
+from desenat_integrations.workflows.predicting import Trained
 
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    """The attributes are the flags of `desenat evaluate`."""
+    """The attributes are those of `CheckpointOptions`."""
 
     model: str
     weights: Path
     weights_key: str | None = None
     model_options: dict[str, Any] = field(default_factory=dict)
+    class_names: str | None = None
+    task: str = "classes"
     channels_first: bool = False
     select: str | None = None
     one_hot: bool = False
@@ -44,18 +51,65 @@ class Checkpoint:
         """What a page says of it. How it was trained is not known."""
         return {"backbone": self.model, "track": "undeclared", "tested on": test_data.resolve().name}
 
-    def load(self, sets: Benchmark, device: torch.device) -> nn.Module:
-        """The model, sized for `sets` and wrapped to take them, once it has answered two of their clouds."""
+    def for_sets(self, sets: Benchmark, device: torch.device, settings: Settings | None) -> nn.Module:
+        """The model for `sets`, which get its classes and parts. `settings` name their dataset."""
+        parts = sets.category_parts
+        if parts is not None and settings is not None:
+            parts = merged(parts, training_parts(settings))
+        classes = self._names() or list(sets.classes)
+        if self.class_names is not None:
+            numbers = class_numbers(sets.classes, classes, sets.labels)
+            sets.labels, sets.classes, parts = (
+                numbers[sets.labels],
+                tuple(classes),
+                parts and reordered(parts, numbers),
+            )
         sample = sets.load(*sets.sets[0])[:2].to(device, copy=True)
-        sizes = {
-            "num_classes": len(sets.classes) or int(sets.labels.max()) + 1,
-            "in_channels": sample.shape[2],
-        }
-        if sets.category_parts is not None:
-            sizes["num_categories"] = len(sets.category_parts)
-            sizes["num_classes"] = count_parts(sets.category_parts)
+        count = len(classes) or int(sets.labels.max()) + 1
+        model, width = self._load(sample, count, parts)
+        if sets.classes and parts is None and width > count:
+            warnings.warn(
+                f"{self.weights} tells {width} classes apart, and the data has {count}: the figures mean "
+                "nothing unless the two number them alike. --class-names matches them by name",
+                stacklevel=1,
+            )
+        sets.category_parts = _all_parts(parts, width)
+        return model
+
+    def trained(self, reading: dict[str, Any], data: Path | None) -> Trained:
+        """The model as a run would give it, with the classes, channels and parts of any `data`."""
+        settings = Settings(data=data or "", task=self.task, **reading)
+        classes, parts, preparation = self._names(), None, settings.preparation
+        if data is not None:
+            is_small = TASKS[self.task].classifies
+            shapes = read_split(settings, "trainval", settings.num_points, subset=2 if is_small else None)
+            assert shapes.preparation is not None
+            classes, parts = classes or shapes.classes, shapes.category_parts
+            preparation = replace(
+                preparation, columns=shapes.preparation.columns, names=shapes.preparation.names
+            )
+        elif not TASKS[self.task].classifies:
+            raise ValueError(f"a model of {self.task} needs --data, which tells each category's parts")
+        size = (2, settings.num_points, len(preparation.channel_names))
+        model, width = self._load(torch.rand(size, generator=torch.Generator()) - 0.5, len(classes), parts)
+        if parts is None and classes and len(classes) != width:
+            raise ValueError(f"{self.weights} tells {width} classes apart, but {len(classes)} are named")
+        return Trained(
+            model.eval(), preparation, classes or [*map(str, range(width))], _all_parts(parts, width)
+        )
+
+    def _names(self) -> list[str]:
+        return [] if self.class_names is None else [name.strip() for name in self.class_names.split(",")]
+
+    def _load(self, sample: torch.Tensor, classes: int, parts: CategoryParts | None) -> tuple[nn.Module, int]:
+        """The model, wrapped to take our clouds, and its number of logits, once it has answered `sample`."""
+        sizes = {"in_channels": sample.shape[2]} | ({"num_classes": classes} if classes else {})
+        if parts is not None:
+            sizes |= {"num_categories": len(parts), "num_classes": count_parts(parts)}
         elif self.one_hot or self.parts_last:
-            raise ValueError("--one-hot and --parts-last are for part models, with --benchmark shapenet_c")
+            raise ValueError(
+                "--one-hot and --parts-last are for part models, with --benchmark shapenet_c or --task parts"
+            )
         model = self._build(sizes)
         try:
             load_weights(model, self.weights, self.weights_key)
@@ -77,14 +131,7 @@ class Checkpoint:
             model = OneHotCategories(model, self.model_options.get("num_categories", sizes["num_categories"]))
         if self.channels_first:
             model = ChannelsFirst(model)
-        width = self._try(model.to(device), sample, sets)
-        if sets.classes and sets.category_parts is None and width > len(sets.classes):
-            warnings.warn(
-                f"{self.weights} tells {width} classes apart, and the data has {len(sets.classes)}: "
-                "the figures mean nothing unless the two number them alike",
-                stacklevel=1,
-            )
-        return model
+        return model, self._try(model.to(sample.device), sample, parts is not None)
 
     def _build(self, sizes: dict[str, int]) -> nn.Module:
         """A factory that was not written for this package gets only the sizes that it names."""
@@ -96,7 +143,7 @@ class Checkpoint:
         if not callable(factory) or isinstance(factory, nn.Module):
             return create_model(self.model, **sizes | self.model_options)
         accepted = signature(factory)
-        sizes = sizes | {"num_class": sizes["num_classes"]}
+        sizes = sizes | {name.removesuffix("es"): sizes[name] for name in sizes.keys() & {"num_classes"}}
         arguments = {name: size for name, size in sizes.items() if name in accepted.parameters}
         try:
             model = factory(**arguments | self.model_options)
@@ -108,10 +155,9 @@ class Checkpoint:
             raise ValueError(f"{self.model} must return an nn.Module, got {type(model).__name__}")
         return model
 
-    def _try(self, model: nn.Module, sample: torch.Tensor, sets: Benchmark) -> int:
+    def _try(self, model: nn.Module, sample: torch.Tensor, of_parts: bool) -> int:
         """The number of logits. A model that is called wrongly fails here, with the flags that may help."""
-        of_parts = sets.category_parts is not None
-        categories = [sets.labels[:2].to(sample.device, copy=True)] * of_parts
+        categories = [torch.zeros(len(sample), dtype=torch.int64, device=sample.device)] * of_parts
         dtype = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), None)
         try:
             with eval_mode(model), torch.no_grad():
@@ -133,4 +179,13 @@ class Checkpoint:
             )
         if of_parts and not self.parts_last and logits.shape[1:2] == sample.shape[1:2] != logits.shape[2:]:
             raise ValueError(f"{self.model} returns (B, N, P) = {tuple(logits.shape)}: pass --parts-last")
-        return logits.shape[-1]
+        return logits.shape[1]
+
+
+def _all_parts(parts: CategoryParts | None, logits: int) -> CategoryParts | None:
+    """A model of one category has no logit but for its parts, whichever of them the data shows."""
+    return (
+        [list(range(logits))]
+        if parts is not None and len(parts) == 1 and count_parts(parts) < logits
+        else parts
+    )

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
+from desenat_integrations._support.wrapper import ModelWrapper
 from desenat_integrations.data.parts import CategoryParts
 from desenat_integrations.data.preparation import Preparation, Prepared, Scan
 from desenat_integrations.data.tally import Tally
@@ -97,13 +98,26 @@ class Trained:
             "the model does not know how to prepare a scan: give one from load_model, or its run"
         )
 
+    def among(self, names: Sequence[str]) -> Self:
+        """A classifier that chooses among these of its classes alone."""
+        for name in names:
+            check_name("class", name, self.classes)
+        names = list(dict.fromkeys(names))
+        return replace(self, model=_Among(self.model, [*map(self.classes.index, names)]), classes=names)
+
     def classify(
-        self, clouds: Tensor, batch_size: int | None = None, device: Device = None, distributed: bool = False
+        self,
+        clouds: Tensor,
+        top: int | None = None,
+        batch_size: int | None = None,
+        device: Device = None,
+        distributed: bool = False,
     ) -> list[Prediction]:
+        """With `top`, each answer has only so many probabilities."""
         with predictor(self.model, CLASSIFICATION, batch_size, device, distributed) as run:
             ranked, order = run.probabilities(clouds, len(self.classes)).sort(descending=True, stable=True)
         answers = []
-        for shares, numbers in zip(ranked.tolist(), order.tolist(), strict=True):
+        for shares, numbers in zip(ranked[:, :top].tolist(), order[:, :top].tolist(), strict=True):
             names = [] if shares[0] == NO_ANSWER else [self.classes[number] for number in numbers]
             answers.append(Prediction(next(iter(names), None), dict(zip(names, shares, strict=False))))
         return answers
@@ -130,6 +144,15 @@ class Trained:
         queries = xyz[others].astype(np.float64).clip(-1e150, 1e150)
         parts[others] = answers[KDTree(scan.points[scan.rows, :3]).query(queries)[1]]
         return Segmented(xyz, parts, scan.shape.faces)
+
+
+class _Among(ModelWrapper):
+    def __init__(self, model: nn.Module, numbers: list[int]) -> None:
+        super().__init__(model)
+        self.numbers = numbers
+
+    def forward(self, points: Tensor) -> Tensor:
+        return self.model(points)[:, self.numbers]
 
 
 def warn_of(tally: Tally) -> None:

@@ -74,11 +74,11 @@ def classify_files(
                 tally.add(file, scan)
                 results.append(_read(file, scan))
                 clouds.append(scan.cloud)
-        answers = iter(trained.classify(torch.stack(clouds), **options) if clouds else ())
+        answers = iter(trained.classify(torch.stack(clouds), top, **options) if clouds else ())
         for result in results:
             if "error" not in result:
                 answer = next(answers)
-                result |= {"class": answer.name, "probabilities": dict([*answer.probabilities.items()][:top])}
+                result |= {"class": answer.name, "probabilities": answer.probabilities}
             yield result
     warn_of(tally)
 

@@ -1,4 +1,4 @@
-"""A benchmark's sets that suit a run: read as it reads scans, with its classes and channels."""
+"""A benchmark's sets that suit a run: read as it reads scans, with its channels."""
 
 import warnings
 from contextlib import suppress
@@ -9,18 +9,18 @@ from typing import Any
 
 from torch import Tensor
 
+from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks import CLEAN, Benchmark
 from desenat_integrations.benchmarks.deployed import DEPLOYED, deployed_sets
 from desenat_integrations.benchmarks.manifest import read_manifest
 from desenat_integrations.data import PointDataset
-from desenat_integrations.data.parts import merged
 from desenat_integrations.data.preparation import Preparation
-from desenat_integrations.data.published import are_published
-from desenat_integrations.data.selection import find_source, select, subset_rows
-from desenat_integrations.options.reading import XYZ, Reading
+from desenat_integrations.data.selection import find_source, select
+from desenat_integrations.data.splits import subset_rows
+from desenat_integrations.options.reading import Reading
 from desenat_integrations.runs import Run, Settings
-from desenat_integrations.runs.other_data import are_named, check_suits
+from desenat_integrations.runs.other_data import check_channels
 from desenat_integrations.runs.pretrained_models import pretrained_name
 from desenat_integrations.runs.shapes import read_split, shapes_fingerprint
 
@@ -70,19 +70,20 @@ def generate_sets(
     return deployed_sets(benchmark, replace(selection, preparation=preparation), **options)
 
 
-def generated_sets(run: Run, benchmark: type[Benchmark], data: Path, **options: Any) -> Benchmark:
-    """`generate_sets` of `data`, for a run."""
+def generated_sets(
+    run: Run, benchmark: type[Benchmark], data: PathLike | None = None, **options: Any
+) -> Benchmark:
+    """The sets that `desenat evaluate` scores a run on: of its own test split, or of that of `data`.
+
+    Your own scans get the deployed protocol. `options` are `protocol`, `subset`, `seed` and `viewpoint`.
+    """
+    data = data or run.data_path()
     return suit_to(run, generate_sets(run.settings_for(data), benchmark, run.preparation, **options), data)
 
 
-def suit_to(run: Run, sets: Benchmark, source: Path) -> Benchmark:
-    """Refuse sets that the run's model cannot answer, and name the classes of those that have no names."""
-    check_suits(run, source, sets.load(*sets.sets[0]).shape[2], sets.classes)
-    if not are_named(sets.classes):
-        sets.classes = tuple(run.classes)
-    if sets.category_parts is not None and run.category_parts is not None:
-        # A few test shapes may not show every part that their category has.
-        sets.category_parts = merged(run.category_parts, sets.category_parts)
+def suit_to(run: Run, sets: Benchmark, source: PathLike) -> Benchmark:
+    """Refuse sets whose channels the run's model does not take."""
+    check_channels(run, source, sets.load(*sets.sets[0]).shape[2])
     return sets
 
 
@@ -103,6 +104,7 @@ def keep_shapes(sets: Benchmark, count: int | None) -> None:
         return points[rows], None if parts is None else parts[rows]
 
     sets.labels, sets.load_with_parts = sets.labels[rows], load_with_parts  # type: ignore[method-assign]
+    sets.file_signatures = None if sets.file_signatures is None else sets.file_signatures[rows]
 
 
 def keep_corruptions(sets: Benchmark, listed: str) -> None:
@@ -118,7 +120,7 @@ def keep_corruptions(sets: Benchmark, listed: str) -> None:
 def check_prepared_alike(run: Run, folder: Path, *, up_is_stated: bool) -> None:
     """Refuse sets that `desenat corrupt` read in another way than the run reads scans."""
     manifest, ours = read_manifest(folder), run.preparation
-    if manifest is None or pretrained_name(run.path) or are_published(manifest.classes):
+    if manifest is None or pretrained_name(run.path) or manifest.published:
         return
     advice = "Generate them with the run's reading options, or score the scans themselves with --data"
     if manifest.preparation is None:
@@ -129,15 +131,11 @@ def check_prepared_alike(run: Run, folder: Path, *, up_is_stated: bool) -> None:
             )
         return
     theirs = Preparation(**manifest.preparation)
+    theirs = replace(theirs, normalize=theirs.normalize is not False, num_points=ours.num_points)
+    named = zip(ours.channel_names, theirs.channel_names, strict=False)
     for name, own, other in (
-        ("up", ours.up, theirs.up),
-        ("normalize", ours.normalize is not False, theirs.normalize is not False),
-        ("scale_colors", ours.scale_colors, theirs.scale_colors),
-        *(
-            ("channel", *pair)
-            for pair in zip(ours.names or XYZ, theirs.names or XYZ, strict=False)
-            if all(pair)
-        ),
+        *((name, getattr(ours, name), getattr(theirs, name)) for name in Preparation.essential()),
+        *(("channel", *pair) for pair in named if all(pair)),
     ):
         if own != other:
             other_data = f". If they are of other scans, with {other} up, pass --up {other}" * (name == "up")

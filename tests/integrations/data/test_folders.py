@@ -61,21 +61,38 @@ def test_what_is_passed_over_is_said(tmp_path, put, name):
 
 @pytest.mark.parametrize(
     "name",
-    ["a/test/deeper/2.npy", "a/tset/2.npy", "a/valid/2.npy", "b/2.npy", "b/training/2.npy", "b/c/d/2.ply"],
+    [
+        "a/test/deeper/2.npy",
+        "a/tset/2.npy",
+        "a/valid/2.npy",
+        "b/2.npy",
+        "b/training/2.npy",
+        "b/c/d/2.ply",
+        "b/2.e57",
+    ],
 )
 def test_a_folder_of_shapes_that_is_not_read_is_refused(tmp_path, put, name):
     put("a/test/1.npy")
     put(name)
     with pytest.raises(ValueError, match="would not be read"):
         load_dataset(tmp_path, "test")
+    assert len(load_dataset(tmp_path, "test", skip="b,deeper,tset,valid")) == 1
 
 
 def test_a_val_folder_is_the_validation_split(tmp_path, put):
     for split, count in {"train": 12, "Val": 2, "test": 1}.items():
         for number in range(count):
-            put(f"a/{split}/{number}.npy")
+            put(f"a/{split}/{number}.npy", CLOUD * [1, 1, 1 + number])
     splits = ("train", "fit", "val", "trainval", "test")
     assert [len(load_dataset(tmp_path, split)) for split in splits] == [12, 12, 2, 14, 1]
+    assert len(load_dataset(tmp_path, "fit", skip="*")) == 11
+
+
+def test_an_empty_val_folder_is_no_split(tmp_path, put):
+    put("a/train/1.npy", CLOUD)
+    put("a/train/2.npy", -CLOUD)
+    (tmp_path / "a/val").mkdir()
+    assert len(load_dataset(tmp_path, "val")) == 1
 
 
 def test_survey_coordinates_are_normalised_without_loss(tmp_path, put):

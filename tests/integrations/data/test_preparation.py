@@ -29,6 +29,7 @@ FAULTS = {
     "one stray": lambda random, place: place + around(random, 1, 2, 1000),
     "a twentieth strays": lambda random, place: place + around(random, 31, 2.5, 6),
     "a far clump": lambda random, place: place + 5 + around(random, 31, 0, 0.1),
+    "a few together": lambda random, place: place + 1.5 + around(random, 6, 0, 0.05),
     "a third zeros": lambda random, place: np.zeros((300, 3)),
     "NaN": lambda random, place: np.where(np.eye(3)[random.integers(3, size=900)], np.nan, place),
     "infinity": lambda random, place: np.full((5, 3), np.inf) * [1, -1, 1],
@@ -46,6 +47,14 @@ def test_a_scan_with_bad_points_gives_the_input_of_the_clean_scan(fault, seed, p
     assert prepared.invalid + prepared.strays == len(bad)
 
 
+@pytest.mark.parametrize(("nearest", "farthest"), [(1.6, 6), (2, 2), (5, 5)])
+@given(seeds)
+def test_many_strays_about_a_dense_scan_do_not_pass_for_a_part(nearest, farthest, seed):
+    random = np.random.default_rng(seed)
+    scan = np.vstack([around(random, 10_000, 0.5, 1), around(random, 500, nearest, farthest)])
+    assert PREPARE.load(random.permutation(scan)).strays == 500
+
+
 @pytest.mark.parametrize("size", [32, 100, 600])
 @pytest.mark.parametrize("distance", [2, 30, 5e6])
 def test_one_row_of_zeros_beside_a_lidar_object_is_dropped(size, distance):
@@ -61,6 +70,12 @@ def floor_lamp(random):
 
 SOUND = {
     "floor lamp": floor_lamp,
+    "pendant lamp": lambda random: np.vstack(
+        [around(random, 1950, 0.9, 1), random.random((90, 3)) * [0.01, 9, 0.01]]
+    ),
+    "mast on a dense scan": lambda random: random.permutation(
+        np.vstack([around(random, 20_000, 1, 1), np.outer(np.linspace(1, 3, 60), [0, 1, 0])])
+    ),
     "pole": lambda random: random.random((2000, 3)) * [0.01, 12, 0.01],
     "wall that a LiDAR sees fade": lambda random: random.random((3000, 3)) ** [3, 1, 1] * [30, 2, 0.02],
     "corner at the origin": lambda random: np.vstack([np.zeros(3), random.random((500, 3)) * [1, 1, 0]]),

@@ -95,3 +95,13 @@ def reporting(num_classes):
         _reporting.append(model)
         atexit.register(lambda: torch.save(dict(model.named_parameters()), f"rank{os.environ['RANK']}.pt"))
     return model
+
+
+class Memoriser(nn.Sequential):
+    """Wide enough to learn random labels by heart."""
+
+    def __init__(self, num_classes):
+        super().__init__(nn.Linear(3, 256), nn.Linear(256, num_classes))
+
+    def forward(self, points):
+        return self[1]((6 * self[0](points)).sin().mean(1) * 4)

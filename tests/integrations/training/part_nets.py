@@ -1,3 +1,4 @@
+import torch
 from torch import nn
 
 
@@ -8,3 +9,14 @@ class Pointwise(nn.Module):
 
     def forward(self, points, categories):
         return (self.point(points) + self.category(categories)[:, None]).mT
+
+
+class Thresholds(nn.Module):
+    """A point's part is the number of `edges` below its x."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("edges", torch.zeros(2))
+
+    def forward(self, points, categories):
+        return nn.functional.one_hot((points[..., :1] > self.edges).sum(2), 3).mT.float()

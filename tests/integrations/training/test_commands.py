@@ -131,7 +131,7 @@ def test_every_flag_reaches_its_setting(desenat, monkeypatch):
         "--augment scale_shift --optimizer muon --columns 2,1,0 --drop-nan --scale-colors --test-share 0.3 "
         "--split-seed 7 --suffixes .ply,.PCD --max-bytes 8 --max-memory 9 --max-classes 10 --cache c "
         "--workers 11 --sampling stratified --train-points 3 --task classes --part-column 4 "
-        "--no-drop-strays --published"
+        "--no-drop-strays --published --skip raw --group-by a --no-group-copies"
     )
     assert desenat("train", "--out", "run", *flags.split())[0] == 0
     assert desenat("train", "--out", "run", "--data", "shapes", "--preset", "paper_apes")[0] == 0
@@ -142,6 +142,7 @@ def test_every_flag_reaches_its_setting(desenat, monkeypatch):
         **{"data": "shapes", "model": "pointnet", "method": "rsmix", "epochs": 2, "seed": 3, "split": "fit"},
         **{"subset": 4, "num_points": 5, "normalize": True, "up": "z", "batch_size": 6},
         **{"drop_strays": False, "published": True, "names": None},
+        **{"skip": ["raw"], "group_by": "a", "group_copies": False},
         **{"lr": 0.7, "weight_decay": 0.8, "schedule": "cosine", "clip": 0.9, "label_smoothing": 0.1},
         **{"precision": "bf16", "tf32": False, "compile": True, "cuda_graph": True},
         **{"augment": "scale_shift", "optimizer": "muon", "columns": [2, 1, 0], "drop_nan": True},

@@ -1,7 +1,7 @@
 """Every command takes a scan to the model in the way that training did."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import h5py
@@ -134,6 +134,9 @@ def test_init_reads_as_its_run_did():
     first = train(Settings(data=scans(z_up, splits=[""]), **QUICK, **reading), "first")
     second = train(Settings(data="scans", init="first", method="standard", epochs=1), "second")
     assert (second.fingerprint, second.preparation) == (first.fingerprint, first.preparation)
+    assert (
+        train(replace(Settings(data="scans", init="first", **QUICK), seed=1), "other").preparation.up == "z"
+    )
     assert train(Settings(data="scans", init="first", **QUICK, up="y"), "third").preparation.up == "y"
 
 
@@ -143,6 +146,13 @@ def test_sets_that_were_read_otherwise_than_the_run_are_refused(desenat):
     desenat(*corrupt, "lying")
     desenat(*corrupt, "upright", "--z-up")
     assert "were read with up=y, and run reads with up=z" in desenat("evaluate", "run", "--files", "lying")[0]
+    Path("s.toml").write_text(
+        '[settings]\nup = "z"\nepochs = 1\nnum_points = 64\n[grid]\nmodels = ["outside_nets:Small"]\n'
+        'methods = ["standard"]\n[evaluations.pointcloud_c]'
+    )
+    assert (
+        "were read with up=y" in desenat("study", "s.toml", "--data=scans", "--files=pointcloud_c=lying")[0]
+    )
     assert desenat("evaluate", "run", "--files", "lying", "--up", "y")[0] == 0
     desenat("evaluate", "run", "--files", "upright", "--json", "files.json")
     desenat("evaluate", "run", "--protocol", "official", "--json", "data.json")
@@ -243,6 +253,30 @@ def test_numbers_that_suited_text_do_not_misread_another_format():
         classify("run", save(Path("a.ply"), np.tile(SHAPES.points[0], 2), "x,y,z,nx,ny,nz"))
 
 
+def test_a_part_run_on_columns_without_names_reads_files_with_and_without_the_parts():
+    scans(lambda points, label: np.column_stack([points, points, points[:, 0] > 0]), "")
+    options = {"task": "parts", "columns": "xyz,normals", "part_column": 6, "model": "edgemax_s"}
+    run = train(Settings(data="scans", **QUICK | options), "run")
+    labelled = Path("scans/bottle/test/3.csv")
+    bare = save(Path("bare.csv"), np.loadtxt(labelled, delimiter=",")[:, :6], "")
+    assert torch.equal(run.preparation(labelled), run.preparation(bare))
+
+
+def test_predict_chooses_among_the_classes_named(desenat):
+    save(Path("a.npy"), SHAPES.points[4].numpy())
+    shares = classify("pretrained:modelnet40-open", "a.npy").probabilities
+    _, printed = desenat(
+        "predict", "pretrained:modelnet40-open", "a.npy", "--classes", "cup,sofa", "--top", 5
+    )
+    cells = printed.split("\n")[0].split("\t")[1:]
+    expected = {name: shares[name] / (shares["cup"] + shares["sofa"]) for name in ("cup", "sofa")}
+    assert dict(zip(cells[::2], map(float, cells[1::2]), strict=True)) == pytest.approx(expected, abs=1e-4)
+    assert (
+        "unknown class 'cups'"
+        in desenat("predict", "pretrained:modelnet40-open", "a.npy", "--classes=cups")[0]
+    )
+
+
 def test_a_val_folder_is_scored_after_each_epoch():
     run = train(Settings(data=scans(splits=("train", "val", "test")), **QUICK), "run")
     assert 0 <= run.metrics()[0]["val_accuracy"] <= 1
@@ -274,6 +308,9 @@ def test_settings_mean_what_the_flags_mean(desenat, shapes_file):
     desenat("train", "--data", shapes_file, "--preset", "strong", "--z-up", *flags, "--out", "run")
     assert open_run("run").settings == Settings(data=shapes_file, preset="strong", z_up=True, **QUICK)
     assert open_run("run").settings.optimizer == "muon"
+    assert replace(Settings(data="scans", seed=1), preset="strong") == Settings(
+        data="scans", seed=1, preset="strong"
+    )
 
 
 def test_a_declared_option_is_a_flag_an_argument_and_a_stored_value():

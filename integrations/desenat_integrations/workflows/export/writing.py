@@ -15,12 +15,12 @@ from torch import Tensor, nn
 
 from desenat_aug.calling import call_model
 from desenat_integrations._support.files import PathLike, format_entries, replacing
+from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations.data.columns import color_channels
-from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.options.reading import XYZ
-from desenat_integrations.runs import Run, load_model, open_run
-from desenat_integrations.runs.other_data import reading_as
+from desenat_integrations.runs import Run
 from desenat_integrations.workflows.export.pipeline import Pipeline, nearest_point
+from desenat_integrations.workflows.predicting import Trained
 
 try:
     import onnx
@@ -47,31 +47,32 @@ def export_onnx(run: PathLike | Run, out: PathLike, **reading: Any) -> float:
     Raises:
         ValueError: The model cannot be exported, or the file disagrees with it. Nothing is written.
     """
-    run, out = run if isinstance(run, Run) else open_run(run), Path(out)
+    return write_onnx(Trained.of(run, **reading), Path(out))
+
+
+def write_onnx(trained: Trained, out: Path) -> float:
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise ValueError(f"the file to write must end in .onnx, and not be a folder, got {out}")
-    Preparation.spelled_out(reading)
-    run = reading_as(run, reading)
-    model = load_model(run).requires_grad_(False)
+    check_outputs([(out, "ONNX model")])
+    preparation = trained.preparation
     with replacing(out) as partial:
-        # An unwritable place is told before the slow part.
-        partial.touch()
         try:
-            graph = to_onnx(Pipeline(model, run.preparation), _inputs(run, np.ones((2, 300, run.channels))))
-            onnx.helper.set_model_props(graph, _metadata(run))
+            example = _inputs(trained, np.ones((2, 300, len(preparation.channel_names))))
+            graph = to_onnx(Pipeline(trained.model.requires_grad_(False), preparation), example)
+            onnx.helper.set_model_props(graph, _metadata(trained))
             partial.write_bytes(graph.SerializeToString())
         except torch.onnx.OnnxExporterError as error:
             cause = str(_first_cause(error)).strip().partition("\n")[0]
-            raise ValueError(f"{run.settings.model} cannot be exported to ONNX: {cause}") from error
-        difference = _check(run, model, partial)
+            raise ValueError(f"the model cannot be exported to ONNX: {cause}") from error
+        difference = _check(trained, partial)
     if (
-        run.preparation.scale_colors
-        and run.channels > 3
-        and not color_channels(run.preparation.channel_names)
+        preparation.scale_colors
+        and preparation.channel_names[3:]
+        and not color_channels(preparation.channel_names)
     ):
         warnings.warn(
-            "the run's columns name no colours, so the file scales none: give it colours from 0 to 1",
-            stacklevel=2,
+            "the model's columns name no colours, so the file scales none: give it colours from 0 to 1",
+            stacklevel=3,
         )
     return difference
 
@@ -116,57 +117,59 @@ def _first_cause(error: BaseException) -> BaseException:
     return error if error.__cause__ is None else _first_cause(error.__cause__)
 
 
-def _metadata(run: Run) -> dict[str, str]:
+def _metadata(trained: Trained) -> dict[str, str]:
     known = {
         **format_entries("onnx"),
-        "classes": run.classes,
-        "category_parts": run.category_parts,
-        "columns": run.preparation.columns or XYZ,
-        "preparation": run.preparation.stored(),
+        "classes": trained.classes,
+        "category_parts": trained.category_parts,
+        "columns": trained.preparation.columns or XYZ,
+        "preparation": trained.preparation.stored(),
     }
     return {name: json.dumps(value) for name, value in known.items() if value is not None}
 
 
-def _inputs(run: Run, scans: np.ndarray) -> dict[str, Tensor]:
+def _inputs(trained: Trained, scans: np.ndarray) -> dict[str, Tensor]:
     inputs = {"points": torch.from_numpy(scans).float()}
-    if run.category_parts is not None:
-        inputs["categories"] = torch.arange(len(scans)) % len(run.classes)
+    if trained.category_parts is not None:
+        inputs["categories"] = torch.arange(len(scans)) % len(trained.classes)
     return inputs
 
 
-def _probes(run: Run) -> Iterator[np.ndarray]:
+def _probes(trained: Trained) -> Iterator[np.ndarray]:
     """Batches of scans with fewer points than the model's input, as many, and more, with strays."""
-    random, wanted = np.random.default_rng(0), run.preparation.num_points or 1
+    random, wanted = np.random.default_rng(0), trained.preparation.num_points or 1
     for batch, size in ((1, 16), (3, wanted // 3 + 1), (1, wanted), (2, 5 * wanted + 3)):
-        scans = random.random((batch, size, run.channels))
+        scans = random.random((batch, size, len(trained.preparation.channel_names)))
         scans[..., :3] = (scans[..., :3] - 0.5) * random.uniform(0.3, 1.1, (batch, 1, 3))
-        if run.preparation.normalize:
+        if trained.preparation.normalize:
             scans[..., :3] = 20 * scans[..., :3] + [300, -100, 10]
-        scans[..., color_channels(run.preparation.channel_names) * run.preparation.scale_colors] *= 255
-        if size > wanted and run.preparation.drop_strays:
+        scans[..., color_channels(trained.preparation.channel_names) * trained.preparation.scale_colors] *= (
+            255
+        )
+        if size > wanted and trained.preparation.drop_strays:
             scans[0, 1, :3], scans[0, 2::7, :3] = 9 * scans[0, 1, :3], 0
         yield scans
 
 
 @torch.no_grad()
-def _check(run: Run, model: nn.Module, file: Path) -> float:
+def _check(trained: Trained, file: Path) -> float:
     """Hold the file against the model behind the loader's own preparation."""
     session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
     differences = []
-    for probe in _probes(run):
-        inputs = _inputs(run, probe)
+    for probe in _probes(trained):
+        inputs = _inputs(trained, probe)
         scans = inputs["points"]
-        prepared = [run.preparation.load(scan) for scan in scans.numpy()]
+        prepared = [trained.preparation.load(scan) for scan in scans.numpy()]
         clouds = torch.stack([each.cloud for each in prepared])
-        expected = call_model(model, clouds, inputs.get("categories"))
-        if run.category_parts is not None:
+        expected = call_model(trained.model, clouds, inputs.get("categories"))
+        if trained.category_parts is not None:
             chosen = torch.stack([scan[each.rows] for scan, each in zip(scans, prepared, strict=True)])
             expected = expected.take_along_dim(nearest_point(chosen, scans)[:, None], 2)
         (logits,) = session.run(None, {name: value.numpy() for name, value in inputs.items()})
         differences.append(float((torch.from_numpy(logits) - expected).norm() / expected.norm()))
         if not differences[-1] <= _TOLERANCE:
             raise ValueError(
-                f"the ONNX file of {run} was not written: on scans of {scans.shape[1]} points its logits "
+                f"the ONNX file was not written: on scans of {scans.shape[1]} points its logits "
                 f"differ from the model's by {differences[-1]:.2g} of their size"
             )
     return max(differences)
