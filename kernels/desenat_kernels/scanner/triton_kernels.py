@@ -140,8 +140,8 @@ def scan_clouds(
 
     # Cubed, since most cuts run along an axis: the edge of a view, or of what stands in front.
     cut_u = _cube(2 * _draw(seed, spec.CUT_DIRECTION, one) - 1)
-    cut_v = _cube(2 * _draw(seed, spec.CUT_DIRECTION + 1, one) - 1)
-    cut_w = _cube(2 * _draw(seed, spec.CUT_DIRECTION + 2, one) - 1)
+    cut_v = _cube(2 * _draw(seed, 1 + spec.CUT_DIRECTION, one) - 1)
+    cut_w = _cube(2 * _draw(seed, 2 + spec.CUT_DIRECTION, one) - 1)
     far = one * _INFINITY
     left, right, bottom, top, front, back, low, high = far, -far, far, -far, far, -far, far, -far
     start = 0
@@ -306,7 +306,7 @@ def _amount(seed: tl.tensor, kind: tl.tensor, chance: tl.tensor, strength: tl.te
 
 @triton.jit
 def _error(seed: tl.tensor, axis: tl.tensor, slot: tl.tensor, sigma: tl.tensor) -> tl.tensor:
-    word = _bits(seed, spec.ERROR + axis, slot)
+    word = _bits(seed, axis + spec.ERROR, slot)
     return (((word >> 16) + (word & 0xFFFF)).to(tl.int32) - 0xFFFF) * (sigma * spec.ERROR_UNIT)
 
 
