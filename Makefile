@@ -40,14 +40,14 @@ resolve: $(VENV)/.dev
 # Checks every version and platform that the manual claims.
 versions: resolve simulate-oldest simulate-newest test-oldest test-newest
 
-env-%: $(VENV)/.dev
+env-oldest env-newest: env-%: $(VENV)/.dev
 	UV=$(BIN)/uv .ci/environment $* $(ENVS)/$*
 
-simulate-%: env-%
+simulate-oldest simulate-newest: simulate-%: env-%
 	PYTHON=$(ENVS)/$*/bin/python .ci/simulate 75 86 90
 
-test-%: env-%
-	PATH="$(abspath $(ENVS))/$*/bin:$$PATH" python $(PYTEST)
+test-oldest test-newest: test-%: env-%
+	PATH="$(abspath $(ENVS))/$*/bin:$$PATH" $(ENVS)/$*/bin/python $(PYTEST)
 
 dist: $(VENV)/.dev
 	rm -rf dist
