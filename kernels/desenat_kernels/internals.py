@@ -1,11 +1,12 @@
 """Every private call into torch. Each has a test in tests/kernels/test_internals.py."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd import forward_ad
+from torch.nn.modules import module as modules
 from torch.nn.modules.batchnorm import _BatchNorm
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = (Tensor, nn.Parameter)
 
 AnyBatchNorm = _BatchNorm
 # Unlike `torch.compiler.disable`, this does not load the compiler on import.
@@ -33,6 +34,21 @@ def is_plain(*tensors: Tensor | None) -> bool:
     ):
         return False
     return all(x is None or (type(x) in _PLAIN_TYPES and torch._C._has_storage(x)) for x in tensors)
+
+
+def is_watched(module: nn.Module) -> bool:
+    """Whether a hook, or a replaced `forward`, would see a call of this module."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or modules._global_forward_hooks
+        or modules._global_forward_pre_hooks
+        or modules._global_backward_hooks
+        or modules._global_backward_pre_hooks
+        or "forward" in module.__dict__
+    )
 
 
 def mark_dynamic(tensor: Tensor, axis: int) -> None:

@@ -116,7 +116,8 @@ def vmap_of_backward(function, x):
 def test_transforms_on_a_cpu(use):
     x, target, criterion = torch.randn(3, 4), torch.tensor([0, 3, 1]), GraphSelfDistillLoss()
     ours = use(lambda x: criterion(x, x.sin(), target), x.clone())
-    assert_same(ours, use(lambda x: literal_loss(x, x.sin(), target), x.clone()))
+    # torch 2.7 gives the literal form a float64 tangent.
+    assert_same(ours, use(lambda x: literal_loss(x, x.sin(), target), x.clone()).float())
 
 
 def test_settings_may_change_between_calls():

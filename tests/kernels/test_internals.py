@@ -69,6 +69,19 @@ def test_an_uncompiled_function_hands_a_dynamic_size_to_one_graph():
         assert total(ones(6)) == 6
 
 
+@pytest.mark.parametrize("kind", ["forward", "forward_pre", "full_backward", "full_backward_pre"])
+def test_every_hook_is_seen(kind):
+    module = nn.Identity()
+    own, shared = (
+        getattr(module, f"register_{kind}_hook"),
+        getattr(nn.modules.module, f"register_module_{kind}_hook"),
+    )
+    for register in (own, shared):
+        assert not internals.is_watched(module)
+        with register(print):
+            assert internals.is_watched(module)
+
+
 def test_an_assertion_gives_its_message():
     internals.assert_on_device(torch.tensor(True), "fine")
     with pytest.raises(RuntimeError, match="too long"):

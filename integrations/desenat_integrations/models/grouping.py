@@ -32,17 +32,18 @@ def at_most(count: int, size: int) -> int:
     return size
 
 
-def _worth_finding(count: int, size: int) -> int:
+def _worth_finding(count: int, size: int, training: bool) -> int:
     """Past `size` a search repeats itself, which changes no maximum. One exported graph serves every size."""
-    return count if torch.compiler.is_exporting() else at_most(count, size)
+    # Repeats would change BatchNorm's statistics, and torch 2.7 claims to export whenever it compiles.
+    return count if torch.compiler.is_exporting() and not training else at_most(count, size)
 
 
-def sample_centres(xyz: Tensor, count: int) -> Tensor:
-    return farthest_point_sample(xyz, _worth_finding(count, xyz.shape[1]))
+def sample_centres(xyz: Tensor, count: int, training: bool) -> Tensor:
+    return farthest_point_sample(xyz, _worth_finding(count, xyz.shape[1], training))
 
 
-def ball_neighbours(xyz: Tensor, centres: Tensor, radius: float, k: int) -> Tensor:
-    return ball_query(xyz, centres, radius, _worth_finding(k, xyz.shape[1]))
+def ball_neighbours(xyz: Tensor, centres: Tensor, radius: float, k: int, training: bool) -> Tensor:
+    return ball_query(xyz, centres, radius, _worth_finding(k, xyz.shape[1], training))
 
 
 def nearest_neighbours(features: Tensor, k: int) -> Tensor:
@@ -95,7 +96,7 @@ class BallMLP(GroupedMLP):
 
     def forward(self, xyz: Tensor, features: Tensor, centres: Tensor) -> Tensor:
         """`(B, N, 3)`, `(B, N, F)` and `(B, M, 3)` to `(B, M, out)`."""
-        neighbours = ball_neighbours(xyz, centres, self.radius, self.k)
+        neighbours = ball_neighbours(xyz, centres, self.radius, self.k, self.training)
         xyz, centres = xyz / self.unit, centres / self.unit
         if not takes_shortcuts(self[0]):
             offsets = gather_points(xyz, neighbours) - centres.unsqueeze(2)
@@ -123,7 +124,7 @@ class EdgeConv(GroupedMLP):
 
     def forward(self, features: Tensor) -> Tensor:
         """`(B, N, F)` to `(B, N, out)`."""
-        neighbours = knn(features, features, _worth_finding(self.k, features.shape[1]))
+        neighbours = knn(features, features, _worth_finding(self.k, features.shape[1], self.training))
         if not takes_shortcuts(self[0]):
             differences = group(features, neighbours) - features.unsqueeze(2)
             return self.over_rows(

@@ -7,7 +7,8 @@ parametrisation or an unusual BatchNorm, so each of those makes it give way.
 from typing import Any
 
 from torch import nn
-from torch.nn.modules import module as modules
+
+from desenat_kernels.internals import is_watched
 
 
 def is_plain(module: Any, kind: type[nn.Module]) -> bool:
@@ -22,20 +23,6 @@ def is_plain(module: Any, kind: type[nn.Module]) -> bool:
             tracks and module.momentum is not None and module.weight is not None and module.bias is not None
         )
     return True
-
-
-def is_watched(module: nn.Module) -> bool:
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or modules._global_forward_hooks
-        or modules._global_forward_pre_hooks
-        or modules._global_backward_hooks
-        or modules._global_backward_pre_hooks
-        or "forward" in module.__dict__
-    )
 
 
 def is_rowwise(module: nn.Module) -> bool:

@@ -30,9 +30,9 @@ class MetaStage(nn.Module):
         self.skip = nn.Linear(before, after)
 
     def forward(self, xyz: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
-        chosen = sample_centres(xyz, (xyz.shape[1] + 1) // 2)
+        chosen = sample_centres(xyz, (xyz.shape[1] + 1) // 2, self.training)
         centres = gather_points(xyz, chosen)
-        neighbours = ball_neighbours(xyz, centres, self.radius, 32)
+        neighbours = ball_neighbours(xyz, centres, self.radius, 32, self.training)
         pooled = in_blocks(self, self._pool, neighbours, self.width, xyz, centres, self.features(features))
         return centres, (pooled + self.skip(gather_points(features, chosen))).relu()
 

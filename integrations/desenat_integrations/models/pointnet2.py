@@ -21,7 +21,7 @@ class SetAbstraction(nn.Module):
         self.scales = nn.ModuleList(scales)
 
     def forward(self, xyz: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
-        centres = gather_points(xyz, sample_centres(xyz, self.count))
+        centres = gather_points(xyz, sample_centres(xyz, self.count, self.training))
         described = [scale(xyz, features, centres) for scale in self.scales]
         return centres, torch.cat(described, dim=2) if len(described) > 1 else described[0]
 

@@ -123,7 +123,8 @@ def count_digits(
         found += tl.histogram(tl.where(digits < 256, digits, 0).to(tl.int32), 256)
         found -= tl.where(value == 0, tl.sum((digits >= 256).to(tl.int32)), 0)
         start += BLOCK
-    tl.store(histograms + (known * parts + part) * 256 + value, found)
+    # Without a cast, Triton 3.3's interpreter would store a histogram as 64-bit numbers.
+    tl.store(histograms + (known * parts + part) * 256 + value, found.to(tl.uint32))
 
 
 @kernel(do_not_specialize=["size"])

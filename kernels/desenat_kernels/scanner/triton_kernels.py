@@ -58,7 +58,7 @@ def measure(
             while start < total:
                 i = start + lane
                 undecided = (i < total) & (
-                    tl.load(distinct + i, (i < total) & (attempt > 0), 2) == _UNDECIDED
+                    tl.load(distinct + i, i < total * tl.minimum(attempt, 1), 2) == _UNDECIDED
                 )
                 x, y, z = _load(points + i * CHANNELS, undecided)
                 word = _bits(_bits(_word(x), attempt, _word(y)), 0, _word(z))
@@ -70,7 +70,7 @@ def measure(
                     tl.store(
                         distinct + i, tl.where(settled, (first == i).to(tl.int32), _UNDECIDED), undecided
                     )
-                    pending += tl.sum((undecided & ~settled).to(tl.int32))
+                    pending += tl.sum((undecided & (settled == 0)).to(tl.int32))
                 else:
                     tl.atomic_min(cell, i.to(tl.int64), undecided, scope="cta")
                 start += BLOCK
@@ -195,7 +195,7 @@ def scan_clouds(
         )
         _store(scene + i * 3, u, v, w, inside)
         tl.store(roles + i, role, inside)
-        uncut = ~(u * cut_u + v * cut_v + w * cut_w > limit)
+        uncut = (u * cut_u + v * cut_v + w * cut_w > limit) == 0
         # -1 marks a point that no view can keep.
         tl.store(kept + i, tl.where(uncut & (role != spec.REPEAT), (views == 0).to(tl.int32), -1), inside)
         start += BLOCK
@@ -232,7 +232,7 @@ def scan_clouds(
     survivors = tl.where(thinned, (survivors * share).to(tl.int32), survivors)
     # A cloud that was mostly padding is too sparse to say where its surface runs.
     laps = tl.where(spared | thinned | (views == 0) | (2 * count < total), 1, laps)
-    snaps, sigma = lidar & ~spared, _amount(seed, spec.NOISE, noise_chance, one * noise)
+    snaps, sigma = lidar & (spared == 0), _amount(seed, spec.NOISE, noise_chance, one * noise)
     start = 0
     while start < total:
         slot, inside = start + lane, start + lane < total
