@@ -17,7 +17,6 @@ from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.data.signatures import are_among
 from desenat_integrations.runs import Run, load_model, open_run
 from desenat_integrations.runs.other_data import reading_as, shapes_for
-from desenat_integrations.runs.seen import seen_by
 from desenat_integrations.runs.shapes import take_subset
 from desenat_integrations.scores import attribute, scores_path
 from desenat_integrations.scores.store import weights_fingerprint
@@ -111,7 +110,7 @@ def analyse_runs(
 
 
 def _unseen(run: Run, shapes: PointDataset) -> PointDataset:
-    seen = are_among(shapes.signatures(), seen_by(run)) & (not shapes.published)
+    seen = are_among(shapes.signatures(), run.seen_shapes()) & (not shapes.published)
     if seen.all():
         raise ValueError(
             f"{run} was trained on all {len(seen):,} of the test shapes: give others with --data"

@@ -121,7 +121,7 @@ class Benchmark:
             self.category_parts, self.published = manifest.category_parts, manifest.published
             if manifest.signatures is not None:
                 self.file_signatures = torch.tensor([*map(float, manifest.signatures.split())]).view(
-                    -1, WIDTH
+                    -1, 2, WIDTH
                 )
         elif len(self.labels) == self.official_shapes:
             self.origin, self.classes = "official", self.official_classes
@@ -169,8 +169,8 @@ class Benchmark:
 
     def signatures(self) -> Tensor:
         """`(S, K, WIDTH)`: what tells a copy of each cloud of the first set, and of its file."""
-        known = [signatures(self.load_with_parts(*self.sets[0])[0]), self.file_signatures]
-        return torch.stack([each for each in known if each is not None], 1)
+        known = [signatures(self.load_with_parts(*self.sets[0])[0])[:, None], self.file_signatures]
+        return torch.cat([each for each in known if each is not None], 1)
 
     @classmethod
     def set_names(cls, *, meshes: bool = True) -> list[SetName]:

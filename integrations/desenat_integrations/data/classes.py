@@ -11,10 +11,10 @@ from desenat_integrations.data.parts import CategoryParts
 def class_numbers(theirs: Sequence[str], ours: Sequence[str], labels: Tensor) -> Tensor:
     """The model's number for each of the data's classes, or -1 for one that it lacks and no label has.
 
-    Where either side only numbers its classes, the numbers are kept.
+    Where the names differ and one side only numbers its classes, the numbers are kept.
     """
     count = max(len(theirs), int(labels.max()) + 1)
-    if are_named(theirs) and are_named(ours):
+    if (theirs and {*theirs} <= {*ours}) or (are_named(theirs) and are_named(ours)):
         places = {name: number for number, name in enumerate(ours)}
         numbers = torch.tensor([places.get(name, -1) for name in theirs])
     elif are_named(theirs) and len(theirs) != len(ours):

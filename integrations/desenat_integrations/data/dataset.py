@@ -30,9 +30,9 @@ class PointDataset(Dataset[tuple[Tensor, Tensor]]):
         category_parts: The parts that each category has: ShapeNetPart's, or else those that `parts` shows.
         files: Each shape's path, where each has a file of its own.
         preparation: How the clouds were read, which also finds the same channels in a new file.
-        published: Whether they are a published dataset's, whose test set is always scored whole.
+        published: Whether they are a published test set, which is always scored whole.
         padding: `(S, N)`, true for the repeats that brought a shape with parts to size. They are not scored.
-        file_signatures: `(S, K)`, by which each shape's whole file is known.
+        file_signatures: `(S, 2, WIDTH)`, by which each shape's whole file is known.
 
     Example:
         >>> import torch
@@ -88,9 +88,9 @@ class PointDataset(Dataset[tuple[Tensor, Tensor]]):
         return replace(self, **changes)
 
     def signatures(self) -> Tensor:
-        """`(S, 2, K)`: what tells a copy of each prepared cloud, and of its file."""
-        prepared = signatures(self.points)
-        return torch.stack([prepared, prepared if self.file_signatures is None else self.file_signatures], 1)
+        """`(S, K, WIDTH)`: what tells a copy of each prepared cloud, and of its file."""
+        prepared = signatures(self.points)[:, None]
+        return prepared if self.file_signatures is None else torch.cat([prepared, self.file_signatures], 1)
 
     def __len__(self) -> int:
         return len(self.points)

@@ -28,7 +28,7 @@ from desenat_integrations._support.migrations import version_of
 from desenat_integrations.data.dataset import start_fingerprint
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.selection import Selection, select
-from desenat_integrations.data.signatures import WIDTH, file_signature, signatures
+from desenat_integrations.data.signatures import WIDTH, file_signatures, signatures
 from desenat_integrations.options.reading import Reading
 
 # It rises when the layout changes, or when a reader gives other points for the same file.
@@ -62,8 +62,8 @@ class DiskDataset(Dataset[tuple[Tensor, Tensor]]):
     def signatures(self) -> Tensor:
         """As `PointDataset.signatures`."""
         start = 4 * (math.prod(self.shape) + len(self))
-        return torch.from_numpy(np.fromfile(self.file, "<f4", len(self) * 2 * WIDTH, offset=start)).view(
-            -1, 2, WIDTH
+        return torch.from_numpy(np.fromfile(self.file, "<f4", len(self) * 3 * WIDTH, offset=start)).view(
+            -1, 3, WIDTH
         )
 
     def __len__(self) -> int:
@@ -166,7 +166,7 @@ def _stamp(selection: Selection, home: Path) -> str:
 def _write(file: Path, selection: Selection, progress: bool) -> dict[str, Any]:
     selection.check_memory(1)
     checksums = np.empty(len(selection.rows), "<u4")
-    known = np.empty((len(checksums), 2, WIDTH), "<f4")
+    known = np.empty((len(checksums), 3, WIDTH), "<f4")
     with replacing(file) as partial, partial.open("wb") as out:
         for index, scan in enumerate(selection.scans(progress=progress)):
             cloud = scan.cloud.numpy()
@@ -178,7 +178,9 @@ def _write(file: Path, selection: Selection, progress: bool) -> dict[str, Any]:
             out.write(content)
             digest.update(content)
             checksums[index] = zlib.crc32(content)
-            known[index] = signatures(scan.cloud[None])[0].numpy(), file_signature(scan.shape).numpy()
+            known[index] = torch.cat(
+                [signatures(scan.cloud[None]), file_signatures(scan.shape, selection.preparation.up)]
+            )
         digest.update(selection.labels.tobytes())
         description = {
             "format": "desenat-cache",
@@ -209,7 +211,7 @@ def _description(file: Path) -> dict[str, Any] | None:
             description = json.loads(stream.read(min(end - start, 2**16)))
         check_format(file, description, "cache")
         shape = description["shape"]
-        return description if start == 4 * (math.prod(shape) + shape[0] * (1 + 2 * WIDTH)) else None
+        return description if start == 4 * (math.prod(shape) + shape[0] * (1 + 3 * WIDTH)) else None
     except (OSError, ValueError, KeyError):
         return None
 

@@ -12,7 +12,7 @@ from desenat_integrations.data.limits import check_memory
 from desenat_integrations.data.preparation import Prepared
 from desenat_integrations.data.selection import Selection, select
 from desenat_integrations.data.shapes import MeshFiles
-from desenat_integrations.data.signatures import file_signature
+from desenat_integrations.data.signatures import file_signatures
 from desenat_integrations.options.reading import Reading
 
 
@@ -51,8 +51,9 @@ def read_selection(selection: Selection, scans: Iterable[Prepared]) -> PointData
         if scan.shape.parts is not None:
             parts.append(scan.shape.parts[scan.rows])
             padding.append(scan.padding)
-        if not selection.source.in_order:
-            known.append(file_signature(scan.shape))
+        # Such a cloud, if it is whole, is its file.
+        if not selection.source.in_order or len(scan.cloud) < len(scan.points):
+            known.append(file_signatures(scan.shape, selection.preparation.up))
     return PointDataset(
         torch.from_numpy(points),
         torch.from_numpy(selection.labels),
@@ -61,7 +62,7 @@ def read_selection(selection: Selection, scans: Iterable[Prepared]) -> PointData
         torch.from_numpy(np.stack(parts)) if len(parts) == len(points) else None,
         files=selection.files,
         preparation=selection.fitted(),
-        published=selection.source.published,
+        published=selection.is_published_test,
         padding=torch.from_numpy(np.stack(padding)) if len(parts) == len(points) else None,
-        file_signatures=torch.stack(known) if known else None,
+        file_signatures=torch.stack(known) if len(known) == len(points) else None,
     )

@@ -22,7 +22,7 @@ from desenat_integrations.data.parts import UNLABELLED, as_parts
 from desenat_integrations.data.preparation import Preparation, Prepared
 from desenat_integrations.data.shapenetpart import find_shapenetpart
 from desenat_integrations.data.shapes import SUFFIXES, from_array, read_columns
-from desenat_integrations.data.signatures import copies, file_signature
+from desenat_integrations.data.signatures import copies, file_signatures
 from desenat_integrations.data.source import OWN_SPLITS, Source
 from desenat_integrations.data.splits import is_drawn, split_rows, subset_rows
 from desenat_integrations.data.stored import reading
@@ -30,6 +30,7 @@ from desenat_integrations.data.tally import Tally
 from desenat_integrations.options.reading import Columns, Reading
 
 _LAYOUTS = (find_npz, find_scanobjectnn, find_modelnet, find_resampled, find_shapenetpart, find_class_folders)
+_LATEST_COPIES: dict[tuple, np.ndarray] = {}
 
 
 @dataclass
@@ -45,6 +46,7 @@ class Selection:
     rows: np.ndarray
     reading: Reading
     preparation: Preparation
+    is_published_test: bool = False
     all_meshes: bool = field(default=True, init=False)
     notes: list[str] = field(default_factory=list, init=False)
     # The first file of each way in which the chosen channels were found and named.
@@ -162,10 +164,11 @@ def select(path: PathLike, split: str, request: Reading) -> Selection:
     if not len(rows):
         raise ValueError(
             f"the {split} split of {path} is empty: it takes a class with two shapes that are neither copies "
-            "nor of one group"
+            "nor of one group. If shapes that differ little were taken for copies, pass group_copies=False "
+            "(--no-group-copies)"
         )
     rows = rows[subset_rows(source.labels[rows], request.subset)]
-    return Selection(source, rows, request, Preparation.of(request))
+    return Selection(source, rows, request, Preparation.of(request), source.published and split == "test")
 
 
 def find_source(path: PathLike, split: str, request: Reading) -> Source:
@@ -185,10 +188,22 @@ def _copies(source: Source, request: Reading) -> np.ndarray:
     """The pairs of rows that are copies of one shape. A published dataset keeps its usual split."""
     if source.published or not request.group_copies:
         return np.empty((0, 2), np.int64)
-    whole = Selection(source, np.arange(len(source.labels)), request, Preparation.of(request))
-    # Whatever is worth a warning is told when the split itself is read.
-    with warnings.catch_warnings(action="ignore"):
-        return copies(torch.stack([file_signature(shape) for _, _, shape in whole._shapes()]))
+    # A command selects several splits of the same files.
+    stamps = tuple((str(file), *_stamp(file)) for file in dict.fromkeys(source.files))
+    key = stamps, len(source.labels), Reading.of(request, subset=None, num_points=None)
+    if key not in _LATEST_COPIES:
+        whole = Selection(source, np.arange(len(source.labels)), request, Preparation.of(request))
+        # Whatever is worth a warning is told when the split itself is read.
+        with warnings.catch_warnings(action="ignore"):
+            known = torch.stack([file_signatures(shape, request.up) for _, _, shape in whole._shapes()])
+        _LATEST_COPIES.clear()
+        _LATEST_COPIES[key] = copies(known)
+    return _LATEST_COPIES[key]
+
+
+def _stamp(file: PathLike) -> tuple[int, int]:
+    status = Path(file).stat()
+    return status.st_size, status.st_ctime_ns
 
 
 def _unscaled_colors(scan: Prepared) -> tuple[tuple[int, ...], int] | None:

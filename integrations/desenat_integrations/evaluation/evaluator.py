@@ -19,11 +19,11 @@ from desenat_integrations.corruptions.steps import OFFICIAL_POINTS, scaled
 from desenat_integrations.data import fingerprint
 from desenat_integrations.data.parts import count_parts
 from desenat_integrations.evaluation.conditions import Conditions
-from desenat_integrations.evaluation.inference import Device, Predictor, as_stored, predictor
 from desenat_integrations.evaluation.matching import Matched, match
 from desenat_integrations.evaluation.mistakes import most_confident
 from desenat_integrations.evaluation.report import Report
 from desenat_integrations.evaluation.saliency import DROPPED, drop_salient
+from desenat_integrations.inference import Device, Predictor, as_stored, predictor
 from desenat_integrations.tasks import NO_ANSWER, Task
 from desenat_kernels.checks import check_count
 from desenat_kernels.clouds import to_unit_ball
@@ -106,7 +106,7 @@ def evaluate(
     pictured = {corruption: (corruption, severity) for corruption, severity in benchmark.sets}.values()
     predictions: dict[SetName, np.ndarray] = {}
     point_counts, examples, example_parts, other_scores, explained = {}, {}, {}, {}, {}
-    matched, probabilities, mistaken = match(model, benchmark, keep_seen), None, {}
+    matched, probabilities, mistaken = match(model, benchmark, keep_seen, device), None, {}
     task, labels = benchmark.task.given(matched.category_parts, protocol), matched.labels
     with predictor(model, task, batch_size, device, distributed) as run:
         for key in with_progress(benchmark.sets, benchmark.name, show=progress):

@@ -11,6 +11,7 @@ from desenat_integrations.benchmarks import Benchmark
 from desenat_integrations.data.classes import class_numbers, reordered
 from desenat_integrations.data.parts import CategoryParts, merged
 from desenat_integrations.data.signatures import are_among
+from desenat_integrations.inference import Device, predictor
 
 
 class Matched(NamedTuple):
@@ -24,19 +25,20 @@ class Matched(NamedTuple):
     seen: int
 
 
-def match(model: Model, sets: Benchmark, keep_seen: bool) -> Matched:
+def match(model: Model, sets: Benchmark, keep_seen: bool, device: Device) -> Matched:
     """A model that does not come from `load_model` knows nothing, and gets the sets as they are."""
     labels, classes, parts = sets.labels, sets.classes, sets.category_parts
     rows, seen = np.arange(len(labels)), np.zeros(len(labels), bool)
     modules = model.modules() if isinstance(model, nn.Module) else ()
-    loaded: Any = next((module for module in modules if hasattr(module, "seen_shapes")), None)
-    if loaded is not None:
-        numbers = class_numbers(classes, loaded.classes, labels)
-        labels, classes = numbers[labels], tuple(loaded.classes)
-        if parts is not None and (trained_parts := getattr(loaded, "category_parts", None)):
+    run: Any = next((module.desenat_run for module in modules if hasattr(module, "desenat_run")), None)
+    if run is not None and _has_its_head(model, sets, run.outputs, device):
+        numbers = class_numbers(classes, run.classes, labels)
+        labels, classes = numbers[labels], tuple(run.classes)
+        if parts is not None and run.category_parts is not None:
             # A few test shapes may not show every part that their category has.
-            parts = merged(trained_parts, reordered(parts, numbers))
-        seen = are_among(sets.signatures(), loaded.seen_shapes())
+            parts = merged(run.category_parts, reordered(parts, numbers))
+    if run is not None:
+        seen = are_among(sets.signatures(), run.seen_shapes())
     if seen.any() and not (keep_seen or sets.published):
         if seen.all():
             raise ValueError(
@@ -47,3 +49,12 @@ def match(model: Model, sets: Benchmark, keep_seen: bool) -> Matched:
     files = tuple(sets.files[row] for row in rows.tolist()) if sets.files else ()
     chosen = slice(None) if len(rows) == len(seen) else torch.from_numpy(rows)
     return Matched(chosen, labels[chosen], classes, parts, files, int(seen.sum()))
+
+
+def _has_its_head(model: Model, sets: Benchmark, outputs: int, device: Device) -> bool:
+    """A loaded classifier may have been given a head for other classes."""
+    if not sets.task.classifies:
+        return True
+    with predictor(model, sets.task, None, device, False) as run:
+        run(sets.load(*sets.sets[0])[:2])
+    return run.classes == outputs

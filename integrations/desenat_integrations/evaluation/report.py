@@ -192,7 +192,7 @@ class Report:
         return [
             *notes.on_sets(self.conditions, counts, self.missing, bool(self.official)),
             *notes.on_seen(self.title, self.seen, self.seen_scored),
-            *notes.on_classes(self.classes, self.labels),
+            *(() if self.conditions.subset_of else notes.on_classes(self.classes, self.labels)),
             *notes.on_model(self.title, bool(self.test_time), self.predictions),
             *(notes.on_answers(self.title, self.predictions, self.labels) if self._classifies else ()),
             *notes.on_track(self.title, self.about.get("track"), self.conditions),

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -130,9 +129,10 @@ class Run:
         channels = self.preparation
         return replace(self.settings, data=str(data), columns=channels.columns or XYZ, names=channels.names)
 
-    def as_recorded(self) -> "Run":
-        """Without the reading options that a command has replaced."""
-        return open_run(self.path)
+    def seen_shapes(self) -> torch.Tensor:
+        """The signatures of the shapes that the weights were trained on."""
+        # As recorded, without the reading options that a command has replaced.
+        return seen_by(open_run(self.path))
 
     def initial(self) -> "Run | None":
         """The copy that it keeps of the run that it started from."""
@@ -269,7 +269,7 @@ def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **mod
         "classes": list(run.classes),
         "preparation": run.preparation,
         "category_parts": run.category_parts,
-        "seen_shapes": partial(seen_by, run),
+        "desenat_run": run,
     }
     for name, value in known.items():
         if value is not None and not hasattr(model, name):

@@ -21,7 +21,7 @@ SEEN = "seen.safetensors"
 def remember(run: "Run", shapes: Shapes, initial: "Run | None") -> None:
     """Store the signatures of the training shapes, with those that the initial run had seen."""
     own = shapes.signatures().flatten(0, 1)
-    known = own if initial is None else torch.cat([own, seen_by(initial)])
+    known = own if initial is None else torch.cat([own, initial.seen_shapes()])
     write_tensors(_path(run), "seen", {"signatures": known.unique(dim=0)})
 
 
@@ -29,9 +29,9 @@ def seen_by(run: "Run") -> Tensor:
     """`(M, WIDTH)` signatures. A run that has stored none gets them from its data, if that is unchanged."""
     if _path(run).exists():
         return read_tensors(_path(run), "seen")[0]["signatures"].float()
-    earlier = [seen_by(initial) for initial in filter(None, [run.initial()])]
+    earlier = [initial.seen_shapes() for initial in filter(None, [run.initial()])]
     with suppress(ValueError, OSError), warnings.catch_warnings(action="ignore"):
-        if shapes_fingerprint(shapes := run.as_recorded().load_data()) == run.fingerprint:
+        if shapes_fingerprint(shapes := run.load_data()) == run.fingerprint:
             return torch.cat([shapes.signatures().flatten(0, 1), *earlier])
     warnings.warn(
         f"{run} has no record of its training shapes, and {run.settings.data} no longer holds them, "

@@ -28,7 +28,7 @@ class Result:
     jobs: int
     versions: dict[str, str]
     saliency: dict[str, float] = field(default_factory=dict)
-    track: str = ""
+    track: str = "undeclared"
     class_means: dict[str, float] = field(default_factory=dict)
 
     @property

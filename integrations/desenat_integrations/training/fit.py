@@ -14,7 +14,7 @@ from torch import Tensor
 
 from desenat_integrations._support.progress import with_progress
 from desenat_integrations.data import fingerprint
-from desenat_integrations.evaluation.inference import predictor
+from desenat_integrations.inference import predictor
 from desenat_integrations.runs import Run
 from desenat_integrations.runs.folder import save_weights
 from desenat_integrations.runs.shapes import Shapes

@@ -23,11 +23,11 @@ from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.selection import find_source
 from desenat_integrations.data.signatures import are_among
 from desenat_integrations.runs import Run, Settings, load_model, open_run
-from desenat_integrations.runs.folder import INITIAL, RECORD, begun_run, claim
+from desenat_integrations.runs.folder import begun_run, claim
 from desenat_integrations.runs.machine import hardware, versions
 from desenat_integrations.runs.pretrained_models import pretrained_name
 from desenat_integrations.runs.ranks import accelerator_for
-from desenat_integrations.runs.seen import SEEN, remember, seen_by
+from desenat_integrations.runs.seen import SEEN, remember
 from desenat_integrations.runs.shapes import Shapes, load_shapes, open_shapes, shapes_fingerprint
 from desenat_integrations.scores import attribute, scores_path, scoring_seconds
 from desenat_integrations.training.fit import fit
@@ -70,7 +70,7 @@ def train(
     if progress and accelerator.is_main_process:
         print(_describe(shapes), file=sys.stderr)
     initial = open_initial(settings, out)
-    with tf32_allowed(settings.tf32, accelerator.device):
+    with tf32_allowed(settings.tf32, accelerator.device), _enough_memory(settings, out):
         return _train(settings, out, shapes, given, initial, accelerator, tensorboard, progress)
 
 
@@ -108,7 +108,7 @@ def _train(
     # Before the folder is made, so that a mistake neither costs a baseline nor claims the folder.
     method = create_method(run, run.task, shapes, accelerator, initial)
     _check_scoring(run, shapes, baseline)
-    with claim(run) if accelerator.is_main_process else nullcontext(), _enough_memory(run):
+    with claim(run) if accelerator.is_main_process else nullcontext():
         accelerator.wait_for_everyone()
         if run.finished:
             # Damaged weights are refused, not called finished.
@@ -150,23 +150,21 @@ def _train(
 
 
 @contextmanager
-def _enough_memory(run: Run) -> Iterator[None]:
-    """Name the setting that decides a step's memory. A run with nothing to lose leaves its folder free."""
+def _enough_memory(settings: Settings, out: Path) -> Iterator[None]:
+    """Name the setting that decides a step's memory. A new run without a finished epoch is taken back."""
+    is_new = not any(out.glob("[!.]*"))
     try:
         yield
     except (RuntimeError, MemoryError) as error:
         if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error)):
             raise
-        has_begun = (
-            any(run.path.glob("**/checkpoint.safetensors")) or (run.path / "baseline" / RECORD).exists()
-        )
-        if not has_begun:
-            shutil.rmtree(run.path / INITIAL, ignore_errors=True)
-            for name in (SEEN, RECORD):
-                (run.path / name).unlink(missing_ok=True)
+        has_trained = any(out.glob("**/checkpoint.safetensors")) or any(out.glob("baseline/weights.*"))
+        if is_freed := is_new and not has_trained:
+            for made in out.glob("[!.]*"):
+                shutil.rmtree(made, ignore_errors=True) if made.is_dir() else made.unlink(missing_ok=True)
         raise ValueError(
-            f"a batch of {run.settings.batch_size} clouds does not fit in memory: "
-            f"lower batch_size (--batch-size){', in a new folder' * has_begun}"
+            f"a batch of {settings.batch_size} clouds does not fit in memory: "
+            f"lower batch_size (--batch-size){'' if is_freed else ', in a new folder'}"
         ) from error
 
 
@@ -177,9 +175,8 @@ def _preparation(settings: Settings, shapes: Shapes, same_shapes: Run | None) ->
     as_read = shapes.preparation
     assert as_read is not None
     # Some published clouds are read as stored, because they are normalised already.
-    radii = shapes[torch.arange(min(len(shapes), 64))][0][..., :3].norm(dim=2).amax(1)
-    were_normalised = settings.normalize is None and 0.6 < radii.max() < 1.8
-    normalize = as_read.normalize is not False or bool(were_normalised)
+    radii = (shapes[row][0][:, :3].norm(dim=1).max().item() for row in range(min(len(shapes), 64)))
+    normalize = as_read.normalize is not False or (settings.normalize is None and 0.6 < max(radii) < 1.8)
     return replace(settings.preparation, columns=as_read.columns, names=as_read.names, normalize=normalize)
 
 
@@ -194,7 +191,7 @@ def _validation(run: Run) -> tuple[Shapes, Tensor] | None:
         shapes = open_shapes(run.settings, "val")
         if count_parts(getattr(shapes, "category_parts", None) or []) > run.outputs:
             raise ValueError("its shapes have a part that no training shape has")
-        seen = are_among(shapes.signatures(), seen_by(run)) & (not source.published)
+        seen = are_among(shapes.signatures(), run.seen_shapes())
         if seen.all():
             raise ValueError("the weights have been trained on all its shapes")
         if seen.any():

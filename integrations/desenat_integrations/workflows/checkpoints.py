@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from inspect import signature
 from pathlib import Path
@@ -17,6 +18,7 @@ from desenat_integrations.adapters import ChannelsFirst, SelectLogits
 from desenat_integrations.adapters.inputs import OneHotCategories
 from desenat_integrations.adapters.outputs import PartsLast
 from desenat_integrations.benchmarks import Benchmark
+from desenat_integrations.data import PointDataset
 from desenat_integrations.data.classes import class_numbers, reordered
 from desenat_integrations.data.parts import CategoryParts, count_parts, merged
 from desenat_integrations.models import create_model
@@ -54,8 +56,8 @@ class Checkpoint:
     def for_sets(self, sets: Benchmark, device: torch.device, settings: Settings | None) -> nn.Module:
         """The model for `sets`, which get its classes and parts. `settings` name their dataset."""
         parts = sets.category_parts
-        if parts is not None and settings is not None:
-            parts = merged(parts, training_parts(settings))
+        trained_parts = [] if parts is None or settings is None else training_parts(settings)
+        parts = parts and merged(parts, trained_parts)
         classes = self._names() or list(sets.classes)
         if self.class_names is not None:
             numbers = class_numbers(sets.classes, classes, sets.labels)
@@ -67,13 +69,19 @@ class Checkpoint:
         sample = sets.load(*sets.sets[0])[:2].to(device, copy=True)
         count = len(classes) or int(sets.labels.max()) + 1
         model, width = self._load(sample, count, parts)
+        self._check_count(len(self._names()) if parts is None else 0, width)
         if sets.classes and parts is None and width > count:
             warnings.warn(
                 f"{self.weights} tells {width} classes apart, and the data has {count}: the figures mean "
                 "nothing unless the two number them alike. --class-names matches them by name",
                 stacklevel=1,
             )
-        sets.category_parts = _all_parts(parts, width)
+        if parts and len(parts) == 1 and count_parts(parts) < width and settings and not trained_parts:
+            raise ValueError(
+                f"{self.weights} tells {width} parts apart, and the test shapes show only {parts[0]}: give "
+                "data with a training split, which tells the others"
+            )
+        sets.category_parts = parts
         return model
 
     def trained(self, reading: dict[str, Any], data: Path | None) -> Trained:
@@ -81,8 +89,7 @@ class Checkpoint:
         settings = Settings(data=data or "", task=self.task, **reading)
         classes, parts, preparation = self._names(), None, settings.preparation
         if data is not None:
-            is_small = TASKS[self.task].classifies
-            shapes = read_split(settings, "trainval", settings.num_points, subset=2 if is_small else None)
+            shapes = _any_split(settings)
             assert shapes.preparation is not None
             classes, parts = classes or shapes.classes, shapes.category_parts
             preparation = replace(
@@ -92,18 +99,22 @@ class Checkpoint:
             raise ValueError(f"a model of {self.task} needs --data, which tells each category's parts")
         size = (2, settings.num_points, len(preparation.channel_names))
         model, width = self._load(torch.rand(size, generator=torch.Generator()) - 0.5, len(classes), parts)
-        if parts is None and classes and len(classes) != width:
-            raise ValueError(f"{self.weights} tells {width} classes apart, but {len(classes)} are named")
-        return Trained(
-            model.eval(), preparation, classes or [*map(str, range(width))], _all_parts(parts, width)
-        )
+        self._check_count(len(classes) if parts is None else 0, width)
+        return Trained(model.eval(), preparation, classes or [*map(str, range(width))], parts)
+
+    def _check_count(self, named: int, width: int) -> None:
+        if named not in (0, width):
+            raise ValueError(f"{self.weights} tells {width} classes apart, but {named} are named")
 
     def _names(self) -> list[str]:
-        return [] if self.class_names is None else [name.strip() for name in self.class_names.split(",")]
+        names = [] if self.class_names is None else [name.strip() for name in self.class_names.split(",")]
+        if len({*names} - {""}) < len(names):
+            raise ValueError(f"--class-names must name each class once, got {self.class_names!r}")
+        return names
 
     def _load(self, sample: torch.Tensor, classes: int, parts: CategoryParts | None) -> tuple[nn.Module, int]:
         """The model, wrapped to take our clouds, and its number of logits, once it has answered `sample`."""
-        sizes = {"in_channels": sample.shape[2]} | ({"num_classes": classes} if classes else {})
+        sizes = ({"num_classes": classes} if classes else {}) | {"in_channels": sample.shape[2]}
         if parts is not None:
             sizes |= {"num_categories": len(parts), "num_classes": count_parts(parts)}
         elif self.one_hot or self.parts_last:
@@ -182,10 +193,11 @@ class Checkpoint:
         return logits.shape[1]
 
 
-def _all_parts(parts: CategoryParts | None, logits: int) -> CategoryParts | None:
-    """A model of one category has no logit but for its parts, whichever of them the data shows."""
-    return (
-        [list(range(logits))]
-        if parts is not None and len(parts) == 1 and count_parts(parts) < logits
-        else parts
-    )
+def _any_split(settings: Settings) -> PointDataset:
+    """Enough of the data, however it is split, to tell its classes, channels and parts."""
+    settings = replace(settings, test_share=0.01, group_copies=False)
+    subset = 2 if TASKS[settings.task].classifies else None
+    with warnings.catch_warnings(action="ignore"):
+        with suppress(FileNotFoundError, ValueError):
+            return read_split(settings, "trainval", settings.num_points, subset)
+        return read_split(settings, "test", settings.num_points, subset)

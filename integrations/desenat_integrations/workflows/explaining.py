@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 
 from desenat_integrations._support.files import replacing
-from desenat_integrations.evaluation.inference import Device, predictor
+from desenat_integrations.inference import Device, predictor
 from desenat_integrations.report.clouds import draw_explanation
 from desenat_integrations.report.figures import drawable, save_figure
 from desenat_integrations.tasks import CLASSIFICATION

@@ -16,7 +16,7 @@ from desenat_integrations._support.wrapper import ModelWrapper
 from desenat_integrations.data.parts import CategoryParts
 from desenat_integrations.data.preparation import Preparation, Prepared, Scan
 from desenat_integrations.data.tally import Tally
-from desenat_integrations.evaluation.inference import Device, predictor
+from desenat_integrations.inference import Device, predictor
 from desenat_integrations.runs import Run, load_model, open_run
 from desenat_integrations.tasks import CLASSIFICATION, NO_ANSWER, PARTS
 

@@ -15,7 +15,7 @@ from desenat_integrations.data.preparation import Prepared
 from desenat_integrations.data.shapes import SUFFIXES
 from desenat_integrations.data.stored import visible
 from desenat_integrations.data.tally import Tally
-from desenat_integrations.evaluation.inference import Device
+from desenat_integrations.inference import Device
 from desenat_integrations.workflows.predicting import Trained, warn_of
 
 # One file's entry in the JSON. Where it failed, `"error"` is the exception.

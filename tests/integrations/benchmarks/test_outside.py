@@ -45,7 +45,7 @@ def test_it_is_trained_for_evaluated_and_reported():
     recipe = "--model pointnet --method standard --epochs 5 --batch-size 8 --num-points 32"
     desenat(f"train --data scans.npz --out run {recipe} --cpu")
     assert "Warehouse <C>, generated sets" in desenat(
-        f"evaluate run --benchmark {NAME} --json a.json --device cpu"
+        f"evaluate run --benchmark {NAME} --json a.json --device cpu --protocol official"
     )
     report, test = Report.load("a.json"), load_dataset("scans.npz", "test")
     flat = predict(load_model("run"), test.points * torch.tensor([1, 0, 1]))
@@ -83,10 +83,10 @@ def test_a_study_takes_it():
     output = desenat("study study.toml --data scans.npz --results results --cpu")
     (result,) = read_results(Path("results"))
     assert (list(result.accuracy), list(result.saliency)) == (
-        ["flatten", "drift"],
+        ["flatten", "drift", "strays", "missing_returns"],
         ["saliency_100", "saliency_200"],
     )
-    heading = "clean flatten (generated) drift (generated) mOA (generated) saliency_100 saliency_200"
+    heading = "clean flatten (generated) drift (generated) mOA (generated) strays (generated) missing_returns (generated) saliency_100 saliency_200"
     assert heading in " ".join(output.split())
     assert "Nothing is left" in desenat("study study.toml --data scans.npz --results results --dry-run")
 

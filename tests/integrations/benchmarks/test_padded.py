@@ -71,7 +71,7 @@ def test_only_sets_of_padded_scans_have_the_new_version(kind):
 
 def test_reports_and_folders_of_another_version_do_not_mix(tmp_path):
     def as_first_released(path):
-        stored = json.loads(path.read_bytes())
+        stored = json.loads(path.read_bytes()) | {"version": 1}
         path.write_text(json.dumps({k: v for k, v in stored.items() if k not in ("generator", "definition")}))
 
     shapes, path = dataset(with_one_padded()), tmp_path / "report.json"

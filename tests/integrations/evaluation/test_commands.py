@@ -299,13 +299,8 @@ def test_a_run_of_xyz_takes_no_further_channels_from_other_data(run, shapes, tmp
     assert np.array_equal(three.probabilities, six.probabilities)
 
 
-@pytest.mark.parametrize("change", ["order", "count"])
-def test_data_that_does_not_suit_the_run_is_refused(run, shapes, tmp_path, change):
-    other = {
-        "order": replace(shapes, classes=shapes.classes[::-1]),
-        "count": replace(shapes, classes=[*shapes.classes, "more"]),
-    }[change]
-    save_npz(tmp_path / "other.npz", test=other)
+def test_data_with_a_class_that_the_run_lacks_is_refused(run, shapes, tmp_path):
+    save_npz(tmp_path / "other.npz", test=replace(shapes, classes=["more", *shapes.classes[1:]]))
     with pytest.raises(ValueError, match="other classes"):
         desenat("evaluate", run, "--data", tmp_path / "other.npz")
     assert not load_reports(run)

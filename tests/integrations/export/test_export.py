@@ -83,7 +83,7 @@ def test_the_manual_classifies_raw_scans_of_any_size_as_predict_does(capsys):
         expected = [[classify(model, scan).probabilities[name] for name in CLASSES] for scan in points]
         np.testing.assert_allclose(torch.tensor(logits).softmax(1), expected, atol=1e-4)
 
-    clean = scans(1, 2000)[0]
+    clean = np.random.default_rng(0).random((2000, 3), np.float32) * np.float32([8, 2, 4]) + 400
     bad = [[np.nan, 1, 2], [1, np.inf, 2], [0, 0, 0], clean[0] + 500]
     counts = (1000, 1000, 1000, 100)
     for row, count in zip(bad, counts, strict=True):
@@ -139,11 +139,11 @@ def test_a_model_of_y_up_shapes_is_exported_for_z_up_scans():
 )
 def test_a_model_that_fails_leaves_the_old_file(model, cause, capfd):
     saved_run(f"export_nets:{model}", num_points=32, sampling="stratified")
-    Path("model.onnx").write_text("old")
+    Path("model.onnx").write_bytes(old := b'\x08 "desenat-onnx"')
     with pytest.raises(ValueError, match=cause):
         export_onnx("run", "model.onnx")
     assert sorted(path.name for path in Path().iterdir()) == ["model.onnx", "run"]
-    assert Path("model.onnx").read_text() == "old"
+    assert Path("model.onnx").read_bytes() == old
     assert capfd.readouterr() == ("", "")
 
 

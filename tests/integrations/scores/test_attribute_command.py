@@ -97,7 +97,7 @@ def test_other_data_and_bad_options_are_refused(run, tmp_path):
     other, path = synthetic_shapes(20, num_points=64, seed=9), tmp_path / "other.npz"
     for shapes, message in [
         (other, "holds scores for other points"),
-        (replace(other, classes=other.classes[::-1]), "other classes"),
+        (replace(other, classes=["new", *other.classes[1:]]), "other classes"),
     ]:
         save_npz(path, train=shapes)
         with pytest.raises(ValueError, match=message):

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from desenat_integrations import (
     load_scores,
 )
 from desenat_integrations.data import save_npz
+from desenat_integrations.data.classes import class_numbers
 from desenat_integrations.data.signatures import are_among, signatures
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.runs import Settings, open_run
@@ -56,6 +58,25 @@ def test_a_signature_knows_a_copy_from_another_sample_of_the_same_sphere(seed, s
     spheres = torch.nn.functional.normalize(torch.randn(8, size, 3, generator=generator).double(), dim=2)
     copy = (1000 * spheres[:1, torch.randperm(size, generator=generator)] + 5e6).round()
     assert are_among(signatures(spheres)[:, None], signatures(copy)).tolist() == [True] + [False] * 7
+
+
+def test_shapes_on_one_grid_differ_by_their_channels():
+    grid = torch.rand(1, 200, 3).expand(4, -1, -1)
+    values = torch.cat([torch.rand(2, 200, 1), torch.full((1, 200, 1), 0.2), torch.full((1, 200, 1), 0.3)])
+    known = signatures(torch.cat([grid, values], 2))
+    assert [are_among(known[:, None], known[[row]]).sum() for row in range(4)] == [1] * 4
+
+
+def test_classes_that_are_named_by_digits_are_matched_by_name():
+    ours = sorted(map(str, range(12)))
+    assert class_numbers(["0", "1", "2"], ours, torch.arange(3)).tolist() == [0, 1, 4]
+    assert class_numbers(["1", "2"], ["0", "1", "2"], torch.arange(2)).tolist() == [1, 2]
+
+
+def test_a_loaded_model_with_a_new_head_is_scored_by_the_datas_numbers(memorised):
+    model, sets = load_model(memorised), PointCloudC.generate(synthetic_shapes(10, num_points=32))
+    model[1], sets.sets = torch.nn.Linear(256, 10), sets.sets[:1]
+    assert evaluate(model, sets).labels.tolist() == [*range(10)]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -95,7 +116,7 @@ def scored(desenat, run, *flags):
     return Report.load("out.json")
 
 
-@pytest.mark.parametrize("way", ["format", "seed", "added", "prepared", "sets", "init"])
+@pytest.mark.parametrize("way", ["format", "seed", "added", "prepared", "rotated", "sets", "init"])
 def test_what_was_trained_on_is_left_out_and_counted(memorised, desenat, way):
     run, trained, everything = memorised.path, rows_of(memorised.load_data()), "{label}/test/s{row}"
     if way == "format":
@@ -106,9 +127,13 @@ def test_what_was_trained_on_is_left_out_and_counted(memorised, desenat, way):
         flags = ["--data", write("more", range(60), name="{label}/new_s{row}")]
     elif way == "prepared":
         save_npz(
-            "copy.npz", test=load_dataset(write("all", range(48), name=everything), "test", num_points=32)
+            "copy.npz", test=load_dataset(write("all", range(48), name=everything), "test", num_points=64)
         )
         flags = ["--data", "copy.npz"]
+    elif way == "rotated":
+        for file in Path(write("rotated", range(48), name=everything)).glob("*/*/*"):
+            np.save(file, np.load(file)[::-1, [0, 2, 1]] * [-1, 1, 1])
+        flags = ["--data", "rotated", "--up", "z"]
     elif way == "sets":
         desenat(
             "corrupt",
@@ -157,7 +182,10 @@ def test_a_run_without_a_record_of_its_shapes_finds_them_in_its_data(memorised, 
 
 def test_a_published_test_set_is_scored_whole_and_its_overlap_counted(real_data):
     shapes = load_dataset(real_data / "modelnet40", "train", subset=8)
-    sets = PointCloudC.generate(shapes)
+    with pytest.raises(ValueError, match="trained on all 8"):
+        evaluate(load_model("pretrained:modelnet40-open"), PointCloudC.generate(shapes))
+    assert load_dataset(real_data / "modelnet40", "test", subset=1).published
+    sets = PointCloudC.generate(replace(shapes, published=True))
     sets.sets = sets.sets[:1]
     report = evaluate(load_model("pretrained:modelnet40-open"), sets)
     assert (len(report.labels), report.seen, report.seen_scored) == (8, 8, True)
@@ -209,11 +237,12 @@ def test_miou_is_over_a_files_own_points_and_every_part_of_its_category(desenat,
     )
 
 
-def test_a_batch_that_does_not_fit_names_its_flag_and_leaves_the_folder_free(tiny, monkeypatch):
+@pytest.mark.parametrize("method", ["standard", "desenat"])
+def test_a_batch_that_does_not_fit_names_its_flag_and_leaves_the_folder_free(tiny, monkeypatch, method):
     with monkeypatch.context() as change:
         change.setattr(Stepper, "step", lambda self: torch.empty(2**60, dtype=torch.uint8))
         with pytest.raises(ValueError, match=r"batch of 8 clouds does not fit in memory.*--batch-size"):
-            train(tiny(), "run")
+            train(tiny(method=method), "run")
     assert train(tiny(batch_size=4, epochs=1), "run").finished
 
 

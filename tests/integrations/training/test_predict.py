@@ -220,5 +220,5 @@ def test_parts_need_a_category_and_a_place_that_is_no_input(halves, desenat):
 
 
 def test_a_part_run_is_evaluated_on_shapenet_c_by_default(halves, desenat):
-    assert desenat("evaluate", "run")[0] == 0
+    assert desenat("evaluate", "run", "--keep-seen")[0] == 0
     assert [report.conditions.benchmark for report in load_reports("run")] == ["shapenet_c"]

@@ -13,8 +13,8 @@ NAMES = ["modelnet40-open", "modelnet40-strict", "shapenetpart-open"]
 def test_each_model_is_small_has_a_card_and_is_named_for_its_track():
     assert pretrained_names() == list(pretrained_tables.read()) == NAMES
     for name in NAMES:
-        (weights,) = (FOLDER / name).glob("*.safetensors")
-        assert weights.stat().st_size < 2_000_000
+        weights = FOLDER / name / "weights.safetensors"
+        assert weights.stat().st_size + weights.with_name("seen.safetensors").stat().st_size < 2_000_000
         assert {each.dtype for each in load_file(weights).values() if each.is_floating_point()} == {
             torch.half
         }

@@ -80,7 +80,7 @@ def test_a_run_from_before_a_format_was_read_keeps_its_inputs(desenat):
     for number in range(4):
         (folder := Path("scans", "ab"[number % 2], "train")).mkdir(parents=True, exist_ok=True)
         np.savetxt(folder / f"{number}.xyz", np.random.default_rng(number).random((32, 3)))
-    assert desenat(*TRAIN.split())[0] == 0
+    assert desenat(*TRAIN.split(), "--sampling", "random")[0] == 0
     record = json.loads(Path("run/run.json").read_bytes())
     del record["settings"]["suffixes"], record["preparation"]
     record["version"] = 1

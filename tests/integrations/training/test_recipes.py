@@ -1,7 +1,6 @@
 """Settings from presets, files and flags."""
 
 import json
-from dataclasses import fields
 from inspect import signature
 from pathlib import Path
 
@@ -84,8 +83,9 @@ def test_toml_as_editors_save_it():
 
 
 def test_every_setting_has_a_flag():
-    names = {field.name.replace("options", "option") for field in fields(Settings)}
-    assert names <= set(signature(train_command).parameters)
+    names = {field.name.replace("options", "option") for field in Settings.declared()}
+    # Training finds the channels' names.
+    assert names - {"names"} <= set(signature(train_command).parameters)
 
 
 def test_a_subset_keeps_the_classes_in_proportion():

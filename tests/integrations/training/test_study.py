@@ -34,6 +34,7 @@ options = {{ regions = 4, alpha = 0 }}
 [evaluations.pointcloud_c]
 protocol = "official"
 [evaluations.cleaned]
+protocol = "official"
 benchmark = "pointcloud_c"
 defence = "remove_outliers"
 rows = ["standard"]
@@ -83,7 +84,7 @@ def test_a_study_shares_work_and_needs_only_its_results_to_know_what_is_done(
     assert not any(str(tmp_path.parent) in path.read_text() for path in Path("results").iterdir())
 
     (run,) = Path("out/runs").glob("*.standard.seed0.*")
-    desenat("evaluate", run, "--data", shapes_file, "--device", "cpu", "--json", "alone.json")
+    desenat("evaluate", run, "--data", shapes_file, "--protocol", "official", "--json", "alone.json")
     assert results[0].accuracy == Report.load("alone.json").accuracy
 
     before = figures("results")
