@@ -38,7 +38,7 @@ resolve: $(VENV)/.dev
 	UV=$(BIN)/uv .ci/resolve
 
 # Checks every version and platform that the manual claims.
-versions: resolve simulate-oldest simulate-newest test-oldest test-newest
+versions: resolve simulate-oldest simulate-newest test-oldest test-newest install-check
 
 env-oldest env-newest: env-%: $(VENV)/.dev
 	UV=$(BIN)/uv .ci/environment $* $(ENVS)/$*

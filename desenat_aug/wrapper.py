@@ -14,6 +14,7 @@ from desenat_aug.inference import at_sources, check_modes, check_module, check_p
 from desenat_aug.loss import GraphSelfDistillLoss
 from desenat_aug.perturb import SpatialPerturb
 from desenat_kernels.checks import check_points, check_tensor
+from desenat_kernels.internals import is_watched
 
 Scorer = Callable[..., Tensor]
 
@@ -160,8 +161,7 @@ class DesenAT(nn.Module):
         model: Any = self.model
         local = logits = None
         plain = inputs is None and self.select is None
-        hooked = model._forward_hooks or model._forward_pre_hooks
-        if plain and self.distill and self._shares_features and not hooked:
+        if plain and self.distill and self._shares_features and not is_watched(model):
             local = model.local_features(points)
             logits = model.classify_pooled(local[0].amax(1))
         repeat = getattr(self.filter, "mode", None) == "repeat"

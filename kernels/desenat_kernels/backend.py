@@ -7,11 +7,12 @@ may be absent.
 
 import os
 import warnings
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -20,6 +21,7 @@ from desenat_kernels.checks import check_choice
 from desenat_kernels.internals import has_tangent, in_func_transform
 
 Backend = Literal["auto", "torch", "triton"]
+Result = TypeVar("Result")
 
 _HAS_TRITON = find_spec("triton") is not None
 _HAS_NUMBA = find_spec("numba") is not None
@@ -112,12 +114,26 @@ def dispatch(package: str, function: str, backend: str, first: Tensor, *rest: An
         return result
 
 
+def numba_or_torch(kernel: Callable[[], Result], plain: Callable[[], Result]) -> Result:
+    """`dispatch`'s fallback, for a loop that is no op of its own. Ask `use_numba` first."""
+    try:
+        return kernel()
+    except MemoryError:
+        raise
+    except Exception as error:
+        result = plain()
+        _give_up("numba_kernels", error)
+        return result
+
+
 @cache
 def _load(package: str, engine: str) -> ModuleType:
     return import_module(f"{package}.{engine}")
 
 
 def _give_up(engine: str, error: Exception) -> None:
+    if engine in _failed:
+        return
     warnings.warn(
         f"{engine.replace('_', ' ')} failed, so plain torch runs instead, which is slower. "
         f"{type(error).__name__}: {error}",

@@ -1,9 +1,11 @@
 """`"auto"` gives torch's result wherever Triton or numba cannot run."""
 
+import subprocess
 import sys
 from types import SimpleNamespace
 
 import numba
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -11,8 +13,11 @@ from torch.testing import assert_close
 from desenat_aug import RandomDamage
 from desenat_aug.functional import graph_self_distill_loss
 from desenat_integrations import load_model
+from desenat_integrations.augmentations._matching import approximate_matching
+from desenat_integrations.models.cpu import PooledLinear
 from desenat_kernels import backend, ball_query, farthest_point_sample, knn, mask_points, neighbour_max
 from desenat_kernels.distill import triton_kernels as distill_kernels
+from desenat_kernels.geometry.distinct import distinct_points
 from desenat_kernels.simd import kernel
 
 OPS = {
@@ -110,6 +115,41 @@ def test_a_numba_that_fails_to_load_gives_one_warning_and_then_torch(monkeypatch
     with pytest.warns(UserWarning, match="numba kernels failed") as caught:
         assert_close(model(clouds), expected, atol=1e-4, rtol=1e-4)
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "desenat_integrations.models.cpu_loops.pool_groups",
+        "desenat_integrations.models.cpu_loops.add_pooled_gradients",
+        "desenat_integrations.augmentations._matching_cpu.best_offers",
+        "desenat_kernels.geometry.numba_distinct.list_once",
+    ],
+)
+def test_a_loop_that_fails_to_compile_gives_one_warning_and_the_same_result(monkeypatch, loop):
+    def results():
+        torch.manual_seed(0)
+        groups, weight = torch.rand(4, 9, 3), torch.rand(5, 3, requires_grad=True)
+        (maxima,) = PooledLinear.apply(groups, weight, False)
+        shuffled = approximate_matching(groups, groups.flip(1))
+        return maxima, torch.autograd.grad(maxima.square().sum(), weight), shuffled, distinct_points(groups)
+
+    expected = results()
+    monkeypatch.setattr(loop, None)
+    with pytest.warns(UserWarning, match="numba kernels failed") as caught:
+        assert_close(results(), expected)
+    assert len(caught) == 1
+
+
+def test_predict_runs_where_numba_cannot_be_imported(tmp_path):
+    (tmp_path / "numba.py").write_text('raise ImportError("Numba needs an older NumPy")')
+    np.savetxt(tmp_path / "scan.xyz", np.random.default_rng(0).random((64, 3)))
+    command = "from desenat_integrations.cli import app; app()"
+    arguments = [sys.executable, "-c", command, "predict", "pretrained:modelnet40-open", "scan.xyz"]
+    done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "scan.xyz" in done.stdout
+    assert done.stderr.count("Numba needs an older NumPy") == 1
 
 
 def test_torch_runs_where_numba_is_told_not_to_compile(monkeypatch):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 from desenat_integrations._support.clouds import coordinates
 from desenat_integrations._support.cpu import has_shortcuts
 from desenat_integrations._support.extras import train_extra
+from desenat_kernels.backend import numba_or_torch
 from desenat_kernels.checks import check_choice
 from desenat_kernels.clouds import gather_points
 
@@ -58,12 +60,22 @@ def approximate_matching(xyz: Tensor, others: Tensor) -> Tensor:
     An exchange pays where two pairs' segments come close. So each round sorts the pairs by their midpoints
     along a new direction, and looks for exchanges only within runs of `_BLOCK` pairs.
     """
-    argsort_rows: Callable[[Tensor], Tensor] = torch.argsort
-    best_offers: Callable[[Tensor, Tensor], Tensor] = _best_offers
-    if has_shortcuts(xyz):
+
+    def in_numba() -> Tensor:
         from desenat_integrations.augmentations import _matching_cpu
 
-        argsort_rows, best_offers = _matching_cpu.argsort_rows, _matching_cpu.best_offers
+        return _exchange(xyz, others, _matching_cpu.argsort_rows, _matching_cpu.best_offers)
+
+    in_torch = partial(_exchange, xyz, others, torch.argsort, _best_offers)
+    return numba_or_torch(in_numba, in_torch) if has_shortcuts(xyz) else in_torch()
+
+
+def _exchange(
+    xyz: Tensor,
+    others: Tensor,
+    argsort_rows: Callable[[Tensor], Tensor],
+    best_offers: Callable[[Tensor, Tensor], Tensor],
+) -> Tensor:
     batch, count, _ = xyz.shape
     blocks = math.ceil(count / _BLOCK)
     size = count // blocks

@@ -72,12 +72,18 @@ def are_among(shapes: Tensor, known: Tensor) -> np.ndarray:
     """Which shapes have one of their `(S, K, WIDTH)` signatures among the `(M, WIDTH)` that are `known`."""
     if not len(known):
         return np.zeros(len(shapes), bool)
-    distances = KDTree(known.double().numpy()).query(shapes.double().numpy(), distance_upper_bound=_NEAR)[0]
+    distances = KDTree(_places(known)).query(_places(shapes), distance_upper_bound=_NEAR)[0]
     return (np.isfinite(distances) & (shapes[..., 0] >= _FEWEST).numpy()).any(axis=1)
 
 
 def copies(shapes: Tensor) -> np.ndarray:
     """The `(P, 2)` pairs of shapes, by their `(S, K, WIDTH)` signatures, that are copies of one another."""
-    flat = shapes.flatten(0, 1).double().numpy()
+    flat = shapes.flatten(0, 1)
     rows = np.flatnonzero(flat[:, 0] >= _FEWEST)
-    return rows[KDTree(flat[rows]).query_pairs(_NEAR, output_type="ndarray")] // shapes.shape[1]
+    return rows[KDTree(_places(flat)[rows]).query_pairs(_NEAR, output_type="ndarray")] // shapes.shape[1]
+
+
+def _places(values: Tensor) -> np.ndarray:
+    """Counts are compared by their ratio, because rounding merges a few points of a dense cloud."""
+    values = values.double()
+    return torch.cat([10 * values[..., :1].log1p(), values[..., 1:]], -1).numpy()

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from desenat_integrations._support import cpu
+from desenat_kernels.backend import numba_or_torch
 from desenat_kernels.internals import is_plain, onednn_linear
 
 # Values in one block of a product: about a core's L2 cache.
@@ -62,22 +63,18 @@ class PooledLinear(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, groups: Tensor, weight: Tensor, with_moments: bool) -> tuple[Tensor, ...]:
-        from desenat_integrations.models.cpu_loops import pool_groups
-
         count, size, _ = groups.shape
         maxima = groups.new_empty(count, len(weight))
         winners = torch.empty_like(maxima, dtype=torch.int32)
         for block in _blocks(count, size * len(weight)):
             products = linear(groups[block].contiguous(), weight)
-            pool_groups(products.numpy(), maxima.numpy()[block], winners.numpy()[block])
+            _pool(products, maxima[block], winners[block])
         statistics = moments(groups.flatten(0, 1)) if with_moments else ()
         ctx.save_for_backward(groups, weight, winners, *statistics[:1])
         return maxima, *statistics
 
     @staticmethod
     def backward(ctx: Any, grad_maxima: Tensor, *grad_moments: Tensor) -> tuple[Tensor, Tensor, None]:
-        from desenat_integrations.models.cpu_loops import add_pooled_gradients
-
         groups, weight, winners, *mean = ctx.saved_tensors
         if grad_moments:
             grad_mean, grad_covariance = (grad / groups.shape[:2].numel() for grad in grad_moments)
@@ -85,11 +82,32 @@ class PooledLinear(torch.autograd.Function):
             grad_groups = linear(groups, slope, grad_mean - slope @ mean[0]).contiguous()
         else:
             grad_groups = groups.new_zeros(groups.shape)
-        if torch.is_grad_enabled() or not is_plain(grad_maxima, *grad_moments):
-            # A second derivative, or a batch of gradients, needs steps that torch can follow.
+
+        def in_torch() -> tuple[Tensor, Tensor, None]:
             spread = grad_maxima[:, None] * (winners[:, None] == torch.arange(groups.shape[1])[:, None])
             return grad_groups + spread @ weight, torch.tensordot(spread, groups, ([0, 1], [0, 1])), None
-        grad_weight = weight.new_zeros(weight.shape)
-        tensors = (groups, weight, winners, grad_maxima, grad_groups, grad_weight)
-        add_pooled_gradients(*(tensor.detach().contiguous().numpy() for tensor in tensors))
-        return grad_groups, grad_weight, None
+
+        def in_numba() -> tuple[Tensor, Tensor, None]:
+            from desenat_integrations.models.cpu_loops import add_pooled_gradients
+
+            grad_weight = weight.new_zeros(weight.shape)
+            tensors = (groups, weight, winners, grad_maxima, grad_groups, grad_weight)
+            add_pooled_gradients(*(tensor.detach().contiguous().numpy() for tensor in tensors))
+            return grad_groups, grad_weight, None
+
+        # A second derivative, or a batch of gradients, needs steps that torch can follow.
+        if torch.is_grad_enabled() or not is_plain(grad_maxima, *grad_moments):
+            return in_torch()
+        return numba_or_torch(in_numba, in_torch)
+
+
+def _pool(products: Tensor, maxima: Tensor, winners: Tensor) -> None:
+    def in_numba() -> None:
+        from desenat_integrations.models.cpu_loops import pool_groups
+
+        pool_groups(products.numpy(), maxima.numpy(), winners.numpy())
+
+    def in_torch() -> None:
+        maxima[:], winners[:] = products.max(dim=1)
+
+    numba_or_torch(in_numba, in_torch)

@@ -65,6 +65,7 @@ class Planner:
         )
         self._sets = {name: self._identify_sets(name, tested) for name in used}
         self._protocol = usual_protocol(reading, self.study.split)
+        self._records = sorted((self.out / "runs").glob(f"*/{RECORD}"))
         self._tasks: dict[str, Task] = {}
         # Bars and lines from several workers would overwrite one another.
         self._how = {"cpu": self.cpu, "progress": self.jobs == 1}
@@ -170,7 +171,7 @@ class Planner:
         wanted = essentials(settings.stored())
         name = f"{file_name(settings.model)}.{settings.method}.seed{settings.seed}"
         # A folder's name may be from a release with other settings.
-        for record in sorted((self.out / "runs").glob(f"{name}.*/{RECORD}")):
+        for record in (record for record in self._records if record.parent.name.startswith(f"{name}.")):
             with suppress(ValueError):
                 run = open_run(record.parent)
                 if essentials(run.settings.stored()) == wanted and run.fingerprint.startswith(self._trained):

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from desenat_kernels.backend import use_numba
+from desenat_kernels.backend import numba_or_torch, use_numba
 from desenat_kernels.clouds import gather_points
 
 
@@ -17,7 +17,17 @@ def distinct_points(points: Tensor) -> tuple[Tensor, Tensor]:
     # Adding zero turns -0.0 into 0.0.
     points = points + 0.0
     if points.dtype == torch.float32 and use_numba("auto", points):
-        return _in_numba(points.contiguous())
+        return numba_or_torch(lambda: _in_numba(points.contiguous()), lambda: _in_torch(points))
+    return _in_torch(points)
+
+
+@distinct_points.register_fake
+def _(points: Tensor) -> tuple[Tensor, Tensor]:
+    batch, size, _ = points.shape
+    return points.new_empty((batch, size), dtype=torch.int64), points.new_empty((batch, 1), dtype=torch.int64)
+
+
+def _in_torch(points: Tensor) -> tuple[Tensor, Tensor]:
     order = _argsort(points[..., -1])
     for channel in reversed(points.unbind(2)[:-1]):
         order = order.gather(1, _argsort(channel.gather(1, order)))
@@ -29,12 +39,6 @@ def distinct_points(points: Tensor) -> tuple[Tensor, Tensor]:
     # Repeats all go to column 0, which is dropped.
     indices = order.new_zeros(len(order), order.shape[1] + 1).scatter_(1, places * differs, order)
     return indices[:, 1:].contiguous(), places[:, -1:].contiguous()
-
-
-@distinct_points.register_fake
-def _(points: Tensor) -> tuple[Tensor, Tensor]:
-    batch, size, _ = points.shape
-    return points.new_empty((batch, size), dtype=torch.int64), points.new_empty((batch, 1), dtype=torch.int64)
 
 
 def _in_numba(points: Tensor) -> tuple[Tensor, Tensor]:

@@ -20,7 +20,7 @@ NAME = "outside_benchmark:Warehouse"
 STUDY = f"""
 settings = {{ epochs = 1, batch_size = 8, num_points = 32 }}
 grid = {{ models = ["pointnet"], methods = ["standard"] }}
-evaluations.mine = {{ benchmark = "{NAME}", saliency = true }}
+evaluations.mine = {{ benchmark = "{NAME}", saliency = true, protocol = "official" }}
 """
 
 
@@ -83,10 +83,10 @@ def test_a_study_takes_it():
     output = desenat("study study.toml --data scans.npz --results results --cpu")
     (result,) = read_results(Path("results"))
     assert (list(result.accuracy), list(result.saliency)) == (
-        ["flatten", "drift", "strays", "missing_returns"],
+        ["flatten", "drift"],
         ["saliency_100", "saliency_200"],
     )
-    heading = "clean flatten (generated) drift (generated) mOA (generated) strays (generated) missing_returns (generated) saliency_100 saliency_200"
+    heading = "clean flatten (generated) drift (generated) mOA (generated) saliency_100 saliency_200"
     assert heading in " ".join(output.split())
     assert "Nothing is left" in desenat("study study.toml --data scans.npz --results results --dry-run")
 
