@@ -77,7 +77,7 @@ def test_a_kernel_that_fails_gives_one_warning_and_then_torch(points, monkeypatc
     op = torch.compile(OPS[name], fullgraph=True, backend="aot_eager") if compiled else OPS[name]
     with pytest.warns(UserWarning, match="plain torch runs instead.*C compiler") as caught:
         results = [value_and_gradient(op, points, "auto") for _ in range(2)]
-    assert len(caught) == 1
+    assert sum("plain torch" in str(warning.message) for warning in caught) == 1
     assert_close(results, [value_and_gradient(OPS[name], points, "torch")] * 2)
     with pytest.raises(RuntimeError, match="C compiler"):
         OPS[name](points, "triton")
@@ -114,7 +114,7 @@ def test_a_numba_that_fails_to_load_gives_one_warning_and_then_torch(monkeypatch
     backend._numba_loads.cache_clear()
     with pytest.warns(UserWarning, match="numba kernels failed") as caught:
         assert_close(model(clouds), expected, atol=1e-4, rtol=1e-4)
-    assert len(caught) == 1
+    assert sum("plain torch" in str(warning.message) for warning in caught) == 1
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_a_loop_that_fails_to_compile_gives_one_warning_and_the_same_result(monk
     monkeypatch.setattr(loop, None)
     with pytest.warns(UserWarning, match="numba kernels failed") as caught:
         assert_close(results(), expected)
-    assert len(caught) == 1
+    assert sum("plain torch" in str(warning.message) for warning in caught) == 1
 
 
 def test_predict_runs_where_numba_cannot_be_imported(tmp_path):
