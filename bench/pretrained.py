@@ -11,9 +11,12 @@ from pathlib import Path
 
 from bench.pages import RESULTS
 from desenat_integrations import ModelNet40C, PointCloudC, ShapeNetC, evaluate, load_model
+from desenat_integrations._support.files import read_json, write_json
+from desenat_integrations._support.tensors import write_tensors
 from desenat_integrations.runs import open_run
 from desenat_integrations.runs.folder import RECORD, save_weights
 from desenat_integrations.runs.pretrained_models import FOLDER, PREFIX
+from desenat_integrations.runs.seen import SEEN
 from desenat_integrations.runs.shapes import read_split
 from desenat_integrations.workflows.sets import generated_sets
 
@@ -22,13 +25,14 @@ SAMPLE = 80
 
 def ship(name, folder):
     run, target = open_run(folder), FOLDER / name
-    record = json.loads((folder / RECORD).read_bytes())
+    record = read_json(folder / RECORD, "run")
     for key in ("data", "init"):
         if path := record["settings"][key]:
             record["settings"][key] = Path(path).name
     target.mkdir(parents=True, exist_ok=True)
-    (target / RECORD).write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
+    write_json(target / RECORD, "run", record)
     save_weights(open_run(PREFIX + name), load_model(run).half(), run.seconds())
+    write_tensors(target / SEEN, "seen", {"signatures": run.seen_shapes().half().unique(dim=0)})
 
 
 def on_sample(name, data):

@@ -1,6 +1,7 @@
-"""The tables of the pretrained models, from what `python -m bench.pretrained score` wrote."""
+"""The tables of the pretrained models and of real scans."""
 
 import json
+from collections import defaultdict
 from statistics import mean
 
 from bench.pages import RESULTS, markdown
@@ -8,6 +9,7 @@ from desenat_integrations._support.table import percent
 
 
 def read():
+    """What `python -m bench.pretrained score` wrote."""
     return {path.stem: json.loads(path.read_bytes()) for path in sorted(RESULTS.glob("pretrained/*.json"))}
 
 
@@ -38,4 +40,40 @@ def table(models, prefix):
         | {heading: percent(value) for heading, value in figures(scored).items()}
         for name, scored in models.items()
         if name.startswith(prefix)
+    )
+
+
+def read_real_scans():
+    """What `python -m bench.real_scans` wrote."""
+    return json.loads((RESULTS / "real_scans.json").read_bytes())
+
+
+def real_scans():
+    models = read_real_scans()
+    accuracies = markdown(
+        {"Model": f"`{name}`"}
+        | {test: percent(found["accuracy"]) for test, found in scored["accuracy"].items()}
+        for name, scored in models.items()
+    )
+    votes = markdown(
+        {"The up axis of": name, "One scan": percent(found["one"]), "Ten scans": percent(found["ten"])}
+        | {"Ten of the hardest class": percent(min(found["ten of a class"].values()))}
+        for name, found in models["pretrained:modelnet40-scans"]["up"].items()
+    )
+    return f"{accuracies}\n\n{votes}"
+
+
+def streets():
+    """From what `python -m bench.streets` wrote."""
+    folds = defaultdict(list)
+    for row in map(json.loads, (RESULTS / "streets.jsonl").read_bytes().splitlines()):
+        folds[row["epochs"], row["recipe"]].append(row)
+
+    def cell(values):
+        return f"{', '.join(map(percent, values))}: **{percent(mean(values))}**"
+
+    return markdown(
+        {"Recipe": recipe, "Epochs": str(epochs)}
+        | {cut.capitalize(): cell([row[cut] for row in rows]) for cut in ("segmented", "boxed")}
+        for (epochs, recipe), rows in folds.items()
     )

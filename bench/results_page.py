@@ -36,7 +36,10 @@ def pages():
         **{
             FOLDER / name / "README.md": {"figures": pretrained_tables.table(models, name)} for name in models
         },
+        FOLDER / "modelnet40-scans" / "README.md": {"figures": pretrained_tables.real_scans()},
         "docs/results.md": {
+            "real scans": pretrained_tables.real_scans(),
+            "streets": pretrained_tables.streets(),
             "edgemax": (
                 f"{summary(edgemax, cost=True)}\n\n{hardware(edgemax)}\n\n{by_corruption(edgemax)}"
                 if edgemax

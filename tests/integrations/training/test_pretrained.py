@@ -2,23 +2,24 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from bench import pretrained_tables
+from bench import pretrained_tables, real_scans
 from bench.pretrained import on_sample
-from desenat_integrations.runs import open_run
+from desenat_integrations.runs import load_model, open_run
 from desenat_integrations.runs.pretrained_models import FOLDER, pretrained_names
 
 NAMES = ["modelnet40-open", "modelnet40-strict", "shapenetpart-open"]
 
 
-def test_each_model_is_small_has_a_card_and_is_named_for_its_track():
-    assert pretrained_names() == list(pretrained_tables.read()) == NAMES
-    for name in NAMES:
+def test_each_model_is_small_has_a_card_and_knows_its_track():
+    assert list(pretrained_tables.read()) == NAMES
+    assert pretrained_names() == sorted([*NAMES, "modelnet40-scans"])
+    for name in pretrained_names():
         weights = FOLDER / name / "weights.safetensors"
         assert weights.stat().st_size + weights.with_name("seen.safetensors").stat().st_size < 2_000_000
         assert {each.dtype for each in load_file(weights).values() if each.is_floating_point()} == {
             torch.half
         }
-        assert open_run(f"pretrained:{name}").track == name.partition("-")[2]
+        assert open_run(f"pretrained:{name}").track == ("strict" if "strict" in name else "open")
         assert f"--out {name}" in (FOLDER / name / "README.md").read_text(encoding="utf-8")
 
 
@@ -29,3 +30,13 @@ def test_the_weights_give_the_figures_of_their_card(name, real_data):
     # Another processor's rounding may turn a close answer: one of the sample's is 1.25 points.
     assert found["clean"] == pytest.approx(recorded["clean"], abs=0.013)
     assert found["moa"] == pytest.approx(recorded["moa"], abs=0.002)
+
+
+def test_the_model_for_scans_gives_the_figures_of_its_card_and_finds_which_way_is_up(real_data):
+    name = "pretrained:modelnet40-scans"
+    model, recorded = load_model(name), pretrained_tables.read_real_scans()[name]["accuracy"]["DALES cars"]
+    cars, _ = real_scans.read(model, real_data / "dales_objects", "test", "car")
+    assert model(cars[:2]).shape == (2, 40)
+    # One of the 40 cars is 2.5 points.
+    assert real_scans.accuracy(model, cars, model.classes.index("car")) == pytest.approx(recorded, abs=0.026)
+    assert real_scans.upright_log_odds(model, cars[:10]).sum(0).argmax() == 0
