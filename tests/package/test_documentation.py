@@ -126,9 +126,8 @@ def test_the_example_of_a_study_is_planned(tutorial, tmp_path):
 
 def test_every_command_parses_and_every_flag_exists():
     program = get_command(app).commands
-    flags = {
-        flag for each in program.values() for one in each.params for flag in one.opts + one.secondary_opts
-    }
+    every = [get_command(app), *program.values()]
+    flags = {flag for each in every for one in each.params for flag in one.opts + one.secondary_opts}
     for page in PAGES:
         for name, *arguments in commands(page):
             program[name].make_context(name, arguments)

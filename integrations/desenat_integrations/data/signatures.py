@@ -14,8 +14,7 @@ from desenat_integrations.data.clouds import Shape, rotate_upright
 
 # In radians over the cloud's RMS radius. Stored signatures depend on them.
 _FREQUENCIES = torch.tensor(
-    [[7, 2, -3], [-2, 8, 1], [3, -1, 7], [5, 5, 4], [-5, 4, 5], [4, -6, 3], [6, 3, -6], [1, 6, -5]],
-    device="cpu",
+    [[7, 2, -3], [-2, 8, 1], [3, -1, 7], [5, 5, 4], [-5, 4, 5], [4, -6, 3]], device="cpu"
 ).T.float()
 WIDTH = 2 + 2 * _FREQUENCIES.shape[1]
 # Copies whose points have moved by a few thousandths of that radius lie within this distance.

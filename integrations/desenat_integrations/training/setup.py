@@ -10,6 +10,7 @@ from torch.nn.parameter import is_lazy
 
 from desenat_aug.calling import call_model
 from desenat_aug.inference import eval_mode
+from desenat_integrations.data.columns import normal_channels
 from desenat_integrations.runs import Run, Settings
 from desenat_integrations.runs.shapes import Shapes
 from desenat_integrations.runs.state import pack_state
@@ -50,6 +51,8 @@ def create_method(
         augment=settings.augment,
         categories=None if run.category_parts is None else shapes.labels.to(device),
         category_parts=run.category_parts,
+        normals=normal_channels(run.preparation.channel_names),
+        normalized=run.preparation.normalize is not False,
     )
     set_seed(derive_seed(settings.seed))
     model = run.create_model().to(device)

@@ -43,6 +43,8 @@ class Job:
     augment: str = "none"
     categories: Tensor | None = None  # (shapes,) on the device, for parts; `classes` then counts the parts
     category_parts: Sequence[Sequence[int]] | None = None
+    normals: Sequence[int] = ()  # the channels of the normals' x, y and z, if there are any
+    normalized: bool = True  # whether each cloud is centred and scaled before the model sees it
 
     def inputs(self, batch: Batch) -> tuple[Tensor, ...]:
         """What the model takes after the points: for parts the `(B,)` categories, and otherwise nothing."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from desenat_aug import RandomDamage
 from desenat_integrations.models.edgemax import EdgeMax
 from desenat_integrations.training.methods.base import Batch, Job, Method
-from desenat_kernels.checks import check_count, check_number
+from desenat_kernels.checks import check_number
 
 # For row vectors: the rotations that take y to x, -x, z, -z and -y.
 _TOPPLES = (
@@ -26,28 +26,31 @@ _UPRIGHT_WEIGHT = 0.25
 class ScanDamage(Method, name="scan_damage", track="open", parts=True):
     """Cross-entropy on what `RandomDamage.preset("scans")` makes of the clouds.
 
-    A cloud weighs its class's frequency to the power of -`balance`. `normals` is the first of the three
-    channels that hold them, or 0. A share `toppled` of each batch lies on its side or its head, and trains
-    only the model's `upright_log_odds`.
+    A cloud weighs its class's frequency to the power of -`balance`. A share `toppled` of each batch lies
+    on its side or its head, and trains only the model's `upright_log_odds`.
     """
 
     defaults: ClassVar[dict[str, Any]] = {
         "balance": 0.0,
         "chance": None,
         "mirror": False,
-        "normals": 0,
         "toppled": 0.0,
     }
     topples: Tensor
 
     def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
         super().__init__(model, job, options)
-        self.normals = options["normals"]
-        if self.normals:
-            check_count("normals", self.normals)
+        self.normals = min(job.normals, default=0)
+        if self.normals and [*job.normals] != [*range(self.normals, self.normals + 3)]:
+            raise ValueError("scan_damage needs the normals side by side in --columns, as nx,ny,nz")
         normals = slice(self.normals, self.normals + 3) if self.normals else None
         self.damage = RandomDamage.preset(
-            "scans", chance=options["chance"], mirror=options["mirror"], normals=normals
+            "scans",
+            chance=options["chance"],
+            mirror=options["mirror"],
+            normals=normals,
+            frame=job.normalized,
+            normalized=job.normalized,
         )
         check_number("balance", options["balance"], 0, 1)
         self.balance = options["balance"]
