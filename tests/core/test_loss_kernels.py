@@ -108,7 +108,10 @@ def vmap_of_backward(function, x):
         lambda f, x: torch.vmap(f)(torch.stack([x, -x])),
         lambda f, x: torch.autograd.functional.jacobian(f, x, vectorize=True),
         lambda f, x: make_fx(lambda x: f(x))(x)(-x),
-        lambda f, x: torch.jit.trace(lambda x: f(x), x)(-x),
+        pytest.param(
+            lambda f, x: torch.jit.trace(lambda x: f(x), x)(-x),
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no jit.trace"),
+        ),
         lambda f, x: torch.compile(f, backend="aot_eager", fullgraph=True)(x),
         lambda f, x: torch.inference_mode()(f)(x),
     ],
