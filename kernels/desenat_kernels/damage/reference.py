@@ -153,8 +153,10 @@ def _depth_behind_surface(xyz: Tensor, draws: Tensor) -> Tensor:
 
 def _order_keys(xyz: Tensor, streams: _Streams, options: DamageOptions) -> Tensor:
     scanner = options.strengths[spec.SWEEP] * streams.signed(spec.SWEEP, 3)
-    # Floats of at least zero sort as their bits do.
-    ranges = (xyz - scanner[:, None]).square().sum(2).float().view(torch.int32).long() & _LOW_BITS
+    squares = (xyz - scanner[:, None]).square().sum(2).float().detach().nan_to_num().clamp(min=2.0**-126)
+    # Positive floats sort as their bits do. torch 2.7 cannot view them as integers under `vmap`.
+    mantissas, exponents = squares.frexp()
+    ranges = ((exponents.long() + 125) << 23) + (mantissas * 2**24).long()
     ranges = (_LOW_BITS - ranges).where(streams.uniform(spec.SWEEP, 4)[:, 3:] < spec.FAR_FIRST, ranges)
     return ranges.where(streams.applies(spec.SWEEP), streams.bits(spec.ORDER, xyz.shape[1]) >> 1)
 

@@ -287,8 +287,8 @@ def _carry(
 ) -> None:
     """Copy the channels that are neither xyz nor normals."""
     for channel in range(3, CHANNELS):
-        carried = mask & ((channel < NORMALS) | (channel >= NORMALS + 3))
-        tl.store(target + channel, tl.load(source + channel, carried), carried)
+        if channel < NORMALS or channel >= NORMALS + 3:
+            tl.store(target + channel, tl.load(source + channel, mask), mask)
 
 
 @triton.jit
