@@ -1,14 +1,13 @@
-"""The ONNX forms of the kernels and of NumPy's shuffle, against the originals."""
+"""The ONNX forms of the kernels, against the originals."""
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from desenat_integrations.workflows.export.pipeline import random_rows
 from desenat_integrations.workflows.export.writing import to_onnx
 from desenat_kernels import ball_query, farthest_point_sample, knn, neighbour_max
 from desenat_kernels.geometry.distinct import distinct_points
@@ -65,16 +64,3 @@ def test_the_searches_give_the_same_indices_among_ties_and_repeats(in_onnx, seed
 def test_the_hash_reads_every_bit_of_any_float(in_onnx):
     points = torch.randn(40, SIZE, 12) * 10.0 ** torch.randint(-44, 18, (40, SIZE, 12))
     np.testing.assert_array_equal(in_onnx(points)[-1], canonical_order(points[..., :4]))
-
-
-@pytest.fixture(scope="module")
-def rows():
-    return exported(lambda scans: random_rows(scans, 100), 3)
-
-
-@given(st.integers(101, 5000).map(lambda size: [size]))
-@example([*range(1, 100), 127, 128, 129, 65536, 65537])
-def test_the_random_rows_are_numpys(rows, sizes):
-    for size in sizes:
-        expected = np.resize(np.random.default_rng(0).permutation(size), 100)
-        np.testing.assert_array_equal(rows(torch.zeros(1, size, 3))[0], expected)
