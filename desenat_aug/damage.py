@@ -171,8 +171,9 @@ class RandomDamage(nn.Module):
 
         `chance` changes the chances of some of its kinds, and `options` are the other arguments.
 
-        >>> RandomDamage.preset("scans", up="z")(torch.rand(2, 64, 3) - 0.5).norm(dim=2).amax(1)
-        tensor([1.0000, 1.0000])
+        >>> scans = RandomDamage.preset("scans", up="z")(torch.rand(2, 64, 3) - 0.5)
+        >>> scans.norm(dim=2).amax(1).round(decimals=4)
+        tensor([1., 1.])
         """
         check_choice("preset", name, tuple(_PRESETS))
         chances = {kind: chance for kind, (chance, _) in _PRESETS[name].items()}
