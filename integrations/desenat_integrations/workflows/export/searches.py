@@ -73,9 +73,9 @@ def knn(points: Any, queries: Any, k: int, engine: str) -> Any:
     if channels <= NARROW:
         distances = _squared_distances(points, queries, channels)
     else:
-        # Learnt features differ by rounding between runtimes anyway. About their mean a product adds least.
-        mean = op.ReduceMean(points, constant([1]))
-        points, queries = op.Sub(points, mean), op.Sub(queries, mean)
+        # A product rounds less near the origin. A point goes there, as a rounded mean would break ties.
+        origin = op.Gather(points, constant([0]), axis=1)
+        points, queries = op.Sub(points, origin), op.Sub(queries, origin)
         columns = op.Transpose(points, perm=[0, 2, 1])
         squares = op.ReduceSumSquare(columns, constant([1]))
         distances = op.Sub(squares, op.MatMul(op.Add(queries, queries), columns))
