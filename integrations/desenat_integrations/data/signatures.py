@@ -18,7 +18,7 @@ _FREQUENCIES = torch.tensor(
 ).T.float()
 WIDTH = 2 + 2 * _FREQUENCIES.shape[1]
 # Copies whose points have moved by a few thousandths of that radius lie within this distance.
-_NEAR = 0.2
+_NEAR = 0.17
 # Points beyond so many median distances are left out, or they would squeeze the rest into a dot.
 _FAR = 10
 # With fewer points, different shapes are too easily alike.
