@@ -7,10 +7,13 @@ may be absent.
 
 import os
 import warnings
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
+from time import perf_counter
 from types import ModuleType
 from typing import Any, Literal, TypeVar
 
@@ -27,6 +30,9 @@ _HAS_TRITON = find_spec("triton") is not None
 _HAS_NUMBA = find_spec("numba") is not None
 # The engines that have failed in this process. "auto" does not try them again.
 _failed: set[str] = set()
+# The seconds that brief work may still spend in plain torch. Loading numba and its cache takes about one.
+_patience = 1.0
+_brief = ContextVar("brief", default=False)
 
 
 def check_backend(backend: str) -> None:
@@ -72,58 +78,85 @@ def _triton_supports(tensor: Tensor) -> bool:
 
 
 def use_numba(backend: str, tensor: Tensor) -> bool:
-    """Whether numba handles `tensor`. A compiler cannot trace it, so it runs only inside a registered op."""
+    """Whether `tensor` is for numba. A compiler cannot trace it, so it runs only inside a registered op."""
     return (
         backend == "auto"
         and tensor.is_cpu
+        and _HAS_NUMBA
         and not torch.compiler.is_compiling()
         and not forces_torch(backend)
         and "numba_kernels" not in _failed
-        and _numba_loads()
     )
-
-
-@cache
-def _numba_loads() -> bool:
-    try:
-        return _HAS_NUMBA and not import_module("numba").config.DISABLE_JIT
-    except Exception as error:  # as when another package has brought a NumPy that this numba refuses
-        _give_up("numba_kernels", error)
-        return False
 
 
 def dispatch(package: str, function: str, backend: str, first: Tensor, *rest: Any) -> Any:
     """Call `function(first, *rest)` of the engine in `package` that handles `first`."""
+
+    def call(engine: str = "reference") -> Any:
+        return getattr(_load(package, engine), function)(first, *rest)
+
     if use_triton(backend, first):
-        engine = "triton_kernels"
-    elif use_numba(backend, first):
-        engine = "numba_kernels"
-    else:
-        return getattr(_load(package, "reference"), function)(first, *rest)
-    try:
+        kernel = partial(call, "triton_kernels")
         # Triton launches on the current GPU, not on the tensor's.
         with torch.cuda.device_of(first):
-            return getattr(_load(package, engine), function)(first, *rest)
+            return kernel() if backend == "triton" else _attempt("triton_kernels", kernel, call)
+    return numba_or_torch(partial(call, "numba_kernels"), call) if use_numba(backend, first) else call()
+
+
+def numba_or_torch(kernel: Callable[[], Result], plain: Callable[[], Result]) -> Result:
+    """Run a numba kernel, or else its equal in plain torch. Ask `use_numba` first."""
+    global _patience
+    if _patience > 0 and _brief.get():
+        start = perf_counter()
+        result = plain()
+        _patience -= perf_counter() - start
+        return result
+    _patience = 0
+    return _attempt("numba_kernels", lambda: kernel() if _numba_compiles() else plain(), plain)
+
+
+@contextmanager
+def brief_work(is_brief: bool = True) -> Iterator[None]:
+    """Use plain torch in place of numba, until that has taken as long as numba takes to load."""
+    token = _brief.set(is_brief)
+    try:
+        yield
+    finally:
+        _brief.reset(token)
+
+
+def define_op(name: str) -> Callable[[Callable[..., Any]], Any]:
+    """As `torch.library.custom_op`, whose first call would spend over a second importing the compiler.
+
+    Give the op to `torch.library.register_fake` and `torch.library.register_autograd`.
+    """
+
+    def define(function: Callable[..., Any]) -> Any:
+        schema = torch.library.infer_schema(function, mutates_args=())
+        torch.library.define(f"desenat::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
+        torch.library.impl(f"desenat::{name}", "default", function)
+        return getattr(torch.ops.desenat, name).default
+
+    return define
+
+
+def _attempt(engine: str, kernel: Callable[[], Result], plain: Callable[[], Result]) -> Result:
+    try:
+        return kernel()
+    except (torch.OutOfMemoryError, MemoryError):
+        raise
     # A failed build has no one type: it may come from LLVM, ptxas, gcc, the driver or a read-only cache.
     except Exception as error:
-        if backend == "triton" or isinstance(error, (torch.OutOfMemoryError, MemoryError)):
-            raise
         # Bad input raises here too, and so is not held against the engine.
-        result = getattr(_load(package, "reference"), function)(first, *rest)
+        result = plain()
         _give_up(engine, error)
         return result
 
 
-def numba_or_torch(kernel: Callable[[], Result], plain: Callable[[], Result]) -> Result:
-    """`dispatch`'s fallback, for a loop that is no op of its own. Ask `use_numba` first."""
-    try:
-        return kernel()
-    except MemoryError:
-        raise
-    except Exception as error:
-        result = plain()
-        _give_up("numba_kernels", error)
-        return result
+@cache
+def _numba_compiles() -> bool:
+    """It raises where another package has brought a NumPy that this numba refuses."""
+    return not import_module("numba").config.DISABLE_JIT
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import count
 from types import SimpleNamespace
 
 import numba
@@ -36,9 +37,9 @@ OPS = {
 @pytest.fixture(autouse=True)
 def asked_anew(monkeypatch):
     monkeypatch.setattr(backend, "_failed", set())
-    backend._numba_loads.cache_clear()
+    backend._numba_compiles.cache_clear()
     yield
-    backend._numba_loads.cache_clear()
+    backend._numba_compiles.cache_clear()
 
 
 @pytest.fixture
@@ -111,7 +112,7 @@ def test_a_numba_that_fails_to_load_gives_one_warning_and_then_torch(monkeypatch
     expected = model(clouds)
     monkeypatch.setitem(sys.modules, "numba", None)
     monkeypatch.setitem(sys.modules, "desenat_integrations.models.cpu_loops", None)
-    backend._numba_loads.cache_clear()
+    backend._numba_compiles.cache_clear()
     with pytest.warns(UserWarning, match="numba kernels failed") as caught:
         assert_close(model(clouds), expected, atol=1e-4, rtol=1e-4)
     assert sum("plain torch" in str(warning.message) for warning in caught) == 1
@@ -154,7 +155,21 @@ def test_predict_runs_where_numba_cannot_be_imported(tmp_path):
 
 def test_torch_runs_where_numba_is_told_not_to_compile(monkeypatch):
     monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
-    assert not backend.use_numba("auto", torch.zeros(1))
+    assert backend.numba_or_torch(lambda: "numba", lambda: "torch") == "torch"
+
+
+def test_brief_work_takes_torch_until_that_has_cost_as_much_as_loading_numba(monkeypatch):
+    def engine():
+        return backend.numba_or_torch(lambda: "numba", lambda: "torch")
+
+    monkeypatch.setattr(backend, "perf_counter", count(step=0.4).__next__)
+    monkeypatch.setattr(backend, "_patience", 1.0)
+    with backend.brief_work():
+        assert [engine() for _ in range(5)] == ["torch"] * 3 + ["numba"] * 2
+    monkeypatch.setattr(backend, "_patience", 1.0)
+    assert engine() == "numba"
+    with backend.brief_work():
+        assert engine() == "numba"
 
 
 def test_a_kernel_compiles_where_it_cannot_be_cached(monkeypatch):
