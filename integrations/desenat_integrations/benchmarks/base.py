@@ -13,7 +13,7 @@ from desenat_integrations._support.files import PathLike
 from desenat_integrations.benchmarks.definition import Definition
 from desenat_integrations.benchmarks.layout import CLEAN, MAX_BYTES, Layout, SetName
 from desenat_integrations.benchmarks.manifest import read_manifest
-from desenat_integrations.corruptions import SEVERITIES, Corruption, faults, scans
+from desenat_integrations.corruptions import SEVERITIES, Corruption, scans
 from desenat_integrations.corruptions.generate import generate_set, generator_version
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.data import PointDataset
@@ -27,8 +27,8 @@ VIEWPOINT = Corruption(
 )
 # The deployed protocol adds these. They enter no mean either.
 FAULTS = {
-    "strays": Corruption(faults.strays, "From one point to 5 % more lie at 1.5 to 6 radii.", appends=True),
-    "missing_returns": Corruption(faults.missing_returns, "From one row to a third of them are 0,0,0."),
+    "strays": Corruption(scans.strays, "From one point to 5 % more lie at 1.5 to 6 radii.", appends=True),
+    "missing_returns": Corruption(scans.missing_returns, "From one row to a third of them are 0,0,0."),
 }
 _UNCHANGED = Corruption(lambda clouds, severity, draws: clouds, "")
 

@@ -12,10 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from desenat_integrations.corruptions import loops
 from desenat_integrations.corruptions.draws import Draws
 from desenat_integrations.corruptions.padding import is_padded, thin_distinct_points
-from desenat_integrations.corruptions.steps import FEWEST_POINTS, with_channels
+from desenat_integrations.corruptions.steps import FEWEST_POINTS, take, to_cube, with_channels
 from desenat_integrations.data.meshes import Mesh
 from desenat_kernels.checks import check_count, check_points
 from desenat_kernels.clouds import exact_dtype
@@ -83,14 +82,14 @@ def generate_set(
     def change(clouds: np.ndarray, draws: Draws) -> np.ndarray:
         if corruption.needs_meshes and meshes is not None:
             scans = _scan(partial(corruption.apply, num_points=num_points), meshes, severity, draws)
-            return with_channels(scans, loops.to_cube(clouds))
+            return with_channels(scans, to_cube(clouds))
         options = {"num_points": num_points} if corruption.oversample > 1 else {}
         return corruption.apply(clouds, severity, draws, **options)
 
     def block(start: int) -> np.ndarray:
         whole = source[start : start + _BLOCK] if random_subset else source[start : start + _BLOCK].copy()
         _check_radii(whole, start)
-        clouds = whole if subset is None else loops.take(whole, subset)
+        clouds = whole if subset is None else take(whole, subset)
         draws = Draws(int.from_bytes(digest[:8]), range(start, start + len(clouds)))
         if corruption.thins:
             return thin_distinct_points(change, clouds, draws, is_padded(whole))

@@ -1,11 +1,8 @@
-"""The per-point loops of the corruptions, in numba.
+"""The corruptions' loops that NumPy has no quick form of, in numba.
 
 Clouds are contiguous `(B, N, 3+F)` arrays, and only xyz moves. The loops are serial and release the GIL, so a
-thread pool can share out the blocks. Those that do much work a point first copy xyz into rows, which
-vectorise.
+thread pool can share out the blocks. They first copy xyz into rows, which vectorise.
 """
-
-from functools import partial
 
 import numpy as np
 
@@ -13,21 +10,6 @@ from desenat_kernels.simd import cached_jit
 
 # Above the bits of every finite float32, which as integers sort as the floats do.
 _GONE = 0x7F800000
-
-
-@cached_jit
-def take(clouds: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """The points of each cloud at its row of `index` `(B, M)`, or at the only row."""
-    taken = np.empty((len(clouds), index.shape[1], clouds.shape[2]), clouds.dtype)
-    for b in range(len(clouds)):
-        cloud, out, row = clouds[b], taken[b], index[b % len(index)]
-        for i in range(len(row)):
-            j = np.uint64(row[i])
-            out[i, 0], out[i, 1], out[i, 2] = cloud[j, 0], cloud[j, 1], cloud[j, 2]
-        for channel in range(3, clouds.shape[2]):
-            for i in range(len(row)):
-                out[i, channel] = cloud[row[i], channel]
-    return taken
 
 
 @cached_jit
@@ -56,98 +38,8 @@ def first_copies(clouds: np.ndarray) -> np.ndarray:
 
 @cached_jit
 def _copy_to_rows(cloud: np.ndarray, rows: np.ndarray) -> None:
-    # A stride that is known when compiling turns into vector shuffles.
-    if cloud.shape[1] == 3:
-        flat = cloud.ravel()
-        for i in range(len(cloud)):
-            rows[0, i], rows[1, i], rows[2, i] = flat[3 * i], flat[3 * i + 1], flat[3 * i + 2]
-    else:
-        for i in range(len(cloud)):
-            rows[0, i], rows[1, i], rows[2, i] = cloud[i, 0], cloud[i, 1], cloud[i, 2]
-
-
-@cached_jit
-def _copy_from_rows(rows: np.ndarray, cloud: np.ndarray) -> None:
-    if cloud.shape[1] == 3:
-        flat = cloud.ravel()
-        for i in range(len(cloud)):
-            flat[3 * i], flat[3 * i + 1], flat[3 * i + 2] = rows[0, i], rows[1, i], rows[2, i]
-    else:
-        for i in range(len(cloud)):
-            cloud[i, 0], cloud[i, 1], cloud[i, 2] = rows[0, i], rows[1, i], rows[2, i]
-
-
-@cached_jit
-def transform(clouds: np.ndarray, matrices: np.ndarray) -> np.ndarray:
-    """Multiply each cloud's rows by its `(3, 3)` float32 matrix, in place."""
-    rows = np.empty((3, clouds.shape[1]), clouds.dtype)
-    moved = np.empty_like(rows)
-    for b in range(len(clouds)):
-        _copy_to_rows(clouds[b], rows)
-        for axis in range(3):
-            x, y, z = matrices[b, 0, axis], matrices[b, 1, axis], matrices[b, 2, axis]
-            for i in range(rows.shape[1]):
-                moved[axis, i] = rows[0, i] * x + rows[1, i] * y + rows[2, i] * z
-        _copy_from_rows(moved, clouds[b])
-    return clouds
-
-
-@partial(cached_jit, fastmath={"reassoc"})
-def _mean(row: np.ndarray) -> float:
-    total = 0.0
-    for i in range(len(row)):
-        total += row[i]
-    return total / len(row)
-
-
-@cached_jit
-def _shrink(rows: np.ndarray, size: float) -> None:
-    if size > 0:
-        for axis in range(3):
-            for i in range(rows.shape[1]):
-                rows[axis, i] /= size
-
-
-@cached_jit
-def to_ball(clouds: np.ndarray) -> np.ndarray:
-    """Centre each cloud on its mean and scale it to radius 1, in place."""
-    total = clouds.shape[1]
-    rows, squared = np.empty((3, total), clouds.dtype), np.empty(total, np.float64)
-    bits = squared.view(np.int64)
-    for b in range(len(clouds)):
-        _copy_to_rows(clouds[b], rows)
-        for axis in range(3):
-            mean = rows.dtype.type(_mean(rows[axis]))
-            for i in range(total):
-                rows[axis, i] -= mean
-        for i in range(total):
-            squared[i] = rows[0, i] * rows[0, i] + rows[1, i] * rows[1, i] + rows[2, i] * rows[2, i]
-        # The greatest of integers vectorises, and that of floats does not.
-        largest = 0
-        for i in range(total):
-            largest = max(largest, bits[i])
-        _shrink(rows, rows.dtype.type(np.sqrt(np.int64(largest).view(np.float64))))
-        _copy_from_rows(rows, clouds[b])
-    return clouds
-
-
-@cached_jit
-def to_cube(clouds: np.ndarray) -> np.ndarray:
-    """Centre each cloud's bounding box and scale its longest side to 2, in place."""
-    rows = np.empty((3, clouds.shape[1]), clouds.dtype)
-    for b in range(len(clouds)):
-        _copy_to_rows(clouds[b], rows)
-        size = 0.0
-        for row in rows:
-            low = high = row[0]
-            for value in row:
-                low, high = value if value < low else low, value if value > high else high
-            middle, size = rows.dtype.type((low + high) / 2), max(size, (high - low) / 2)
-            for i in range(len(row)):
-                row[i] -= middle
-        _shrink(rows, rows.dtype.type(size))
-        _copy_from_rows(rows, clouds[b])
-    return clouds
+    for i in range(len(cloud)):
+        rows[0, i], rows[1, i], rows[2, i] = cloud[i, 0], cloud[i, 1], cloud[i, 2]
 
 
 @cached_jit

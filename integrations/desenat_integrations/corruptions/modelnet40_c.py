@@ -10,8 +10,16 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from desenat_integrations.corruptions.draws import Draws
-from desenat_integrations.corruptions.loops import free_form_deform, rbf_deform, to_cube, transform
-from desenat_integrations.corruptions.steps import append, remove_patches, rotations, scaled, take
+from desenat_integrations.corruptions.loops import free_form_deform, rbf_deform
+from desenat_integrations.corruptions.steps import (
+    append,
+    remove_patches,
+    rotations,
+    scaled,
+    take,
+    to_cube,
+    transform,
+)
 
 _NODES = np.array(list(product(np.linspace(-1, 1, 5), repeat=3)), np.float32)
 

@@ -6,10 +6,11 @@ Each takes clouds `(B, N, 3+F)` that it may overwrite, a severity from 1 to 5 an
 from collections.abc import Callable
 
 import numpy as np
+import torch
 
 from desenat_integrations.corruptions.draws import Draws
-from desenat_integrations.corruptions.loops import to_ball, transform
-from desenat_integrations.corruptions.steps import append, remove_patches, rotations, scaled, take
+from desenat_integrations.corruptions.steps import append, remove_patches, rotations, scaled, take, transform
+from desenat_kernels.clouds import to_unit_ball
 
 Append = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -18,8 +19,9 @@ _MOST_CLUSTERS = 7
 
 def scale(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
     largest = 1.5 + 0.1 * severity
-    factors = draws.uniform(1 / largest, largest, 3, 1)
-    return to_ball(transform(clouds, factors * np.eye(3, dtype=np.float32)))
+    stretched = clouds[..., :3] * draws.uniform(1 / largest, largest, 1, 3)
+    clouds[..., :3] = to_unit_ball(torch.from_numpy(stretched)).numpy()
+    return clouds
 
 
 def jitter(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""One-sided scans: ModelNet40-C's `occlusion` and `lidar` of a mesh, and our `viewpoint` of a cloud.
+"""What scanners do: ModelNet40-C's `occlusion` and `lidar`, our `viewpoint`, strays and missing returns.
 
-Their severity chooses one of five sectors from which to look, not a strength.
+The first three see one side. Their severity chooses one of five sectors from which to look, not a strength.
 """
 
 import numpy as np
@@ -9,8 +9,7 @@ from scipy.spatial import ConvexHull
 
 from desenat_integrations.corruptions.camera import Camera
 from desenat_integrations.corruptions.draws import Draws
-from desenat_integrations.corruptions.loops import to_cube
-from desenat_integrations.corruptions.steps import scaled, take
+from desenat_integrations.corruptions.steps import scaled, take, to_cube
 from desenat_integrations.data.clouds import z_up_to_y_up
 from desenat_integrations.data.meshes import Mesh
 
@@ -79,3 +78,20 @@ def _scan(mesh: Mesh, camera: Camera, rng: Generator, count: int) -> np.ndarray:
     if not len(hits):
         raise ValueError("the camera sees nothing of it: it is thinner than a pixel")
     return hits
+
+
+def strays(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
+    total = clouds.shape[1]
+    count = max(1, round((0, 0.005, 0.01, 0.02, 0.05)[severity - 1] * total))
+    added, directions = take(clouds, draws.integers(total, count)), draws.normal(1, count, 3)
+    lengths = np.linalg.norm(directions, axis=2, keepdims=True)
+    added[..., :3] = directions / lengths * draws.uniform(1.5, 6, count, 1)
+    return np.concatenate([clouds, added], axis=1)
+
+
+def missing_returns(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
+    """The lost rows get NaN, which becomes 0,0,0 once the scan is back in the scanner's coordinates."""
+    shapes, total, _ = clouds.shape
+    count = max(1, round((0, 0.05, 0.1, 0.2, 1 / 3)[severity - 1] * total))
+    clouds[np.arange(shapes)[:, None], draws.subset(total, count), :3] = np.nan
+    return clouds

@@ -19,6 +19,29 @@ def scaled(count: int, total: int) -> int:
     return max(1, round(count * total / OFFICIAL_POINTS))
 
 
+def take(clouds: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """The points of each cloud at its row of `index` `(B, M)`, or at the only row."""
+    shapes, total, channels = clouds.shape
+    return clouds.reshape(-1, channels).take(index + total * np.arange(shapes)[:, None], axis=0)
+
+
+def transform(clouds: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """Multiply each cloud's xyz by its `(3, 3)` matrix, in place."""
+    clouds[..., :3] = np.ascontiguousarray(clouds[..., :3]) @ matrices
+    return clouds
+
+
+def to_cube(clouds: np.ndarray) -> np.ndarray:
+    """Centre each cloud's bounding box and scale its longest side to 2, in place."""
+    # NumPy is slow over an innermost axis of three.
+    rows = clouds[..., :3].swapaxes(1, 2).copy()
+    low, high = rows.min(axis=2, keepdims=True), rows.max(axis=2, keepdims=True)
+    size = (high - low).max(axis=1, keepdims=True) / 2
+    rows -= (low + high) / 2
+    np.divide(rows, np.where(size > 0, size, 1), out=clouds[..., :3].swapaxes(1, 2))
+    return clouds
+
+
 def rotations(degrees: np.ndarray) -> np.ndarray:
     """Rx · Ry · Rz, `(B, 3, 3)`, of angles `(B, 3)`."""
     return np.ascontiguousarray(rotation_matrix(torch.from_numpy(np.radians(degrees))).numpy())
@@ -29,7 +52,7 @@ def with_channels(xyz: np.ndarray, clouds: np.ndarray) -> np.ndarray:
     if clouds.shape[2] == 3:
         return xyz.astype(clouds.dtype, copy=False)
     nearest = [KDTree(cloud[:, :3]).query(new)[1] for cloud, new in zip(clouds, xyz, strict=True)]
-    points = loops.take(clouds, np.stack(nearest))
+    points = take(clouds, np.stack(nearest))
     points[..., :3] = xyz
     return points
 
@@ -59,8 +82,3 @@ def remove_patches(
     for patch in range(sizes.shape[1] if keep else 0):
         kept[:, patch] = draws.subset(int(sizes[0, 0]), keep)
     return loops.remove_patches(clouds, centres, sizes, kept)
-
-
-def take(clouds: np.ndarray, index: np.ndarray) -> np.ndarray:
-    # A strided index would make numba compile the loop a second time.
-    return loops.take(clouds, np.ascontiguousarray(index))
