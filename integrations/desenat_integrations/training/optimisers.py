@@ -8,7 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from desenat_integrations._support.cpu import has_shortcuts
 from desenat_integrations.runs import Settings
+from desenat_kernels.backend import numba_or_torch
 
 _MOMENTUM = 0.95
 _NEGLIGIBLE = 1e-12
@@ -110,6 +112,19 @@ def _orthogonalise(matrices: Tensor) -> Tensor:
     x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     # A dead channel's momentum fades into subnormal numbers, which Intel processors multiply very slowly.
     x = F.hardshrink(x, _NEGLIGIBLE)
+    # The kernel does half the arithmetic, on one thread. BLAS makes up for that with a second.
+    if has_shortcuts(x) and torch.get_num_threads() == 1:
+        return numba_or_torch(lambda: _iterate_in_numba(x), lambda: _iterate(x))
+    return _iterate(x)
+
+
+def _iterate_in_numba(x: Tensor) -> Tensor:
+    from desenat_integrations.training.newton_schulz import iterate
+
+    return iterate(x.contiguous(), _NEWTON_SCHULZ, _ITERATIONS)
+
+
+def _iterate(x: Tensor) -> Tensor:
     a, b, c = _NEWTON_SCHULZ
     for _ in range(_ITERATIONS):
         gram = x @ x.mT

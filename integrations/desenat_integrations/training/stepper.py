@@ -17,6 +17,7 @@ from desenat_integrations.training.optimisers import create_optimiser, start
 from desenat_integrations.training.schedules import learning_rates
 from desenat_integrations.training.sources import batch_source
 from desenat_kernels.clouds import gather_points
+from desenat_kernels.geometry.order import argsort_rows
 
 
 class Stepper:
@@ -94,7 +95,7 @@ class Stepper:
         """
         rows = self.batches.index_select(0, count % len(self.batches))[0]
         points = self.source.read_next(rows) if in_turn else self.source.read(rows)
-        order = torch.rand(points.shape[:2], device=rows.device).argsort(dim=1)[
+        order = argsort_rows(torch.rand(points.shape[:2], device=rows.device))[
             :, : self.settings.train_points
         ]
         labels = self.targets[rows] if self.targets.dim() == 1 else self.targets[rows].gather(1, order)

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from desenat_kernels.backend import numba_or_torch, use_numba
 from desenat_kernels.clouds import gather_points
+from desenat_kernels.geometry.order import argsort_rows
 
 
 @torch.library.custom_op("desenat::distinct_points", mutates_args=())
@@ -28,9 +29,9 @@ def _(points: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _in_torch(points: Tensor) -> tuple[Tensor, Tensor]:
-    order = _argsort(points[..., -1])
+    order = argsort_rows(points[..., -1])
     for channel in reversed(points.unbind(2)[:-1]):
-        order = order.gather(1, _argsort(channel.gather(1, order)))
+        order = order.gather(1, argsort_rows(channel.gather(1, order)))
     differs = torch.zeros_like(order, dtype=torch.bool)
     for channel in gather_points(points, order).unbind(2):
         differs[:, 1:] |= channel[:, 1:] != channel[:, :-1]
@@ -44,20 +45,9 @@ def _in_torch(points: Tensor) -> tuple[Tensor, Tensor]:
 def _in_numba(points: Tensor) -> tuple[Tensor, Tensor]:
     from desenat_kernels.geometry.numba_distinct import list_once
 
-    order = _argsort(points[..., 0]).contiguous()
+    order = argsort_rows(points[..., 0]).contiguous()
     counts, values = order.new_empty(len(order), 1), points.numpy()
     list_once(
         values, values.view(np.int32), order.numpy(), counts.numpy(), np.empty(order.shape[1], np.int64)
     )
     return order, counts
-
-
-def _argsort(values: Tensor) -> Tensor:
-    """Stable, along each row."""
-    if not values.is_cpu or values.dtype != torch.float32:
-        return values.argsort(dim=1, stable=True)
-    # NumPy sorts integers with SIMD, several times as fast. The index in the low bits settles ties.
-    bits = values.numpy().view(np.int32)
-    keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).astype(np.int64) << 32 | np.arange(bits.shape[1])
-    keys.sort()
-    return torch.from_numpy(keys & 0xFFFFFFFF)

@@ -1,5 +1,6 @@
-"""An order for a cloud's points that looks random and depends on nothing but their values."""
+"""Orders of a cloud's points: by a key, or one that looks random and depends on their values alone."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,3 +27,14 @@ def canonical_order(points: Tensor) -> Tensor:
 @canonical_order.register_fake
 def _(points: Tensor) -> Tensor:
     return points.new_empty(points.shape[:2], dtype=torch.int64)
+
+
+def argsort_rows(values: Tensor) -> Tensor:
+    """A stable argsort of each row, for a tensor that nothing traces."""
+    if not values.is_cpu or values.dtype != torch.float32:
+        return values.argsort(dim=1, stable=True)
+    # NumPy sorts integers with SIMD, several times as fast. The index in the low bits settles ties.
+    bits = values.numpy().view(np.int32)
+    keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).astype(np.int64) << 32 | np.arange(bits.shape[1])
+    keys.sort()
+    return torch.from_numpy(keys & 0xFFFFFFFF)

@@ -64,6 +64,30 @@ def test_muon_does_not_compute_with_a_dead_channels_faded_momentum(faded):
     assert not layer.weight[1::2].any()
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    ("rows", "columns", "rank", "tolerance"),
+    [(17, 33, 17, 1e-4), (50, 50, 50, 1e-3), (96, 39, 39, 1e-4), (128, 4096, 1, 0.05), (256, 256, 2, 0.05)],
+)
+def test_muons_update_is_its_polynomial_of_the_singular_values(
+    monkeypatch, threads, rows, columns, rank, tolerance
+):
+    """One thread iterates on the Gram matrix, whose rounding shows most where the rank is low."""
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    layer = nn.Linear(columns, rows, bias=False)
+    nn.init.zeros_(layer.weight)
+    optimiser = create_optimiser(layer, 5, MUON)
+    start(optimiser, torch.tensor(5 / max(rows, columns) ** 0.5))
+    layer.weight.grad = torch.randn(rows, rank) @ torch.randn(rank, columns)
+    optimiser.step()
+    left, values, right = torch.linalg.svd(layer.weight.grad.double(), full_matrices=False)
+    values /= values.norm()
+    for _ in range(5):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    expected = -left * values @ right
+    assert (layer.weight - expected).norm() < tolerance * expected.norm()
+
+
 def test_the_linear_schedule_warms_up_and_then_falls_evenly():
     rates = learning_rates("linear", 2.0, 100)
     assert_close(rates, torch.cat([torch.tensor([2 / 3, 4 / 3]), torch.linspace(2, 0, 99)[:-1]]))
