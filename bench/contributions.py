@@ -3,7 +3,7 @@
 python -m bench.contributions STANDARD ROBUST --data DIR
 
 Both runs are trained on the "fit" split, and the clouds come from "val". This writes
-bench/results/contributions.json, and the picture of docs/results.md.
+bench/results/contributions.json, and the picture of docs/method.md.
 """
 
 import argparse

@@ -5,7 +5,10 @@ from collections import defaultdict
 from statistics import mean
 
 from bench.pages import RESULTS, markdown
+from bench.study_tables import TITLES
 from desenat_integrations._support.table import percent
+
+HEADLINE = ("KITTI cars", "KITTI people", "DALES cars", "Clean", *TITLES.values())
 
 
 def read():
@@ -49,18 +52,33 @@ def read_real_scans():
 
 
 def real_scans():
-    models = read_real_scans()
-    accuracies = markdown(
+    return markdown(
         {"Model": f"`{name}`"}
         | {test: percent(found["accuracy"]) for test, found in scored["accuracy"].items()}
-        for name, scored in models.items()
+        for name, scored in read_real_scans().items()
     )
-    votes = markdown(
+
+
+def up_axis():
+    return markdown(
         {"The up axis of": name, "One scan": percent(found["one"]), "Ten scans": percent(found["ten"])}
         | {"Ten of the hardest class": percent(min(found["ten of a class"].values()))}
-        for name, found in models["pretrained:modelnet40-scans"]["up"].items()
+        for name, found in read_real_scans()["pretrained:modelnet40-scans"]["up"].items()
     )
-    return f"{accuracies}\n\n{votes}"
+
+
+def headline(models):
+    """Each classifier on real scans and on the benchmarks, with a dash where it was not measured."""
+    rows = defaultdict(dict)
+    for name, scored in read_real_scans().items():
+        rows[name] |= {test: found["accuracy"] for test, found in scored["accuracy"].items()}
+    for name, scored in models.items():
+        if "pointcloud_c" in scored["tests"]:
+            rows[f"pretrained:{name}"] |= figures(scored)
+    return markdown(
+        {"Model": f"`{name}`"} | {test: percent(row.get(test)) for test in HEADLINE}
+        for name, row in rows.items()
+    )
 
 
 def streets():

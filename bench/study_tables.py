@@ -4,21 +4,21 @@ from collections import defaultdict
 from statistics import mean
 
 from bench.pages import RESULTS, markdown
-from desenat_integrations._support.table import number, percent
+from desenat_integrations._support.table import percent
 from desenat_integrations.study.results import read_results
 
 TITLES = {"pointcloud_c": "PointCloud-C (generated)", "modelnet40_c": "ModelNet40-C (generated)"}
 # Each part of the method, as a row that has it and one that lacks it.
 PARTS = {
-    "Dropping random points": ("random_filter", "standard"),
-    "Dropping by Shapley value": ("shapley_filter", "standard"),
-    "The warp": ("spatial", "standard"),
-    "That filter and the warp": ("desenat", "standard"),
-    "The clean view beside them": ("sd_alpha_0", "desenat"),
-    "The distillation term": ("desenat_sd", "sd_alpha_0"),
-    "Shapley values, over random regions": ("desenat_sd", "sd_random_regions"),
+    "Drop random points": ("random_filter", "standard"),
+    "Drop points by Shapley value": ("shapley_filter", "standard"),
+    "Warp": ("spatial", "standard"),
+    "Drop by Shapley value and warp": ("desenat", "standard"),
+    "Then add the clean view": ("sd_alpha_0", "desenat"),
+    "Then add distillation (`desenat_sd`)": ("desenat_sd", "sd_alpha_0"),
+    "In `desenat_sd`, Shapley values instead of random regions": ("desenat_sd", "sd_random_regions"),
 }
-# Each row that leaves out a family of damage, and the corruptions that it then does not foresee.
+# Each row that leaves out a family of damage, and the corruptions that that family resembles.
 FAMILIES = {
     "no_warps": ("scale", "rotate"),
     "no_noise": ("jitter",),
@@ -57,40 +57,15 @@ def training(title, row):
     return {"Training": title, "Track": seeds_of(row)[0].track, "Seeds": str(len(seeds_of(row)))}
 
 
-def minutes(rows, name):
-    """Each stage's fastest run on the row's CPU, as the machines had other work."""
-    seeds = seeds_of(rows[name])
-    hardware = seeds[0].hardware
-    peers = [result for row in rows.values() for result in seeds_of(row) if result.hardware == hardware]
-    # The baseline and its scoring are the same work for every row that needs them.
-    runs = {"baseline": peers, "scoring": peers, "training": seeds}
-    fastest = (
-        min(result.seconds[stage] for result in results if stage in result.seconds)
-        for stage, results in runs.items()
-        if stage in seeds[0].seconds
-    )
-    return " + ".join(f"{seconds / 60:.0f}" for seconds in fastest)
-
-
-def summary(rows, tests=tuple(TITLES), *, cost=False):
+def summary(rows, tests=tuple(TITLES)):
     """A line for each row, strict ones first."""
     # ModelNet40-C's clean set is another subset of each shape's points.
     return markdown(
         training(label(name, row), row)
         | {"Clean": over(row["pointcloud_c"], "clean")}
         | {TITLES[test]: over(row[test], "moa") for test in tests}
-        | ({"Minutes": minutes(rows, name)} if cost else {})
         for name, row in sorted(rows.items(), key=lambda item: seeds_of(item[1])[0].track != "strict")
     )
-
-
-def hardware(rows):
-    machines = {
-        f"{result.hardware}, torch {result.versions['torch']}"
-        for row in rows.values()
-        for result in seeds_of(row)
-    }
-    return f"Measured on {'; '.join(sorted(machines))}."
 
 
 def by_seed(results, figure="moa"):
@@ -101,38 +76,11 @@ def parts(rows):
     columns = {"Clean": ("pointcloud_c", "clean")} | {title: (test, "moa") for test, title in TITLES.items()}
     lines = []
     for part, names in PARTS.items():
-        lines.append({"Part": part, "Rows": " − ".join(f"`{name}`" for name in names)})
+        lines.append({"Change": part})
         for title, (test, figure) in columns.items():
             having, lacking = (by_seed(rows[name][test], figure) for name in names)
             gains = [having[seed] - lacking[seed] for seed in having.keys() & lacking.keys()]
             lines[-1] |= {"Seeds": str(len(gains)), title: f"{100 * mean(gains):+z.1f}".replace("-", "−")}
-    return markdown(lines)
-
-
-def by_corruption(rows):
-    rows = {label(name, row): row for name, row in rows.items()}
-    lines = [
-        {"Benchmark": "Track", "Corruption": ""}
-        | {name: seeds_of(row)[0].track for name, row in rows.items()}
-    ]
-    for test, title in TITLES.items():
-        names = dict.fromkeys(name for row in rows.values() for seed in row[test] for name in seed.accuracy)
-        for place, name in enumerate(names):
-            cells = {column: over(row[test], [name]) for column, row in rows.items()}
-            lines.append({"Benchmark": "" if place else title, "Corruption": f"`{name}`"} | cells)
-    return markdown(lines)
-
-
-def protocols(rows, others):
-    lines = []
-    for test, added in zip(TITLES, [("add_global", "add_local"), ("background", "upsampling")], strict=True):
-        for name in ("standard", "desenat_sd"):
-            official = [result for result in rows[name][test] if result.settings["seed"] == 0]
-            start = {"Training": f"`{name}`", "Track": official[0].track}
-            for title, figure in {f"{TITLES[test]}, mean": "moa", **{f"`{x}`": [x] for x in added}}.items():
-                lines.append((start if figure == "moa" else {}) | {"Test": title})
-                lines[-1]["Official protocol (generated)"] = over(official, figure)
-                lines[-1]["The paper's protocol (generated)"] = over(others[name][f"{test}_paper"], figure)
     return markdown(lines)
 
 
@@ -143,39 +91,21 @@ def clean_and_corrupted(seeds):
 def at_test_time(others):
     defences = ("order_independent", "remove_outliers", "refocus", "average_views")
     rows = {
-        f"`{name}` ({seeds_of(others[name])[0].track}), clean / generated": others[name]
-        for name in ("standard", "desenat_plus")
+        f"`{name}` ({seeds_of(others[name])[0].track})": others[name] for name in ("standard", "desenat_plus")
     }
     return markdown(
-        {"Added": title} | {column: clean_and_corrupted(row[name]) for column, row in rows.items()}
-        for name, title in ({"pointcloud_c": "nothing"} | {name: f"`{name}`" for name in defences}).items()
+        {"Defence": title} | {column: clean_and_corrupted(row[name]) for column, row in rows.items()}
+        for name, title in ({"pointcloud_c": "none"} | {name: f"`{name}`" for name in defences}).items()
     )
-
-
-def fastest_training(seeds):
-    return f"{min(result.seconds['training'] for result in seeds):.0f}"
-
-
-def error_ratios(rows, baseline):
-    """Each row's errors under corruption as a share of a baseline's, seed by seed."""
-    lines, theirs = [], by_seed(rows[baseline]["pointcloud_c"])
-    for name, row in rows.items():
-        seeds = row["pointcloud_c"]
-        shares = [(1 - moa) / (1 - theirs[seed]) for seed, moa in by_seed(seeds).items()]
-        figures = {"Clean": over(seeds, "clean"), TITLES["pointcloud_c"]: over(seeds, "moa")}
-        figures |= {f"Errors ÷ `{baseline}`'s": number(shares, 2), "Seconds": fastest_training(seeds)}
-        lines.append(training(f"`{name}`", row) | figures)
-    return markdown(lines)
 
 
 def left_out(rows):
     return markdown(
         {
-            "Row": f"`{name}`",
             "Corruptions (generated)": ", ".join(f"`{each}`" for each in family),
             "`standard` with `scale_shift` (strict)": over(rows["standard"]["pointcloud_c"], family),
-            "Left out (open)": over(rows[name]["pointcloud_c"], family),
-            "All damage (open)": over(rows["damage"]["pointcloud_c"], family),
+            "`damage` without that family (open)": over(rows[name]["pointcloud_c"], family),
+            "`damage` (open)": over(rows["damage"]["pointcloud_c"], family),
         }
         for name, family in FAMILIES.items()
     )
@@ -185,22 +115,15 @@ def segmentation(rows):
     lines, tests = [], {"Clean": "clean", "ShapeNet-C (generated)": "moa"}
     for name, row in rows.items():
         seeds, line = row["shapenet_c"], training(label(name, row), row)
-        line |= {f"{test}, instance": over(seeds, key) for test, key in tests.items()}
-        line |= {
-            f"{test}, class": percent([x.class_means[key] for x in seeds]) for test, key in tests.items()
-        }
-        lines.append(line | {"Epochs": str(seeds[0].settings["epochs"]), "Seconds": fastest_training(seeds)})
+        line |= {test: over(seeds, key) for test, key in tests.items()}
+        lines.append(line | {"Epochs": str(seeds[0].settings["epochs"])})
     return markdown(lines)
 
 
 def fine_tuning(rows):
-    shapes = {"5 a class": "_5", "20 a class": "_20", "All 60 a class": ""}
+    shapes = {"5 scans per class": "_5", "60 scans per class": ""}
     return markdown(
-        {
-            "From": start,
-            "Training": label(method, rows[method]),
-            "Track": seeds_of(rows[prefix + method])[0].track,
-        }
+        {"From": start, "Training": label(method, rows[method])}
         | {
             size: clean_and_corrupted(rows[prefix + method + end]["pointcloud_c"])
             for size, end in shapes.items()

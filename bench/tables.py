@@ -1,6 +1,6 @@
-"""Turn runs of `pytest --benchmark-only --benchmark-json FILE` into a table of the docs.
+"""Turn runs of `pytest --benchmark-only --benchmark-json FILE` into a Markdown table.
 
-python -m bench.tables FILE... [--into docs/results.md --section cpu] [--times]
+python -m bench.tables FILE... [--into bench/results/speed.md --section peers] [--times]
 """
 
 import argparse
@@ -88,7 +88,7 @@ def main():
     parser.add_argument(
         "--into", type=Path, help="a Markdown page to update; by default the table is printed"
     )
-    parser.add_argument("--section", default="cpu", help="the marked section of that page")
+    parser.add_argument("--section", default="peers", help="the marked section of that page")
     parser.add_argument("--times", action="store_true", help="give the others' times in place of memory")
     arguments = parser.parse_args()
     runs = [json.loads(path.read_bytes()) for path in arguments.runs]

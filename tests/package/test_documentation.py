@@ -4,12 +4,10 @@ import shutil
 import sys
 from itertools import pairwise
 from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 import pytest
-import torch
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -20,14 +18,6 @@ from desenat_integrations.training.methods import METHODS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("integrations/**/README.md"))]
-
-
-class Net(torch.nn.Linear):
-    def __init__(self, num_classes):
-        super().__init__(3, num_classes)
-
-    def forward(self, points):
-        return super().forward(points).amax(1)
 
 
 def blocks(page, language):
@@ -73,14 +63,12 @@ def tutorial(tmp_path_factory):
 
 @pytest.mark.filterwarnings("ignore:.* has only")
 def test_the_readmes_commands_run_and_write_what_they_name(tutorial, tmp_path, monkeypatch):
-    """Beside the first page's files, they may use new_scans/, and my_nets:make with best.pth."""
+    """Beside the first page's files, they may use new_scans/."""
     shutil.copytree(tutorial[0] / "scans", tmp_path / "scans")
     shutil.copy(tutorial[0] / "new_scan.ply", tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DESENAT_CACHE", str(tmp_path / "cache"))
     shutil.copytree(next(Path("scans").glob("*/test")), "new_scans")
-    monkeypatch.setitem(sys.modules, "my_nets", SimpleNamespace(make=Net))
-    torch.save({"model_state_dict": Net(len([*Path("scans").iterdir()])).state_dict()}, "best.pth")
     assert "new_scan.ply\t" in run_commands(ROOT / "README.md")
     words = [word for line in commands(ROOT / "README.md") for word in line]
     written = [name for flag, name in pairwise(words) if flag in ("--out", "--json")]
