@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from desenat_kernels.backend import numba_or_torch, use_numba
+from desenat_kernels.backend import define_op, numba_or_torch, use_numba
 from desenat_kernels.clouds import gather_points
 from desenat_kernels.geometry.order import argsort_rows
 
 
-@torch.library.custom_op("desenat::distinct_points", mutates_args=())
+@define_op("distinct_points")
 def distinct_points(points: Tensor) -> tuple[Tensor, Tensor]:
     """`(B, N)` indices that list each of `(B, N, C)` points once, sorted by channel, and `(B, 1)` counts.
 
@@ -22,7 +22,7 @@ def distinct_points(points: Tensor) -> tuple[Tensor, Tensor]:
     return _in_torch(points)
 
 
-@distinct_points.register_fake
+@torch.library.register_fake(distinct_points)
 def _(points: Tensor) -> tuple[Tensor, Tensor]:
     batch, size, _ = points.shape
     return points.new_empty((batch, size), dtype=torch.int64), points.new_empty((batch, 1), dtype=torch.int64)

@@ -5,12 +5,10 @@ or float64, is never asked for more than N indices, and sums squared differences
 fused multiply-add. That is what makes the engines agree to the last bit.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
-from desenat_kernels.backend import Backend, check_backend, dispatch
+from desenat_kernels.backend import Backend, check_backend, define_op, dispatch
 from desenat_kernels.checks import check_choice, check_count, check_floating, check_points, check_same_device
 from desenat_kernels.geometry.order import canonical_order
 
@@ -134,16 +132,7 @@ def _cycled(indices: Tensor, count: int) -> Tensor:
     return indices.index_select(-1, torch.arange(count, device=indices.device) % found)
 
 
-def _op(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """As `torch.library.custom_op`, whose first call would spend over a second importing the compiler."""
-    name = function.__name__.lstrip("_")
-    schema = torch.library.infer_schema(function, mutates_args=())
-    torch.library.define(f"desenat::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
-    torch.library.impl(f"desenat::{name}", "default", function)
-    return getattr(torch.ops.desenat, name).default
-
-
-@_op
+@define_op("farthest_point_sample")
 def _farthest_point_sample(points: Tensor, count: int, backend: str) -> Tensor:
     batch, size, _ = points.shape
     chosen = points.new_empty((batch, min(count, size)), dtype=torch.int64)
@@ -152,7 +141,7 @@ def _farthest_point_sample(points: Tensor, count: int, backend: str) -> Tensor:
     return _cycled(chosen, count)
 
 
-@_op
+@define_op("ball_query")
 def _ball_query(points: Tensor, centres: Tensor, radius: float, k: int, backend: str) -> Tensor:
     batch, size, _ = points.shape
     found = points.new_empty((batch, centres.shape[1], min(k, size)), dtype=torch.int64)
@@ -164,7 +153,7 @@ def _ball_query(points: Tensor, centres: Tensor, radius: float, k: int, backend:
     return found if k <= size else torch.cat([found, found[..., :1].expand(-1, -1, k - size)], dim=-1)
 
 
-@_op
+@define_op("knn")
 def _knn(points: Tensor, queries: Tensor, k: int, backend: str) -> Tensor:
     batch, size, _ = points.shape
     found = points.new_empty((batch, queries.shape[1], min(k, size)), dtype=torch.int64)

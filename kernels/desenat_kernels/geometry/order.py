@@ -4,12 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from desenat_kernels.backend import define_op
+
 # Odd, with well-mixed bits: 2^64 over the golden ratio, as a signed integer.
 _MULTIPLIER = 0x9E3779B97F4A7C15 - 2**64
 
 
 # An op of its own, so that no compiler sees the integer overflow on which the hash relies.
-@torch.library.custom_op("desenat::canonical_order", mutates_args=())
+@define_op("canonical_order")
 def canonical_order(points: Tensor) -> Tensor:
     """Return the `(B, N)` indices that sort `(B, N, C)` points by a 64-bit hash of every channel."""
     # Adding zero turns -0.0 into 0.0.
@@ -24,7 +26,7 @@ def canonical_order(points: Tensor) -> Tensor:
     return key.argsort(dim=1, stable=True)
 
 
-@canonical_order.register_fake
+@torch.library.register_fake(canonical_order)
 def _(points: Tensor) -> Tensor:
     return points.new_empty(points.shape[:2], dtype=torch.int64)
 

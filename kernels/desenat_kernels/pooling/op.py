@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from desenat_kernels.backend import Backend, dispatch, forces_torch, needs_torch
+from desenat_kernels.backend import Backend, define_op, dispatch, forces_torch, needs_torch
 from desenat_kernels.checks import check_floating, check_integer, check_same_device
 from desenat_kernels.pooling import reference
 
@@ -46,23 +46,23 @@ def neighbour_max(values: Tensor, neighbours: Tensor, *, backend: Backend = "aut
     return _forward(values, neighbours.long(), backend)[0]
 
 
-@torch.library.custom_op("desenat::neighbour_max", mutates_args=())
+@define_op("neighbour_max")
 def _forward(values: Tensor, neighbours: Tensor, backend: str) -> tuple[Tensor, Tensor]:
     return dispatch(__package__, "forward", backend, values.contiguous(), neighbours.contiguous())
 
 
-@torch.library.custom_op("desenat::neighbour_max_backward", mutates_args=())
+@define_op("neighbour_max_backward")
 def _backward(upstream: Tensor, winners: Tensor, size: int, backend: str) -> Tensor:
     return dispatch(__package__, "backward", backend, upstream.contiguous(), winners, size)
 
 
-@_forward.register_fake
+@torch.library.register_fake(_forward)
 def _(values: Tensor, neighbours: Tensor, backend: str) -> tuple[Tensor, Tensor]:
     shape = (*neighbours.shape[:2], values.shape[2])
     return values.new_empty(shape), values.new_empty(shape, dtype=torch.int32)
 
 
-@_backward.register_fake
+@torch.library.register_fake(_backward)
 def _(upstream: Tensor, winners: Tensor, size: int, backend: str) -> Tensor:
     return upstream.new_empty((upstream.shape[0], size, upstream.shape[2]))
 
@@ -89,5 +89,5 @@ def _second_gradient(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, No
     return upstream.gather(1, ctx.saved_tensors[0].long()), None, None, None
 
 
-_forward.register_autograd(_gradient, setup_context=_save_forward)
-_backward.register_autograd(_second_gradient, setup_context=_save_backward)
+torch.library.register_autograd(_forward, _gradient, setup_context=_save_forward)
+torch.library.register_autograd(_backward, _second_gradient, setup_context=_save_backward)
