@@ -22,7 +22,7 @@ def forward(values: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
 
 def backward(upstream: Tensor, winners: Tensor, size: int) -> Tensor:
     exact = upstream.detach().to(exact_dtype(upstream))
-    gradient = exact.new_zeros(len(exact), size, exact.shape[2])
+    gradient = exact.new_empty(len(exact), size, exact.shape[2])
     _backward(exact.numpy(), winners.numpy(), gradient.numpy())
     return gradient.to(upstream.dtype)
 
@@ -54,7 +54,12 @@ def _forward(values: NDArray, neighbours: NDArray, maxima: NDArray, winners: NDA
 def _backward(upstream: NDArray, winners: NDArray, gradient: NDArray) -> None:
     batch, count, channels = upstream.shape
     for cloud in range(batch):
+        # Cleared only now, so that it is in the cache.
+        sums = gradient[cloud]
+        for row in range(np.uint64(len(sums))):
+            for channel in range(np.uint64(channels)):
+                sums[row, channel] = 0
         for centre in range(count):
-            for channel in range(channels):
-                row = np.uint32(winners[cloud, centre, channel])
-                gradient[cloud, row, channel] += upstream[cloud, centre, channel]
+            rows, slopes = winners[cloud, centre], upstream[cloud, centre]
+            for channel in range(np.uint64(channels)):
+                sums[np.uint32(rows[channel]), channel] += slopes[channel]
