@@ -28,27 +28,12 @@ def closed_form_loss(clean, adv, target, alpha=1.0):
     return alpha * distillation + (2 - alpha) * (nll_loss(log_p, target) + nll_loss(log_q, target))
 
 
-def looped_view(points, scores, matrix, noise):
-    """Algorithm 1, cloud by cloud."""
-    size = noise.shape[1]
-    views = [
-        cloud[score.argsort(stable=True)[:size].sort().values] @ k + delta
-        for cloud, score, k, delta in zip(points, scores, matrix, noise, strict=True)
-    ]
-    return torch.stack(views)
-
-
-def batched_view(points, scores, matrix, noise):
-    """The same with a batched sort, gather and matrix product."""
-    kept = scores.argsort(dim=1, stable=True)[:, : noise.shape[1]].sort(dim=1).values
-    return noise.baddbmm(points.gather(1, kept[..., None].expand(-1, -1, 3)), matrix)
-
-
-def drawn_view(points, scores, size):
-    """`batched_view`, with the paper's random shear and noise."""
+def batched_view(points, scores, size):
+    """Algorithm 1 with a batched sort, gather and matrix product, and the paper's random shear and noise."""
     batch, device = len(points), points.device
     b, d, e, f = torch.empty(4, batch, device=device).uniform_(-0.25, 0.25)
     one, zero = torch.ones_like(b), torch.zeros_like(b)
     matrix = torch.stack([one, zero, b, zero, one, d, f, e, one], dim=1).view(batch, 3, 3)
-    level = 0.03 * torch.rand(batch, 1, 1, device=device)
-    return batched_view(points, scores, matrix, level * torch.randn(batch, size, 3, device=device))
+    noise = 0.03 * torch.rand(batch, 1, 1, device=device) * torch.randn(batch, size, 3, device=device)
+    kept = scores.argsort(dim=1, stable=True)[:, :size].sort(dim=1).values
+    return noise.baddbmm(points.gather(1, kept[..., None].expand(-1, -1, 3)), matrix)

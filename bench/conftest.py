@@ -1,130 +1,179 @@
-"""Benchmarks time the variants of a case; `python -m bench.tables` sets each beside its "ours"."""
+"""Each benchmark times our code beside its peers, and gives rows of the table that ends the run."""
 
 import os
-import subprocess
-import sys
-import tracemalloc
-from itertools import accumulate
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
 from statistics import median
 from time import perf_counter
 
 import pytest
 import torch
+from rich.box import SIMPLE_HEAD
+from rich.console import Console
+from rich.table import Table
+
+from bench import speed_table
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+MEASURED = pytest.StashKey[dict]()
+# Two threads should keep this share of the ratio that one has.
+KEPT_ON_TWO = 0.8
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the long benchmarks")
+    parser.addoption("--hold-targets", action="store_true", help="fail a benchmark that misses its target")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: a benchmark that runs only with --long")
+    config.stash[MEASURED] = {}
+    # Its own table would give the time of a round, which is ours and the peers' together.
+    config.option.benchmark_quiet = True
+    if config.option.benchmark_only:
+        # Neither the tests nor the scripts here need importing.
+        config.option.doctestmodules = False
+        if config.args_source is config.ArgsSource.TESTPATHS:
+            config.args = [str(Path(__file__).parent)]
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("long"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
 
 
 @pytest.fixture
-def timed(benchmark):
-    def run(function, *, case, variant, rounds=None, memory=False, **figures):
-        """Time `function()` on the CPU. Give `rounds` for a slow one. `figures` are stored with the time."""
-        benchmark.group = case
-        benchmark.extra_info.update(variant=variant, **figures)
-        if memory:
-            function()
-            benchmark.extra_info["peak_bytes"] = _peak_bytes(function)
-        if rounds is not None:
-            return benchmark.pedantic(function, rounds=rounds)
-        function()
-        return benchmark(function)
+def compare(benchmark, pytestconfig):
+    def run(case, ours, peers, *, target=None, rounds, calls=1, warm_up=True):
+        """Time `ours` and the named `peers` by turns, so that a machine that drifts slows them all alike.
 
-    return run
-
-
-@pytest.fixture
-def timed_in_turn(benchmark):
-    def run(variants, *, case, rounds, calls=1, self_timed=False):
-        """Time named functions by turns, so that a machine whose speed drifts slows them all alike.
-
-        A turn is `calls` calls. A `self_timed` function returns its own seconds. Returns the medians.
+        A turn is `calls` calls. A peer may be a list, one for each of its settings, of which the best counts.
+        The `target` is for the fastest peer's time over ours.
         """
-        seconds = {name: [] for name in variants}
+        named = {"ours": ours} | peers
+        turns = [
+            (name, function, [])
+            for name, each in named.items()
+            for function in (each if isinstance(each, list) else [each])
+        ]
 
         def one_round():
-            for name, function in variants.items():
+            for _, function, times in turns:
                 start = perf_counter()
-                for _ in range(calls - 1):
+                for _ in range(calls):
                     function()
-                result = function()
-                seconds[name].append(result if self_timed else (perf_counter() - start) / calls)
-                del result
+                times.append((perf_counter() - start) / calls)
 
-        benchmark.group = case
+        for _, function, _ in turns * warm_up:
+            function()
         benchmark.pedantic(one_round, rounds=rounds)
-        benchmark.extra_info["in_turn"] = {name: median(times) for name, times in seconds.items()}
-        return benchmark.extra_info["in_turn"]
+        seconds = {name: min(median(times) for each, _, times in turns if each == name) for name in named}
+        pytestconfig.stash[MEASURED][case] = {"in_turn": seconds, "target": target}
+        if target is not None and pytestconfig.getoption("hold_targets"):
+            assert speed_table.ratio(seconds) >= target
+
+    return run
+
+
+def _on_threads(count):
+    if count > CORES:
+        pytest.skip(f"needs {count} cores")
+    before = torch.get_num_threads()
+    # A peer may have its own copy of OpenMP, which must be loaded by now.
+    with pytest.importorskip("threadpoolctl").threadpool_limits(count):
+        torch.set_num_threads(count)
+        yield count
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def one_thread():
+    yield from _on_threads(1)
+
+
+@pytest.fixture(params=[1, 2], ids=["one_thread", "two_threads"])
+def threads(request):
+    yield from _on_threads(request.param)
+
+
+@pytest.fixture
+def compare_on_threads(threads, compare, pytestconfig):
+    def run(case, ours, peers, *, target, keeps_ratio=True, **timing):
+        """`compare` on one thread, and then on two, which should keep most of the ratio."""
+        on_one = f"{case}, one thread"
+        if threads == 2 and keeps_ratio and (measured := pytestconfig.stash[MEASURED].get(on_one)):
+            target = max(target, KEPT_ON_TWO * speed_table.ratio(measured["in_turn"]))
+        compare(on_one if threads == 1 else f"{case}, two threads", ours, peers, target=target, **timing)
 
     return run
 
 
 @pytest.fixture
-def check_first_call(timed_in_turn, tmp_path):
-    def run(script, *, case):
-        """Run a script that prints its seconds, numba's import included: with an empty cache, then again."""
+def compare_on_gpu(cuda, compare):
+    def run(case, ours, peers, *, target=None, replayed=False, calls=20):
+        """`compare` as a loop makes the calls, or `replayed` from a CUDA graph, which leaves the host out."""
 
-        def first_call():
-            environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-            return float(subprocess.check_output([sys.executable, "-c", script], env=environment))
+        def turn(function):
+            function()
+            loop = partial(_repeat, function, calls)
+            if replayed:
+                graph = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(graph):
+                    loop()
+                loop = graph.replay
+            return lambda: (loop(), torch.cuda.synchronize())
 
-        variants = {"without numba's cache": first_call, "ours": first_call}
-        seconds = timed_in_turn(variants, case=f"First call of a process, {case}", rounds=1, self_timed=True)
-        assert seconds["ours"] < seconds["without numba's cache"] / 2
+        case = f"GPU: {case}, {calls} calls{' from a CUDA graph' * replayed}"
+        compare(
+            case, turn(ours), {name: turn(peer) for name, peer in peers.items()}, target=target, rounds=15
+        )
 
     return run
+
+
+def _repeat(function, times):
+    for _ in range(times):
+        function()
 
 
 @pytest.fixture
-def timed_on_gpu(benchmark):
-    def run(function, *, case, variant, replay=True, moved_bytes=None):
-        """Time `function()` as a loop calls it, and replayed from a CUDA graph, which leaves the host out."""
-        function()
-        if benchmark.disabled:
-            return benchmark(function)
-        torch.cuda.reset_peak_memory_stats()
-        held = torch.cuda.memory_allocated()
-        calls = 20 if _device_seconds(function) < 2e-3 else 2
-        figures = {"peak_bytes": torch.cuda.max_memory_allocated() - held, "moved_bytes": moved_bytes}
-
-        def loop():
-            for _ in range(calls):
-                function()
-
-        if replay:
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph):
-                loop()
-            figures["replay_seconds"] = median(_device_seconds(graph.replay) for _ in range(9)) / calls
-            del graph
-        benchmark.group = case
-        benchmark.extra_info.update(variant=variant, calls=calls, **figures)
-        return benchmark.pedantic(lambda: (loop(), torch.cuda.synchronize()), rounds=15, warmup_rounds=2)
+def compare_scaling(compare):
+    def run(case, large, small, *, most, **timing):
+        """Ten times the work should take at `most` so many times as long."""
+        peer = {"a tenth of it, ten times": partial(_repeat, small, 10)}
+        compare(case, large, peer, target=10 / most, **timing)
 
     return run
 
 
-def _device_seconds(function):
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    start.record()
-    function()
-    end.record()
-    end.synchronize()
-    return start.elapsed_time(end) / 1000
+def _benchmarks(config):
+    return [{"group": case, "extra_info": figures} for case, figures in config.stash[MEASURED].items()]
 
 
-def _peak_bytes(function):
-    """The peak of torch's allocations plus the peak of Python's and NumPy's."""
-    with torch.profiler.profile(profile_memory=True) as profile:
-        tracemalloc.start()
-        function()
-        others = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
-    return others + max(
-        accumulate((event.nbytes() for event in events if event.name() == "[memory]"), initial=0)
-    )
+def pytest_benchmark_update_json(config, output_json):
+    """Only what the table needs, so that the file can be kept in results/."""
+    found = output_json["machine_info"]
+    packages = {name: version(name) for name in ("torch", "numba", "numpy")}
+    machine = {
+        "cpu": found["cpu"].get("brand_raw", found["machine"]),
+        "cores": CORES,
+        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "versions": {"Python": found["python_version"], **packages},
+    }
+    output_json.clear()
+    output_json.update(machine_info=machine, benchmarks=_benchmarks(config))
 
 
-def pytest_benchmark_update_machine_info(machine_info):
-    from importlib.metadata import version
-
-    machine_info["threads"] = torch.get_num_threads()
-    machine_info["gpu"] = torch.cuda.get_device_name() if torch.cuda.is_available() else None
-    machine_info["versions"] = {name: version(name) for name in ("torch", "triton", "numba", "numpy")}
+@pytest.hookimpl(trylast=True)
+def pytest_terminal_summary(terminalreporter, config):
+    if rows := list(speed_table.rows(_benchmarks(config))):
+        terminalreporter.section("ours beside each peer: a ratio is the peer's time over ours")
+        table = Table(*rows[0], box=SIMPLE_HEAD)
+        for row in rows:
+            table.add_row(*row.values())
+        console = Console(width=160, markup=False)
+        with console.capture() as captured:
+            console.print(table)
+        terminalreporter.write(captured.get())

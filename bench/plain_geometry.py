@@ -23,10 +23,6 @@ def sorted_ball_query(points, centres, radius, k):
     return torch.where(hits < size, hits, hits[..., :1])
 
 
-def matrix_knn(points, queries, k):
-    return torch.cdist(queries, points).topk(k, largest=False).indices
-
-
 def shared_mlp(*widths):
     layers = (
         [nn.Conv2d(a, b, 1, bias=False), nn.BatchNorm2d(b), nn.ReLU(inplace=True)]

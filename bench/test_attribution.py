@@ -9,42 +9,27 @@ from desenat_aug import DesenAT, ShapleyFilter, shapley_values
 from desenat_integrations import create_model
 from desenat_integrations.data.synthetic import synthetic_shapes
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize(("permutations", "clouds", "rounds"), [(2, 16, 7), (32, 4, 3)])
-def test_exact_shortcut(timed_in_turn, permutations, clouds, rounds):
+def test_exact_shortcut(compare, permutations, clouds, rounds):
     model, shapes = create_model("pointnet").eval(), synthetic_shapes(clouds)
     score = partial(shapley_values, model, shapes.points, shapes.labels, permutations=permutations)
-    score()
-    timed_in_turn(
-        {"ours": score, "general path": partial(score, shortcut="never")},
-        case=f"Shapley values of pointnet, {clouds}×1024, {permutations} permutations",
-        rounds=rounds,
-    )
+    case = f"Shapley values of pointnet, {clouds}×1024, {permutations} permutations"
+    compare(case, score, {"without the shortcut": partial(score, shortcut="never")}, rounds=rounds)
 
 
-@pytest.mark.parametrize("variant", ["ours", 'shortcut="always"'])
-def test_approximate_shortcut(timed, variant):
+def test_approximate_shortcut(compare):
     model, shapes = create_model("pointnet2_tiny").eval(), synthetic_shapes(32)
-
-    @torch.no_grad()
-    def run():
-        if variant == "ours":
-            return model(shapes.points)
-        return shapley_values(model, shapes.points, shapes.labels, shortcut="always")
-
-    timed(run, case="forward pass of pointnet2_tiny 32×1024, beside its Shapley values", variant=variant)
+    score = partial(shapley_values, model, shapes.points, shapes.labels, shortcut="always")
+    peers = {"one forward pass": torch.no_grad()(lambda: model(shapes.points))}
+    compare('Shapley values of pointnet2_tiny, 32×1024, shortcut="always"', score, peers, rounds=15)
 
 
-@pytest.mark.parametrize(
-    ("name", "rounds"),
-    [
-        ("pointnet2_tiny", 30),
-        ("pointnet2_tiny without the shortcut", 30),
-        ("pointnet", 15),
-    ],
-)
-def test_online_step(timed_in_turn, name, rounds):
-    """Ours has stored scores. r is its mean, 0.75."""
+@pytest.mark.parametrize("name", ["pointnet2_tiny", "pointnet2_tiny without the shortcut", "pointnet"])
+def test_online_step(compare, name):
+    """r is its mean, 0.75."""
     backbone, _, hidden = name.partition(" ")
     model = torch.nn.Sequential(create_model(backbone)) if hidden else create_model(backbone)
     shapes, scores = synthetic_shapes(32), torch.rand(32, 1024)
@@ -56,9 +41,5 @@ def test_online_step(timed_in_turn, name, rounds):
         step(shapes.points, shapes.labels, scores).loss.backward()
         optimiser.step()
 
-    run(scores), run(None)
-    timed_in_turn(
-        {"ours": partial(run, scores), "online": partial(run, None)},
-        case=f"DesenAT step with stored scores, {name}, 32×1024",
-        rounds=rounds,
-    )
+    peers = {"with stored scores": partial(run, scores)}
+    compare(f"A DesenAT step with online scores, {name}, 32×1024", partial(run, None), peers, rounds=15)

@@ -10,7 +10,6 @@ from math import comb
 
 import numpy as np
 import pytest
-import torch
 from scipy.spatial.distance import cdist
 
 from desenat_integrations.benchmarks import BENCHMARKS, PointCloudC, corrupt
@@ -192,28 +191,16 @@ def generate(make, points, suite):
     return [tuple(make(points, f"{suite}/{name}", k).shape) for name in names for k in SEVERITIES]
 
 
-def on_one_thread(points, name, severity):
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        return corrupt(points, name, severity)
-    finally:
-        torch.set_num_threads(threads)
-
-
 @pytest.fixture(scope="module")
 def points():
     """As many shapes as the benchmarks have."""
     return synthetic_shapes(PointCloudC.official_shapes, num_points=2048).points
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("suite", "rounds"), [("pointcloud_c", 3), ("modelnet40_c", 1)])
-def test_generation(timed_in_turn, points, suite, rounds):
+def test_generation(compare, points, suite, rounds):
     assert generate(by_loop, points[:2], suite) == generate(corrupt, points[:2], suite)
-    variants = {
-        "ours": partial(generate, corrupt, points, suite),
-        "on one thread": partial(generate, on_one_thread, points, suite),
-        "a tenth of the shapes": partial(generate, corrupt, points[: len(points) // 10], suite),
-        "NumPy loop": partial(generate, by_loop, points, suite),
-    }
-    timed_in_turn(variants, case=f"generate {suite}, {len(points):,} shapes", rounds=rounds)
+    ours, peer = (partial(generate, make, points, suite) for make in (corrupt, by_loop))
+    case = f"Generating {suite}, {len(points):,} shapes"
+    compare(case, ours, {"a NumPy loop": peer}, rounds=rounds, warm_up=False)

@@ -1,72 +1,56 @@
-"""The loss against its literal form, a bare closed form, and that form compiled."""
+"""The loss, forward and backward, beside its bare closed form, which is fastest under `torch.compile`."""
+
+from functools import partial
 
 import pytest
 import torch
 
-from bench.baselines import closed_form_loss, literal_loss
+from bench.baselines import closed_form_loss
 from desenat_aug import GraphSelfDistillLoss
 
 
-def cases(sizes):
-    """The literal form is left out where one of its C×C tensors would pass 1 GiB."""
-    return [
-        pytest.param(rows, classes, dtype, variant, id=f"{rows}x{classes}-{dtype}-{variant}")
-        for rows, classes, dtype in sizes
-        for variant in ("ours", "eager", "compiled", "literal")
-        if variant != "literal" or (rows * classes**2 <= 2**28 and dtype == "float32")
-    ]
-
-
-def prepare(rows, classes, dtype, variant, backward, device):
+def steps(shape, device, dtype=torch.float32):
+    """The case's name, ours, and the peers."""
     torch.compiler.reset()
-    loss = {"ours": GraphSelfDistillLoss(), "literal": literal_loss}.get(variant, closed_form_loss)
-    if variant == "compiled":
-        loss = torch.compile(loss, dynamic=False)
-    options = {"dtype": getattr(torch, dtype), "device": device, "requires_grad": True}
-    logits = [torch.randn(rows, classes, **options) for _ in range(2)]
-    target = torch.randint(classes, (rows,), device=device)
-    name = f"loss {rows}×{classes} {dtype}, {'forward and backward' if backward else 'forward'}"
-    if backward:
-        return name, lambda: torch.autograd.grad(loss(*logits, target), logits)
-    return name, lambda: loss(*logits, target)
+    logits = [torch.randn(shape, dtype=dtype, device=device, requires_grad=True) for _ in range(2)]
+    labels = torch.randint(shape[1], (shape[0], *shape[2:]), device=device)
+
+    def step(loss):
+        return torch.autograd.grad(loss(*logits, labels), logits)
+
+    peers = {
+        "compiled torch": partial(step, torch.compile(closed_form_loss, dynamic=False)),
+        "eager torch": partial(step, closed_form_loss),
+    }
+    return f"The loss, {'×'.join(map(str, shape))}", partial(step, GraphSelfDistillLoss()), peers
 
 
-@pytest.mark.parametrize("backward", [False, True])
 @pytest.mark.parametrize(
-    ("rows", "classes", "dtype", "variant"),
-    cases(
-        [
-            (32, 40, "float32"),
-            (64, 1000, "float32"),
-            (256, 1000, "float32"),
-            (256, 1000, "bfloat16"),
-            (2560, 1000, "float32"),
-            (256, 10000, "float32"),
-        ]
-    ),
+    ("shape", "calls", "target"),
+    [
+        pytest.param((32, 40), 50, 1.0, id="32x40"),
+        pytest.param((256, 1000), 10, 1.2, id="256x1000"),
+        pytest.param((16, 50, 2048), 4, 1.0, id="16x50x2048", marks=pytest.mark.long),
+    ],
 )
-def test_on_cpu(timed, rows, classes, dtype, variant, backward):
-    name, function = prepare(rows, classes, dtype, variant, backward, "cpu")
-    slow = variant == "literal" and classes > 100
-    timed(function, case=name, variant=variant, rounds=3 if slow else None, memory=True)
+def test_on_cpu(compare_on_threads, shape, calls, target):
+    case, ours, peers = steps(shape, "cpu")
+    rows = shape[0] * (shape[2:] or [1])[0]
+    torch.testing.assert_close(ours(), peers["compiled torch"](), rtol=1e-4, atol=1e-5 / rows)
+    compare_on_threads(case, ours, peers, target=target, rounds=21, calls=calls)
 
 
-@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize("replayed", [False, True])
 @pytest.mark.parametrize(
-    ("rows", "classes", "dtype", "variant"),
-    cases(
-        [
-            (32, 40, "float32"),
-            (256, 1000, "float32"),
-            (65536, 50, "bfloat16"),
-            (4194304, 40, "float32"),
-            (131072, 1000, "float32"),
-            (8192, 32000, "bfloat16"),
-        ]
-    ),
+    ("shape", "dtype", "target"),
+    [
+        ((32, 40), "float32", 1.2),
+        ((256, 1000), "float32", 1.2),
+        ((65536, 50), "bfloat16", None),
+        ((8192, 32000), "bfloat16", None),
+    ],
+    ids=str,
 )
-def test_on_gpu(cuda, timed_on_gpu, rows, classes, dtype, variant, backward):
-    name, function = prepare(rows, classes, dtype, variant, backward, cuda)
-    # Both logits are read once a pass, and both gradients written once.
-    moved = rows * classes * getattr(torch, dtype).itemsize * (6 if backward else 2)
-    timed_on_gpu(function, case=f"GPU {name}", variant=variant, moved_bytes=moved)
+def test_on_gpu(cuda, compare_on_gpu, shape, dtype, target, replayed):
+    case, ours, peers = steps(shape, cuda, getattr(torch, dtype))
+    compare_on_gpu(f"{case} {dtype}", ours, peers, target=target if replayed else None, replayed=replayed)

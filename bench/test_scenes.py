@@ -3,12 +3,14 @@
 The model is a small pointwise one, so that it hides little of what the view and the loss take.
 """
 
+import tracemalloc
+from itertools import accumulate
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from bench.conftest import _peak_bytes
 from desenat_aug import (
     DesenAT,
     DesenATPlus,
@@ -64,12 +66,24 @@ def training_step(name, points, labels):
     return lambda: step(torch.Generator().manual_seed(0)).backward()
 
 
+def peak_bytes(function):
+    """The peak of torch's allocations plus the peak of Python's and NumPy's."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        tracemalloc.start()
+        function()
+        others = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    changes = (event.nbytes() for event in events if event.name() == "[memory]")
+    return others + max(accumulate(changes, initial=0))
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["plain", "PointceptView", "DesenATPlus", "DesenAT online"])
-def test_memory_is_in_proportion_to_the_points(real_data, timed, name):
+def test_memory_is_in_proportion_to_the_points(real_data, benchmark, name):
     steps = [training_step(name, *read_frame(real_data, total)) for total in SIZES]
     # The first call compiles kernels.
     steps[0]()
-    small, large = map(_peak_bytes, steps)
+    small, large = benchmark.pedantic(lambda: [*map(peak_bytes, steps)])
     print(f"\n{name}: {small / 1e6:.1f} MB at {SIZES[0]:,} points and {large / 1e6:.1f} MB at {SIZES[1]:,}")
     assert large / SIZES[1] < 1.1 * small / SIZES[0]
-    timed(steps[1], case=f"{name} step, frame of {SIZES[1]:,}", variant="ours", rounds=3, peak_bytes=large)

@@ -9,9 +9,9 @@ from scipy.stats import ks_2samp
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
-from bench import released_damage
 from desenat_aug import RandomDamage
 from desenat_kernels.damage import KINDS
+from tests.core import plain_damage
 
 
 def seeded(seed=0):
@@ -49,7 +49,7 @@ def traits(clouds):
 def test_the_default_distribution_is_the_first_releases(chance, batch):
     clouds = numbered(batch, 48)
     clouds[..., :3] = clouds[0, :, :3] * torch.tensor([1.4, 0.8, 0.1]) + 0.15
-    released = traits(released_damage.damage(clouds, chance))
+    released = traits(plain_damage.damage(clouds, chance))
 
     def least_p_value(kinds):
         ours = traits(RandomDamage(chance, kinds=kinds)(clouds))

@@ -1,4 +1,4 @@
-"""The first release's damage, frozen: the distribution that `RandomDamage` keeps, and its speed baseline."""
+"""The first release's damage, frozen: the distribution that `RandomDamage` keeps."""
 
 import math
 
