@@ -157,8 +157,8 @@ def pytest_benchmark_update_json(config, output_json):
     found = output_json["machine_info"]
     packages = {name: version(name) for name in ("torch", "numba", "numpy")}
     machine = {
-        "cpu": found["cpu"].get("brand_raw", found["machine"]),
-        "cores": CORES,
+        "cpu": {"brand_raw": found["cpu"].get("brand_raw", found["machine"])},
+        "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
         "versions": {"Python": found["python_version"], **packages},
     }

@@ -1,4 +1,4 @@
-"""An exported run against `desenat predict`, and its time for one scan against eager torch's.
+"""Whether an exported run gives the answers of `desenat predict`.
 
 python -m bench.export RUN DATA bench/results/export.json --python ENV/bin/python [--resized 5]
 
@@ -9,11 +9,9 @@ The results file keeps the latest measurement for each dataset.
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from pathlib import Path
 
@@ -29,8 +27,6 @@ from desenat_integrations.runs import open_run
 from desenat_integrations.runs.machine import hardware, versions
 from desenat_integrations.runs.pretrained_models import pretrained_name
 
-TIMED_SIZES = (1024, 100_000)
-TURNS = 41
 DEPLOYED = """
 import importlib.util, json, pathlib, sys
 import numpy as np, onnxruntime
@@ -103,30 +99,6 @@ def agreement(run, scans, folder, python):
     }
 
 
-@torch.inference_mode()
-def milliseconds(run, file, scan):
-    """The median CPU time from a raw scan to its answer, on one thread, by turns."""
-    torch.set_num_threads(1)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session, model = onnxruntime.InferenceSession(file, options), load_model(run)
-    inputs = {"points": scan[None]}
-    calls = {
-        "onnxruntime": lambda: session.run(None, inputs),
-        "eager": lambda: model(model.preparation(scan)[None]),
-    }
-    if run.category_parts is not None:
-        inputs["categories"] = np.zeros(1, np.int64)
-        calls["eager"] = lambda: segment(model, scan, 0)
-    times = {name: [] for name in calls}
-    for _ in range(TURNS):
-        for name, call in calls.items():
-            start = time.process_time()
-            call()
-            times[name].append(time.process_time() - start)
-    return {name: round(1000 * statistics.median(each), 2) for name, each in times.items()}
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run")
@@ -147,9 +119,6 @@ def main():
             "sampling": run.preparation.sampling,
             "bytes": file.stat().st_size,
             "agreement": agreement(run, scans, file.parent, arguments.python),
-            "milliseconds": {
-                size: milliseconds(run, file, resized(scans[0][0], size, random)) for size in TIMED_SIZES
-            },
             "hardware": hardware(torch.device("cpu")),
             "versions": versions() | {"onnxruntime": onnxruntime.__version__},
         }

@@ -38,7 +38,7 @@ def rows(benchmarks):
 
 def section(run):
     machine = run["machine_info"]
-    hardware = machine["gpu"] or f"{machine['cpu']}, cores: {machine['cores']}"
+    hardware = machine["gpu"] or f"{machine['cpu']['brand_raw']}, threads: {machine['threads']}"
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     note = "A ratio is the peer's median time over ours, taken by turns in one run."
     return f"{hardware}; {versions}. {note}\n\n{markdown(rows(run['benchmarks']))}"
