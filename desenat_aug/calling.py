@@ -44,7 +44,7 @@ def check_select(select: object) -> None:
         raise TypeError(f"select must be the position or the name of the logits, got {select!r}")
 
 
-def select_logits(outputs: Any, select: int | str | None) -> Tensor:
+def select_logits(outputs: Any, select: int | str | None, argument: str = "select") -> Tensor:
     """The logits among a model's outputs, by position, key or attribute. With None they are all there is."""
     if select is None:
         if not isinstance(outputs, Tensor):
@@ -60,5 +60,14 @@ def select_logits(outputs: Any, select: int | str | None) -> Tensor:
     else:
         logits = None if isinstance(outputs, Tensor) else getattr(outputs, str(select), None)
     if not isinstance(logits, Tensor):
-        raise ValueError(f"the model returned a {type(outputs).__name__} with no tensor at select={select!r}")
+        raise ValueError(f"the model returned {_describe(outputs)}, with no tensor at {argument}={select!r}")
     return logits
+
+
+def _describe(outputs: Any) -> str:
+    kind = type(outputs).__name__
+    if isinstance(outputs, Mapping):
+        return f"a {kind} with the keys {list(outputs)}"
+    if isinstance(outputs, (tuple, list)):
+        return f"a {kind} of ({', '.join(type(output).__name__ for output in outputs)})"
+    return f"a {kind}"

@@ -62,7 +62,7 @@ class Predictor:
             return self.task.predictions(self.logits(batch, labels), labels)
 
         self._check_repeatable(points, labels, as_stored)
-        return self.map(answer, points, labels, self.task.target_shape(points))
+        return self.map(answer, points, labels, points.shape[: 1 + self.task.per_point])
 
     def outcomes(
         self,
@@ -113,6 +113,11 @@ class Predictor:
             generator=torch.Generator().manual_seed(0),
         )
         return values[0].float().cpu()
+
+    @torch.no_grad()
+    def count_logits(self, points: Tensor) -> int:
+        points = points.to(self._device(points))
+        return self.logits(points, points.new_zeros(len(points), dtype=torch.int64)).shape[1]
 
     def logits(self, points: Tensor, labels: Tensor | None) -> Tensor:
         # A copy, because some models edit their input.

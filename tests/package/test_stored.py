@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from typer.testing import CliRunner
 
 from desenat_integrations import Report, classify, load_dataset, load_model, load_scores
-from desenat_integrations.benchmarks.manifest import read_manifest
+from desenat_integrations.benchmarks.layout import read_manifest
 from desenat_integrations.cli import app
 from desenat_integrations.runs import Settings, open_run
 from desenat_integrations.training import train

@@ -4,7 +4,6 @@
 `adapters.pointcept` is.
 """
 
-from desenat_integrations.adapters.inputs import ChannelsFirst, OpenPointsModel
-from desenat_integrations.adapters.outputs import SelectLogits
+from desenat_integrations.adapters.wrappers import ChannelsFirst, OpenPointsModel, SelectLogits
 
 __all__ = ["ChannelsFirst", "OpenPointsModel", "SelectLogits"]

@@ -97,8 +97,8 @@ def analyse_runs(
 ) -> list[Analysis]:
     """Analyse each run on so many of its test clouds, on a GPU if there is one."""
     runs = {path.resolve(): reading_as(open_run(path), reading) for path in paths}
-    if other := next((run for run in runs.values() if not run.task.classifies), None):
-        raise ValueError(f"the analyses are of classifiers, and {other} is for {other.task.name}")
+    for run in runs.values():
+        run.task.check_classifier(f"analysing {run}")
     sets = [take_subset(_unseen(run, shapes_for(run, "test", data)), clouds) for run in runs.values()]
     unique_names = len({home.name for home in runs}) == len(runs)
     analyses = []

@@ -2,22 +2,30 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial as bind
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from desenat_integrations._support.files import PathLike
 from desenat_integrations.benchmarks.definition import Definition
-from desenat_integrations.benchmarks.layout import CLEAN, MAX_BYTES, Layout, SetName
-from desenat_integrations.benchmarks.manifest import read_manifest
+from desenat_integrations.benchmarks.layout import CLEAN, MAX_BYTES, Layout, SetName, read_manifest
 from desenat_integrations.corruptions import SEVERITIES, Corruption, scans
 from desenat_integrations.corruptions.generate import generate_set, generator_version
+from desenat_integrations.corruptions.loops import first_copies
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.data import PointDataset
-from desenat_integrations.data.parts import CategoryParts
+from desenat_integrations.data.parts import (
+    UNLABELLED,
+    CategoryParts,
+    check_category_parts,
+    find_category_parts,
+    merged,
+)
 from desenat_integrations.data.signatures import WIDTH, signatures
 from desenat_integrations.tasks import CLASSIFICATION, Task
 
@@ -38,6 +46,9 @@ class Benchmark:
 
     A subclass sets `name`, `title` and `corruptions`, and any of the other class attributes.
     Every file is read and checked here, so give one object to any number of `evaluate` calls.
+
+    If the `task` labels points, a corruption gets each point's part as the last channel, and must carry it
+    along. The points that one `appends` are given to the model, and left out of the score.
 
     Args:
         folder: the benchmark's files, or what `desenat corrupt` wrote.
@@ -89,7 +100,7 @@ class Benchmark:
     file_signatures: Tensor | None = None
     published: bool = False
     protocol: str = "official"
-    read: Callable[[str, int], Tensor]
+    read: Callable[[str, int], tuple[Tensor, Tensor | None]]
 
     def __init_subclass__(cls) -> None:
         if "corruptions" not in vars(cls):
@@ -120,15 +131,20 @@ class Benchmark:
             self.seed, self.generator = manifest.seed, manifest.generator
             self.category_parts, self.published = manifest.category_parts, manifest.published
             if manifest.signatures is not None:
-                self.file_signatures = torch.tensor([*map(float, manifest.signatures.split())]).view(
-                    -1, 2, WIDTH
-                )
+                values = torch.tensor([*map(float, manifest.signatures.split())])
+                self.file_signatures = values.view(-1, 2, WIDTH)
         elif len(self.labels) == self.official_shapes:
             self.origin, self.classes = "official", self.official_classes
             self.published = True
         else:
             self.origin, self.classes = "unofficial", ()
-        self.read = bind(self._read_points, folder, max_bytes)
+        self.read = bind(self._read_set, folder, max_bytes)
+        if self.task.per_point:
+            categories = max(len(self.classes or self.official_classes), int(self.labels.max()) + 1)
+            if self.category_parts is None:
+                parts = self.layout.read_parts(folder / self.layout.file_name(*self.sets[0]), max_bytes)
+                self.category_parts = find_category_parts(self.labels.numpy(), parts, categories)
+            check_category_parts(self.category_parts, categories)
 
     @classmethod
     def generate(
@@ -145,12 +161,23 @@ class Benchmark:
         if num_points is None:
             num_points = min(cls.usual_points, dataset.points.shape[1])
         self = cls.__new__(cls)
+        if (parts := cls.task.scored(dataset)) is not None:
+            # One value for every unlabelled point, as a file's narrow integers could wrap one into a part.
+            parts = parts.clamp(min=UNLABELLED)
+            if len(unlabelled := (parts < 0).all(1).nonzero()):
+                raise ValueError(f"shape {int(unlabelled[0])} has no labelled point, so it cannot be scored")
+            found = find_category_parts(
+                dataset.labels.cpu().numpy(), parts.cpu().numpy(), len(dataset.classes)
+            )
+            self.category_parts = merged(dataset.category_parts or [], found)
+            points = torch.cat([dataset.points, parts[..., None].to(dataset.points)], 2)
+            dataset = replace(dataset, points=points, meshes=None)
         self.sets = cls.set_names(meshes=dataset.meshes is not None)
         self.sets += [("viewpoint", severity) for severity in SEVERITIES if viewpoint]
         self.labels, self.classes = dataset.labels.cpu(), tuple(dataset.classes)
         self.files, self.file_signatures = dataset.files, dataset.file_signatures
         self.published = dataset.published
-        self.read = bind(cls.corrupted, dataset, seed, num_points)
+        self.read = bind(cls._generate_set, dataset, seed, num_points)
         # Refuses unusable clouds and arguments now.
         self.load(*CLEAN)
         self.origin, self.seed = "generated", int(seed)
@@ -159,17 +186,19 @@ class Benchmark:
 
     def load(self, corruption: str, severity: int) -> Tensor:
         """One of `sets`, as `(S, N, 3+F)` float32. None is kept in memory."""
-        if (corruption, severity) not in self.sets:
-            raise ValueError(f"{self!r} has no set {corruption!r} at severity {severity!r}")
-        return self.read(corruption, severity)
+        return self._read(corruption, severity)[0]
 
     def load_with_parts(self, corruption: str, severity: int) -> tuple[Tensor, Tensor | None]:
         """A set's points and, in a benchmark of parts, their `(S, N)` parts, with -1 where none is scored."""
-        return self.load(corruption, severity), None
+        return (
+            self._read(corruption, severity)
+            if self.task.per_point
+            else (self.load(corruption, severity), None)
+        )
 
     def signatures(self) -> Tensor:
         """`(S, K, WIDTH)`: what tells a copy of each cloud of the first set, and of its file."""
-        known = [signatures(self.load_with_parts(*self.sets[0])[0])[:, None], self.file_signatures]
+        known = [signatures(self.load(*self.sets[0]))[:, None], self.file_signatures]
         return torch.cat([each for each in known if each is not None], 1)
 
     @classmethod
@@ -231,18 +260,52 @@ class Benchmark:
         if self.sets == [CLEAN]:
             raise FileNotFoundError(f"{folder} holds a clean set and no corrupted one")
 
+    def _read(self, corruption: str, severity: int) -> tuple[Tensor, Tensor | None]:
+        if (corruption, severity) not in self.sets:
+            raise ValueError(f"{self!r} has no set {corruption!r} at severity {severity!r}")
+        return self.read(corruption, severity)
+
     @classmethod
-    def _read_points(cls, folder: Path, max_bytes: int, corruption: str, severity: int) -> Tensor:
-        points, _ = cls.layout.read(folder / cls.layout.file_name(corruption, severity), max_bytes)
-        return torch.from_numpy(points.astype("float32", copy=False))
+    def _read_set(cls, folder: Path, max_bytes: int, *name: Any) -> tuple[Tensor, Tensor | None]:
+        points, _, *parts = cls.read_file(folder / cls.layout.file_name(*name), max_bytes)
+        return torch.from_numpy(points.astype("float32", copy=False)), next(
+            map(torch.from_numpy, parts), None
+        )
+
+    @classmethod
+    def read_file(cls, path: Path, max_bytes: int = MAX_BYTES) -> tuple[np.ndarray, ...]:
+        """One set's points, labels and any parts, as stored."""
+        arrays = cls.layout.read(path, max_bytes)
+        return (*arrays, cls.layout.read_parts(path, max_bytes)) if cls.task.per_point else arrays
+
+    @classmethod
+    def _generate_set(cls, *arguments: Any) -> tuple[Tensor, Tensor | None]:
+        points = cls.corrupted(*arguments)
+        return (
+            (points[..., :-1].contiguous(), points[..., -1].long()) if cls.task.per_point else (points, None)
+        )
 
     @classmethod
     def corrupted(
         cls, dataset: PointDataset, seed: int, num_points: int, corruption: str, severity: int
     ) -> Tensor:
-        """One generated set."""
-        name, known = f"{cls.name}/{corruption}", {"clean": _UNCHANGED, **FAULTS, **cls.corruptions}
-        make = bind(generate_set, dataset.points, seed=seed, num_points=num_points, meshes=dataset.meshes)
-        if corruption == "viewpoint":
-            return make(VIEWPOINT, "viewpoint", severity, random_subset=True)
-        return make(known[corruption], name, severity, random_subset=cls.random_subset)
+        """One generated set, with any parts as its last channel."""
+        is_view = corruption == "viewpoint"
+        found = VIEWPOINT if is_view else {"clean": _UNCHANGED, **FAULTS, **cls.corruptions}[corruption]
+        points = generate_set(
+            dataset.points,
+            found,
+            corruption if is_view else f"{cls.name}/{corruption}",
+            severity,
+            seed=seed,
+            num_points=num_points,
+            random_subset=is_view or cls.random_subset,
+            meshes=dataset.meshes,
+        )
+        if cls.task.per_point and found.appends:
+            points[:, num_points:, -1] = UNLABELLED
+        if cls.task.per_point and (is_view or found.thins) and dataset.padding is not None:
+            # These pad again what is left of a padded scan.
+            repeats = ~torch.from_numpy(first_copies(points.cpu().numpy()))
+            points[..., -1][repeats & dataset.padding.any(1)[:, None]] = UNLABELLED
+        return points

@@ -15,7 +15,6 @@ from torch.nn.utils.rnn import pad_sequence
 from desenat_integrations._support.clouds import with_coordinates
 from desenat_integrations.benchmarks.base import FAULTS, Benchmark
 from desenat_integrations.benchmarks.layout import CLEAN
-from desenat_integrations.benchmarks.parts import PartBenchmark
 from desenat_integrations.corruptions import SEVERITIES
 from desenat_integrations.corruptions.steps import FEWEST_POINTS
 from desenat_integrations.data import PointDataset
@@ -50,36 +49,27 @@ def deployed_sets(
 
     def remembered() -> Iterator[Prepared]:
         for scan in selection.scans(progress=True):
-            scans.append(_in_unit_ball(scan, selection.preparation.up, issubclass(kind, PartBenchmark)))
-            if issubclass(kind, PartBenchmark) and scan.shape.parts is not None:
-                xyz, labels = (
-                    torch.tensor(scan.points[:, :3].astype(np.float64)),
-                    torch.tensor(scan.shape.parts),
-                )
-                parts.append(
-                    _scored(xyz, labels, torch.from_numpy(scan.rows), torch.from_numpy(~scan.padding))
-                )
+            labels = scan.shape.parts if kind.task.per_point else None
+            scans.append(_in_unit_ball(scan, selection.preparation.up, labels))
+            if labels is not None:
+                xyz = scan.points[:, :3].astype(np.float64)
+                parts.append(_scored(*map(torch.tensor, (xyz, labels, scan.rows, ~scan.padding))))
             yield scan
 
     clean = read_selection(selection, remembered())
     framed = with_coordinates(clean.points, to_unit_ball(clean.points[..., :3]))
     sets = kind.generate(replace(clean, points=framed), seed=seed, viewpoint=viewpoint)
     sets.sets += [(name, k) for name in FAULTS if name not in kind.corruptions for k in SEVERITIES]
-    read = partial(_read, kind, clean, parts, scans, seed)
-    sets.protocol = DEPLOYED
-    if isinstance(sets, PartBenchmark):
-        sets.read_with_parts = read
-    else:
-        sets.read = lambda *name: read(*name)[0]
+    sets.protocol, sets.read = DEPLOYED, partial(_read, kind, clean, parts, scans, seed)
     return sets
 
 
-def _in_unit_ball(scan: Prepared, up: str, with_parts: bool) -> _Scan:
+def _in_unit_ball(scan: Prepared, up: str, parts: np.ndarray | None) -> _Scan:
     count = min(max(len(scan.kept), FEWEST_POINTS), _OVERSAMPLING * len(scan.cloud))
     rows = scan.kept[stratified_rows(torch.ones(1, len(scan.kept), dtype=torch.bool), count)[0][0].numpy()]
     points = rotate_upright(torch.from_numpy(scan.points[rows].astype(np.float64)), up, scan.shape.names)
-    if with_parts and scan.shape.parts is not None:
-        points = torch.cat([points, torch.from_numpy(scan.shape.parts[rows, None])], 1)
+    if parts is not None:
+        points = torch.cat([points, torch.from_numpy(parts[rows, None])], 1)
     centre = points[:, :3].mean(0)
     radius = (points[:, :3] - centre).norm(dim=1).max()
     return _Scan(with_coordinates(points, (points[:, :3] - centre) / radius).float(), centre, radius)
@@ -105,7 +95,7 @@ def _read(
     seed: int,
     name: str,
     severity: int,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor | None]:
     """One set's clouds, and what `_scored` gives for each if the benchmark is of parts."""
     assert clean.preparation is not None
     clouds, parts, channels = clean.points.clone(), list(clean_parts), clean.points.shape[2]
@@ -129,4 +119,4 @@ def _read(
         clouds[rows], sampled, once, _ = preparation.prepare_batch(batch[..., :channels])
         for place, (row, scan) in enumerate(zip(rows, corrupted, strict=True)) if parts else ():
             parts[row] = _scored(scan[:, :3], scan[:, -1], sampled[place], once[place])
-    return clouds, pad_sequence(parts, True, UNLABELLED) if parts else torch.empty(0)
+    return clouds, pad_sequence(parts, True, UNLABELLED) if parts else None

@@ -15,23 +15,15 @@ from desenat_integrations.corruptions.generate import SEVERITIES, generate_set
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.data import Mesh
 
+# Those that any classifier can take.
 BENCHMARKS: dict[str, type[Benchmark]] = {kind.name: kind for kind in (PointCloudC, ModelNet40C)}
-# Each task's benchmarks, its default first. `BENCHMARKS` are those that any classifier can take.
-TASK_BENCHMARKS: dict[str, dict[str, type[Benchmark]]] = {
-    "classes": BENCHMARKS,
-    "parts": {ShapeNetC.name: ShapeNetC},
-}
-ALL_BENCHMARKS = {name: kind for kinds in TASK_BENCHMARKS.values() for name, kind in kinds.items()}
+ALL_BENCHMARKS = BENCHMARKS | {ShapeNetC.name: ShapeNetC}
 # Each corruption, and whether it starts from a random subset.
 CORRUPTIONS = {
     f"{kind.name}/{name}": (corruption, kind.random_subset)
     for kind in BENCHMARKS.values()
     for name, corruption in kind.corruptions.items()
 } | {"viewpoint": (VIEWPOINT, True)}
-
-
-def default_benchmark(task: str) -> str:
-    return next(iter(TASK_BENCHMARKS[task]))
 
 
 def find_benchmark(name: str) -> type[Benchmark]:

@@ -8,8 +8,7 @@ from filelock import FileLock, Timeout
 from desenat_integrations._support.files import PathLike, replacing
 from desenat_integrations._support.progress import with_progress
 from desenat_integrations.benchmarks.base import Benchmark
-from desenat_integrations.benchmarks.layout import PartLayout
-from desenat_integrations.benchmarks.manifest import Manifest, read_manifest
+from desenat_integrations.benchmarks.layout import Manifest, read_manifest
 from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.data.stored import visible
 
@@ -93,7 +92,7 @@ def _write_missing(sets: Benchmark, out: Path, progress: bool) -> None:
     missing = [name for name in sets.sets if not (out / layout.file_name(*name)).exists()]
     for name in with_progress(missing, "Corrupting", show=progress):
         points, parts = sets.load_with_parts(*name)
-        if isinstance(layout, PartLayout) and parts is not None:
+        if parts is not None:
             content = layout.encode_with_parts(points.numpy(force=True), labels, parts.numpy(force=True))
         else:
             content = layout.encode(points.numpy(force=True), labels)

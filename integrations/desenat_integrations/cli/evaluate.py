@@ -102,11 +102,11 @@ def evaluate(
 
     from desenat_integrations import evaluation
     from desenat_integrations.benchmarks import find_benchmark
-    from desenat_integrations.benchmarks.registry import default_benchmark
     from desenat_integrations.report import print_reports, write_mistakes
     from desenat_integrations.report.forms import MISTAKES
     from desenat_integrations.runs import Settings, open_run
     from desenat_integrations.runs.other_data import reading_as
+    from desenat_integrations.tasks import CLASSIFICATION
     from desenat_integrations.workflows.evaluating import Variant
     from desenat_integrations.workflows.reports import about_run, report_path
     from desenat_integrations.workflows.sets import (
@@ -125,7 +125,7 @@ def evaluate(
     )
     home = run and _home_of_report(run, json)
     variant = Variant(
-        benchmark=benchmark or default_benchmark(opened.settings.task if opened else "classes"),
+        benchmark=benchmark or (opened.task if opened else CLASSIFICATION).benchmarks[0],
         protocol=protocol,
         saliency=saliency,
         defence=defence,
@@ -139,8 +139,8 @@ def evaluate(
         "viewpoint": viewpoint,
         "subset": subset,
     }
-    if mistakes is not None and not kind.task.classifies:
-        raise ValueError("only a classifier has a list of --mistakes")
+    if mistakes is not None:
+        kind.task.check_classifier("--mistakes")
     limits = {name: reading[name] for name in reading.keys() & {"max_bytes"}}
     with launch_on(device) as (chosen, is_main):
         if opened is not None:

@@ -52,7 +52,7 @@ class Conditions:
 
     @property
     def task(self) -> Task:
-        return TASKS[self.definition.task]
+        return TASKS[self.definition.task].given(None, self.protocol)
 
     @property
     def generated(self) -> bool:
@@ -73,6 +73,4 @@ class Conditions:
         return {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
 
     def __str__(self) -> str:
-        return (
-            f"{self.definition.title}, {self.source}, {self.task.protocol_title(self.protocol)}, {self.size}"
-        )
+        return f"{self.definition.title}, {self.source}, {self.task.protocol_title}, {self.size}"

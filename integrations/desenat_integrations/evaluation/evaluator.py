@@ -117,13 +117,17 @@ def evaluate(
                 _check_parts(truth, matched, key)
             predicted, beside = run.outcomes(points, labels, parts, prepare).T.numpy().copy()
             if not predictions:
-                _check_answers(predicted, run.classes if task.classifies else math.inf, labels, key)
+                task.check_labels(labels, run.classes)
+                if (predicted == NO_ANSWER).all():
+                    raise ValueError(
+                        f"the model's logits hold NaN for every cloud of the first set ({key[0]})"
+                    )
                 digest = _fingerprint(points, parts, matched)
-            predictions[key] = predicted.astype(np.int64) if task.classifies else predicted
+            predictions[key] = predicted.astype(task.dtype)
             point_counts[key] = points.shape[1]
-            if task.other_form(protocol):
+            if task.other_form:
                 other_scores[key] = beside
-            if task.classifies and key == CLEAN:
+            if key == CLEAN and task.class_answers(predictions):
                 rows = most_confident(labels.numpy(), predictions[key], beside, explain)
                 probabilities, mistaken = beside, {row: points[[row]] for row in rows}
             if key in pictured:
@@ -155,7 +159,7 @@ def evaluate(
         definition=benchmark.definition(),
     )
     return Report(
-        name=_name(model) if name is None else name,
+        name=getattr(model, "__name__", type(model).__name__) if name is None else name,
         conditions=conditions,
         labels=labels.numpy().copy(),
         predictions=predictions,
@@ -177,8 +181,8 @@ def evaluate(
 def check_test(task: Task, protocol: str | None, saliency: bool) -> None:
     if protocol is not None:
         check_name("protocol", protocol, (*task.protocols, DEPLOYED))
-    if saliency and not task.classifies:
-        raise ValueError(f"saliency is a test of classifiers, and cannot score {task.name}")
+    if saliency:
+        task.check_classifier("saliency")
 
 
 def _check_parts(parts: Tensor, matched: Matched, name: SetName) -> None:
@@ -210,16 +214,3 @@ def _as_in_paper(points: Tensor) -> Tensor:
 def _example(cloud: Tensor) -> np.ndarray:
     stride = math.ceil(len(cloud) / _EXAMPLE_POINTS)
     return cloud[::stride].cpu().numpy().copy()
-
-
-def _check_answers(predicted: np.ndarray, classes: float, labels: Tensor, name: SetName) -> None:
-    if labels.max() >= classes:
-        raise ValueError(
-            f"the model tells {classes} classes apart, but the labels go up to {int(labels.max())}"
-        )
-    if (predicted == NO_ANSWER).all():
-        raise ValueError(f"the model's logits hold NaN for every cloud of the first set ({name[0]})")
-
-
-def _name(model: Model) -> str:
-    return getattr(model, "__name__", type(model).__name__)

@@ -52,9 +52,6 @@ def match(model: Model, sets: Benchmark, keep_seen: bool, device: Device) -> Mat
 
 
 def _has_its_head(model: Model, sets: Benchmark, outputs: int, device: Device) -> bool:
-    """A loaded classifier may have been given a head for other classes."""
-    if not sets.task.classifies:
-        return True
+    """A loaded model may have been given a head for other classes."""
     with predictor(model, sets.task, None, device, False) as run:
-        run(sets.load(*sets.sets[0])[:2])
-    return run.classes == outputs
+        return run.count_logits(sets.load(*sets.sets[0])[:2]) == outputs

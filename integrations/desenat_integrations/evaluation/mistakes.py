@@ -44,7 +44,7 @@ class Mistake(NamedTuple):
 
 def list_mistakes(report: "Report") -> list[Mistake]:
     broken: dict[int, dict[str, int]] = {}
-    for (corruption, severity), answers in report.predictions.items():
+    for (corruption, severity), answers in report.class_answers.items():
         for shape in np.flatnonzero(answers != report.labels).tolist():
             broken.setdefault(shape, {}).setdefault(corruption, severity)
     found = []
@@ -93,7 +93,7 @@ def count_answers(labels: np.ndarray, answers: np.ndarray) -> Counter[tuple[int,
 
 def confusions(report: "Report") -> list[Confusion]:
     corruptions, sizes = report.corruptions, Counter(report.labels.tolist())
-    sets = [row for (name, _), row in report.predictions.items() if name in corruptions]
+    sets = [row for (name, _), row in report.class_answers.items() if name in corruptions]
     counts = count_answers(report.labels, np.array(sets, np.int64).reshape(-1, len(report.labels)))
     shares = {(a, b): n / (sizes[a] * len(sets)) for (a, b), n in counts.items() if b not in (a, NO_ANSWER)}
     worst = sorted(shares, key=lambda pair: (-shares[pair], pair))

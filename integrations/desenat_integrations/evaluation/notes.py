@@ -1,9 +1,8 @@
 """The sentences that go with a report's figures."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import groupby
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from desenat_integrations.benchmarks import CLEAN, SetName
 from desenat_integrations.benchmarks.deployed import DEPLOYED
@@ -13,24 +12,27 @@ from desenat_integrations.evaluation.conditions import Conditions
 from desenat_integrations.evaluation.saliency import DROPPED
 from desenat_integrations.tasks import NO_ANSWER
 
+if TYPE_CHECKING:
+    from desenat_integrations.evaluation.report import Report
+
 _NAMED = 5
 
 
-def on_sets(
-    conditions: Conditions, point_counts: Mapping[SetName, int], missing: list[SetName], has_mce: bool
-) -> Iterator[str]:
-    benchmark = conditions.definition
+def notes_on(report: "Report") -> Iterator[str]:
+    yield from _on_sets(report)
+    yield from _on_shapes(report)
+    yield from _on_model(report)
+
+
+def _on_sets(report: "Report") -> Iterator[str]:
+    conditions, missing, benchmark = report.conditions, report.missing, report.conditions.definition
+    point_counts = {name: report.point_counts[name] for name in report.predictions}
     if conditions.generated:
         yield "We generated these sets, so their figures cannot be compared with a leaderboard's."
     if conditions.origin == "unofficial" and benchmark.official_shapes:
-        yield (
-            f"These files are not the official test set, which has {benchmark.official_shapes:,} shapes."
-            + (
-                f" CE and RCE still divide by {benchmark.baseline_name}'s errors on that set."
-                if has_mce
-                else ""
-            )
-        )
+        note = f"These files are not the official test set, which has {benchmark.official_shapes:,} shapes."
+        mce = f" CE and RCE still divide by {benchmark.baseline_name}'s errors on that set."
+        yield note + mce if report.official else note
     if conditions.protocol == DEPLOYED:
         yield "Each scan is corrupted at its own size, and then prepared as `desenat predict` prepares it."
     if conditions.protocol == "paper":
@@ -54,35 +56,28 @@ def on_sets(
         )
 
 
-def on_seen(title: str, seen: int, scored: bool) -> Iterator[str]:
+def _on_shapes(report: "Report") -> Iterator[str]:
+    title, seen = report.title, report.seen
     if seen:
-        fate = "They are scored all the same." if scored else "They are left out."
+        fate = "They are scored all the same." if report.seen_scored else "They are left out."
         yield f"{title} was trained on {seen:,} of the test shapes, or on copies of them. {fate}"
-
-
-def on_classes(classes: Sequence[str], labels: np.ndarray) -> Iterator[str]:
-    if untested := [name for number, name in enumerate(classes) if number not in labels]:
+    untested = [name for number, name in enumerate(report.classes) if number not in report.labels]
+    if untested and not report.conditions.subset_of:
         count = f"{len(untested):,} classes have" if untested[1:] else "1 class has"
         yield f"{count} no test shapes: {', '.join(untested[:_NAMED])}{', ...' if untested[_NAMED:] else '.'}"
 
 
-def on_model(title: str, changed: bool, predictions: Mapping[SetName, np.ndarray]) -> Iterator[str]:
-    if changed:
+def _on_model(report: "Report") -> Iterator[str]:
+    title, track, benchmark = report.title, report.about.get("track"), report.conditions.definition
+    if report.test_time:
         yield f"{title} is changed at test time, so its figures do not come from training alone."
-    if unanswered := sum(int((row == NO_ANSWER).sum()) for row in predictions.values()):
+    if unanswered := sum(int((row == NO_ANSWER).sum()) for row in report.predictions.values()):
         yield f"The logits of {title} held NaN for {unanswered:,} clouds, which count as errors."
-
-
-def on_answers(title: str, predictions: Mapping[SetName, np.ndarray], labels: np.ndarray) -> Iterator[str]:
-    if len(set(predictions.get(CLEAN, ())) - {NO_ANSWER}) == 1 < len(set(labels)):
+    if len(set(report.class_answers.get(CLEAN, ())) - {NO_ANSWER}) == 1 < len(set(report.labels)):
         yield (
             f"{title} gives every clean shape one class. It may need more training, or these shapes "
             "may be at another scale than it was trained on."
         )
-
-
-def on_track(title: str, track: str | None, conditions: Conditions) -> Iterator[str]:
-    benchmark = conditions.definition
     if benchmark.training_rule and track == "open":
         yield (
             f"{title} is on the open track: it trained on damage like these corruptions, so it has an "

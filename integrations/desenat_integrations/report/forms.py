@@ -57,8 +57,8 @@ def write_reports(
 def write_mistakes(path: PathLike, reports: Reports) -> None:
     """Write each report's `mistakes()` as CSV. Only an earlier such list is replaced."""
     reports = [report for lineup in _line_up(reports, ()) for report in lineup.reports]
-    if not any(report.conditions.task.classifies for report in reports):
-        raise ValueError("only a classifier has a list of mistakes")
+    if not any(report.class_answers for report in reports):
+        reports[0].conditions.task.check_classifier("a list of mistakes")
     check_outputs([(Path(path), MISTAKES)])
     write_text(Path(path), mistake_records(reports).to_csv())
 

@@ -46,7 +46,7 @@ def headlines(report: Report) -> list[Headline]:
         if key in means:
             figures.append(Headline(name, overall[key], key, key == "moa"))
             figures.append(Headline(task.class_mean_names[key], means[key], "", key == "moa"))
-    form = task.other_form(report.conditions.protocol)
+    form = task.other_form
     for key, value in others.items():
         figures.append(Headline(f"{form}, {'corrupted' if key == 'moa' else key}", value, "", key == "moa"))
     if official:
@@ -70,8 +70,8 @@ def lineup_tables(lineup: Lineup) -> list[Table]:
         tables = [report_table(lineup, lineup.reports[0])]
     else:
         tables = [runs_table(lineup), corruptions_table(lineup)]
-    # Papers give a part model's score on each category. A classifier's classes are on the page.
-    tables += [] if lineup.conditions.task.classifies else [classes_table(lineup)]
+    if lineup.conditions.task.prints_by_class:
+        tables.append(classes_table(lineup))
     return [table for table in tables if table.header]
 
 

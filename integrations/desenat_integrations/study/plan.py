@@ -7,12 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from desenat_integrations._support.names import check_name
-from desenat_integrations.benchmarks.registry import TASK_BENCHMARKS
-from desenat_integrations.models import MODELS, PART_MODELS
 from desenat_integrations.options.declaring import check_type
 from desenat_integrations.options.reading import Reading
 from desenat_integrations.runs import Settings
-from desenat_integrations.tasks import TASKS
+from desenat_integrations.tasks import Task, find_task
 from desenat_integrations.training.recipes import read_toml, resolve_settings
 from desenat_integrations.workflows.evaluating import Variant
 from desenat_kernels.checks import check_count
@@ -86,10 +84,9 @@ def _study(content: dict[str, Any], given: dict[str, Any], only: Collection[str]
     own_keys = [key for key in shared_keys if key not in _READING]
     _check_table("[settings]", content["settings"], shared_keys)
     shared = content["settings"] | ({"split": "fit"} if split == "val" else {}) | given
-    task = shared.get("task", Settings.task)
-    check_name("task", task, TASKS)
+    task = find_task(shared.get("task", Settings.task))
     _check_table("[grid]", content["grid"], ("methods", *_AXES))
-    grid = {"models": [Settings(data="", task=task).model], "seeds": [Settings.seed]} | content["grid"]
+    grid = {"models": [Settings(data="", task=task.name).model], "seeds": [Settings.seed]} | content["grid"]
     rows = {name: {} for name in _listed("methods", grid.get("methods", []), str)} | content["rows"]
     for name, row in rows.items():
         _check_table(f"[rows.{_checked(name)}]", row, ("method", *_AXES, *own_keys))
@@ -107,10 +104,8 @@ def _study(content: dict[str, Any], given: dict[str, Any], only: Collection[str]
 
     trials = []
     for position, (model, name) in enumerate((model, name) for model in models for name in rows):
-        if ":" not in model and task == "parts":
-            check_name("part model", model, PART_MODELS)
-        elif ":" not in model:
-            check_name("model", model, MODELS)
+        if ":" not in model:
+            task.check_backbone(model)
         own = {"method": name} | {key: value for key, value in rows[name].items() if key not in _AXES}
         tests = [evaluation for evaluation, its_rows in evaluations if name in its_rows]
         if not tests:
@@ -129,11 +124,13 @@ def _study(content: dict[str, Any], given: dict[str, Any], only: Collection[str]
     return Study(split, subset, seed, trials)
 
 
-def _evaluations(tables: Mapping[str, Any], rows: list[str], task: str) -> list[tuple[Evaluation, list[str]]]:
+def _evaluations(
+    tables: Mapping[str, Any], rows: list[str], task: Task
+) -> list[tuple[Evaluation, list[str]]]:
     """Each evaluation, with the rows that it applies to."""
     keys = [each.name for each in fields(Evaluation) if each.name != "name"]
     found: list[tuple[Evaluation, list[str]]] = []
-    for name, table in (tables or {name: {} for name in TASK_BENCHMARKS[task]}).items():
+    for name, table in (tables or {file_name(name): {"benchmark": name} for name in task.benchmarks}).items():
         _check_table(f"[evaluations.{_checked(name)}]", table, (*keys, "rows"))
         arguments = {"benchmark": name} | table
         its_rows = _listed("rows", arguments.pop("rows", rows), str)

@@ -14,7 +14,6 @@ import numpy as np
 from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks import Benchmark, find_benchmark
 from desenat_integrations.benchmarks.deployed import DEPLOYED
-from desenat_integrations.benchmarks.layout import PartLayout
 from desenat_integrations.data import PointDataset
 from desenat_integrations.runs import Settings, open_run
 from desenat_integrations.runs.folder import RECORD
@@ -187,10 +186,8 @@ def _files_digest(benchmark: type[Benchmark], folder: Path) -> str:
     digest = hashlib.sha256()
     for name in benchmark.set_names():
         if (path := folder / benchmark.layout.file_name(*name)).exists():
-            for values in benchmark.layout.read(path):
+            for values in benchmark.read_file(path):
                 digest.update(np.ascontiguousarray(values).data)
-            if isinstance(benchmark.layout, PartLayout):
-                digest.update(benchmark.layout.read_parts(path).data)
     return digest.hexdigest()[:16]
 
 

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from desenat_integrations._support.files import read_json, write_json
+from desenat_integrations._support.files import read_json, undamaged, write_json
 from desenat_integrations.evaluation.conditions import ORIGINS
 from desenat_integrations.tasks import TASKS, Task
 
@@ -37,7 +37,8 @@ class Result:
 
     @property
     def task(self) -> Task:
-        return TASKS[self.settings["task"]]
+        # A result holds only figures, so one of a task that is not known here gets the default words.
+        return TASKS.get(self.settings["task"], Task())
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -48,10 +49,9 @@ class Result:
 
 
 def read_result(path: Path) -> Result:
-    try:
-        return Result(**read_json(path, "result"))
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged: {error}") from error
+    stored = read_json(path, "result")
+    with undamaged(path):
+        return Result(**stored)
 
 
 def read_results(folder: Path) -> list[Result]:

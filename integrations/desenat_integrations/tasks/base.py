@@ -1,31 +1,48 @@
 """What a task is."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import torch.nn.functional as F
 from torch import Tensor
 
-from desenat_aug.inference import Model
-from desenat_integrations.data import DiskDataset, PointDataset
+from desenat_aug.inference import Model, check_logits
+from desenat_integrations._support.imports import import_object
+from desenat_integrations._support.names import check_name
 from desenat_integrations.data.parts import CategoryParts
+from desenat_integrations.models import MODELS
 
+if TYPE_CHECKING:
+    from desenat_integrations.data import DiskDataset, PointDataset
+
+TASKS: dict[str, "Task"] = {}
 NO_ANSWER = -1
 
 
-class Task(ABC):
-    """The shape of the targets, the call of the model, the metric, and the words for them in a report.
+class Task:
+    """What a model is asked: its outputs, its loss, its score, and the words for that in a report.
 
-    Logits have their classes on axis 1.
+    A subclass sets `name`, `benchmarks` and `outcomes`, and overrides whatever else differs. By default a
+    model maps points to one logit a class, and is trained on each shape's label by cross-entropy. Defining
+    the class makes its name known, and commands also take it as `package.module:Name`.
+
+    Args:
+        category_parts: the parts that each category has, in a task that labels points.
+        protocol: the one that is scored.
     """
 
     name: ClassVar[str]
+    benchmarks: ClassVar[tuple[str, ...]]
+    """The names of the benchmarks that score it, the default first."""
     defaults: ClassVar[dict[str, Any]] = {"num_points": 1024}
     """The settings of a run that neither the user nor a preset gives."""
     protocols: ClassVar[tuple[str, ...]] = ("official", "paper")
     classifies: ClassVar[bool] = False
-    """The answer is one class a shape, as saliency, the defences and a list of mistakes need."""
+    per_point: ClassVar[bool] = False
+    """Whether the targets label points. Datasets and benchmarks then carry a part for each point."""
+    dtype: ClassVar[type] = np.float32
+    """Of a report's `predictions`."""
     # In tables: the metric, its values on the clean set and over the corrupted ones, and the same with
     # every class weighing alike.
     metric_name: ClassVar[str] = "score"
@@ -34,17 +51,88 @@ class Task(ABC):
     mean_name: ClassVar[str] = "Corrupted"
     class_mean_names: ClassVar[Mapping[str, str]] = {"clean": "Class mean", "moa": "Corrupted class mean"}
     label_name: ClassVar[str] = "class"
+    prints_by_class: ClassVar[bool] = False
+    """Whether the tables give each class's score, as the page always does."""
     glossary: ClassVar[Mapping[str, str]] = {}
     """What a page says that these words mean."""
 
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            if cls.name in TASKS and TASKS[cls.name].__module__ != cls.__module__:
+                raise ValueError(f"{cls.__name__} cannot use the name {cls.name!r}: another task has it")
+            TASKS[cls.name] = cls()
+
+    def __init__(self, category_parts: CategoryParts | None = None, protocol: str = "official") -> None:
+        self.category_parts, self.protocol = category_parts, protocol
+
     def given(self, category_parts: CategoryParts | None, protocol: str = "official") -> Self:
         """This task on data whose categories have these parts."""
-        return self
+        return type(self)(category_parts, protocol)
 
-    def protocol_title(self, protocol: str) -> str:
-        return f"{protocol} protocol"
+    def sizes(self, classes: int) -> dict[str, int]:
+        """`create_model`'s arguments for data of so many classes. `num_classes` is the number of logits."""
+        return {"num_classes": classes}
 
-    def other_form(self, protocol: str) -> str | None:
+    def check_backbone(self, name: str) -> None:
+        check_name("model", name, MODELS)
+
+    def check_classifier(self, feature: str) -> None:
+        """Refuse a feature that needs one class a shape, as saliency and the defences do."""
+        raise ValueError(f"{feature} is for classifiers, and this task is {self.name}")
+
+    def check_labels(self, labels: Tensor, outputs: int) -> None:
+        """Refuse labels that a model with so many logits could not get right."""
+
+    def inputs(self, labels: Tensor | None) -> Tensor | None:
+        """What the model takes after the points."""
+        return None
+
+    def logits(self, model: Model, points: Tensor, labels: Tensor | None) -> Tensor:
+        """Call the model, and check its output, which has its logits on axis 1."""
+        return check_logits(model(points), len(points))
+
+    def targets(self, dataset: "PointDataset | DiskDataset") -> Tensor:
+        """What the loss compares the logits with: `(S,)`, or `(S, N)` with -1 where a point has none."""
+        return dataset.labels
+
+    def scored(self, dataset: "PointDataset | DiskDataset") -> Tensor | None:
+        """The `parts` that `outcomes` takes, if the task has any, with -1 where a point is not scored."""
+        return None
+
+    def loss(self, logits: Tensor, targets: Tensor, label_smoothing: float) -> Tensor:
+        if logits.dim() == 2 or targets.is_floating_point():
+            return F.cross_entropy(logits, targets, label_smoothing=label_smoothing)
+        # As rows, which is quicker, and 0 rather than NaN for a batch without a labelled point.
+        rows = logits.mT.flatten(0, 1)
+        total = F.cross_entropy(rows, targets.flatten(), label_smoothing=label_smoothing, reduction="sum")
+        return total / (targets >= 0).sum().clamp(min=1)
+
+    def predictions(self, logits: Tensor, labels: Tensor | None = None) -> Tensor:
+        """The best logit's place, or `NO_ANSWER` where the logits hold NaN."""
+        return logits.argmax(1).masked_fill(logits.isnan().any(1), NO_ANSWER)
+
+    def outcomes(self, logits: Tensor, labels: Tensor, parts: Tensor | None) -> Tensor:
+        """What a report keeps of each answer, as `(B, 1)` or `(B, 2)`, with `NO_ANSWER` for NaN logits.
+
+        The first column is the shape's score from 0 to 1, unless `metric` makes that of it. The second is a
+        classifier's probability, or `other_form`.
+        """
+        raise NotImplementedError
+
+    def metric(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Each shape's `(S,)` score, from the first column of its `outcomes`. A set's score is their mean."""
+        return predictions.astype(np.float64).clip(min=0)
+
+    def class_answers(self, predictions: Mapping[Any, np.ndarray]) -> Mapping[Any, np.ndarray]:
+        """Those of each set's predictions that are classes, from which mistakes and confusions follow."""
+        return {}
+
+    @property
+    def protocol_title(self) -> str:
+        return f"{self.protocol} protocol"
+
+    @property
+    def other_form(self) -> str | None:
         """The name of a second form of the metric, which is reported beside the protocol's own."""
         return None
 
@@ -52,37 +140,13 @@ class Task(ABC):
         """What a reader must know of the metric, where we generated corruptions that append points."""
         return []
 
-    def inputs(self, labels: Tensor | None) -> Tensor | None:
-        """What the model takes after the points."""
-        return None
 
-    @abstractmethod
-    def target_shape(self, points: Tensor) -> tuple[int, ...]:
-        """The shape of the targets and predictions of `(B, N, 3+F)` points."""
-
-    @abstractmethod
-    def targets(self, dataset: PointDataset | DiskDataset) -> Tensor:
-        """What the loss and the metric compare the model's output with."""
-
-    def scored(self, dataset: PointDataset | DiskDataset) -> Tensor | None:
-        """The labels of points that `outcomes` takes, if the task has any, with -1 where none is scored."""
-        return None
-
-    @abstractmethod
-    def logits(self, model: Model, points: Tensor, labels: Tensor | None) -> Tensor:
-        """Call the model and check its output. `labels` `(B,)` is for a model that is told the category."""
-
-    @abstractmethod
-    def metric(self, predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """Each shape's `(S,)` score from 0 to 1. A set's score is their mean."""
-
-    def predictions(self, logits: Tensor, labels: Tensor | None = None) -> Tensor:
-        """The best class, or `NO_ANSWER` where the logits hold NaN."""
-        return logits.argmax(1).masked_fill(logits.isnan().any(1), NO_ANSWER)
-
-    @abstractmethod
-    def outcomes(self, logits: Tensor, labels: Tensor, parts: Tensor | None) -> Tensor:
-        """What a report keeps of each answer, as `(B, 1)` or `(B, 2)`, with `NO_ANSWER` for NaN logits.
-
-        `metric` follows from the first column. The second is a classifier's probability, or `other_form`.
-        """
+def find_task(name: str) -> Task:
+    """A task by its name, or by `"package.module:Name"` of its class."""
+    if not (isinstance(name, str) and ":" in name):
+        check_name("task", name, TASKS)
+        return TASKS[name]
+    kind = import_object("task", name)
+    if not (isinstance(kind, type) and issubclass(kind, Task) and "name" in vars(kind)):
+        raise ValueError(f"{name} must be a subclass of Task that has a name, got {kind!r}")
+    return TASKS[kind.name]

@@ -1,19 +1,20 @@
 """One class a shape, scored by accuracy."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from desenat_aug.inference import Model, check_logits
-from desenat_integrations.data import DiskDataset, PointDataset
 from desenat_integrations.tasks.base import NO_ANSWER, Task
 
 
 class Classification(Task):
     name = "classes"
     classifies = True
+    benchmarks = ("pointcloud_c", "modelnet40_c")
+    dtype = np.int64
     metric_name, heading, mean_name = "accuracy", "Accuracy", "mOA"
     glossary: ClassVar = {
         "Clean, mOA": "Accuracy in per cent on the clean set, and its mean over all severities and "
@@ -21,14 +22,12 @@ class Classification(Task):
         "Class mean": "The mean of each class's accuracy. It is lower than Clean if rare classes fail.",
     }
 
-    def target_shape(self, points: Tensor) -> tuple[int, ...]:
-        return (len(points),)
+    def check_classifier(self, feature: str) -> None:
+        pass
 
-    def targets(self, dataset: PointDataset | DiskDataset) -> Tensor:
-        return dataset.labels
-
-    def logits(self, model: Model, points: Tensor, labels: Tensor | None) -> Tensor:
-        return check_logits(model(points), len(points))
+    def check_labels(self, labels: Tensor, outputs: int) -> None:
+        if (last := int(labels.max())) >= outputs:
+            raise ValueError(f"the model tells {outputs} classes apart, but the labels go up to {last}")
 
     def probabilities(self, logits: Tensor) -> Tensor:
         """The softmax, with `NO_ANSWER` where the logits hold NaN."""
@@ -38,8 +37,11 @@ class Classification(Task):
     def outcomes(self, logits: Tensor, labels: Tensor, parts: Tensor | None) -> Tensor:
         return torch.stack([self.predictions(logits).float(), self.probabilities(logits).amax(1)], 1)
 
-    def metric(self, predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        return predictions == targets
+    def metric(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return predictions == labels
+
+    def class_answers(self, predictions: Mapping[Any, np.ndarray]) -> Mapping[Any, np.ndarray]:
+        return predictions
 
 
 CLASSIFICATION = Classification()

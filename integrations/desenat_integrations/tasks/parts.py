@@ -1,23 +1,24 @@
 """One part a point, for a model that is told the shape's category, scored by mean IoU."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from inspect import signature
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from desenat_aug.inference import Model
-from desenat_integrations.data import DiskDataset, PointDataset
-from desenat_integrations.data.parts import UNLABELLED, CategoryParts, count_parts
+from desenat_integrations._support.names import check_name
+from desenat_integrations.data.parts import UNLABELLED, count_parts
+from desenat_integrations.models import PART_MODELS
 from desenat_integrations.tasks.base import NO_ANSWER, Task
+
+if TYPE_CHECKING:
+    from desenat_integrations.data import DiskDataset, PointDataset
 
 _WITHIN, _OVER_ALL = "mIoU within the category", "mIoU over all parts"
 
 
-@dataclass(frozen=True, eq=False)
 class Parts(Task):
     """The field has two forms of mIoU, and a report has both. The protocol `"paconv"` puts the second first.
 
@@ -27,29 +28,33 @@ class Parts(Task):
     """
 
     name = "parts"
+    benchmarks = ("shapenet_c",)
+    per_point = True
     # Papers on ShapeNetPart read 2,048 points, and train on its training and validation shapes together.
     defaults: ClassVar = {"model": "edgemax_s", "split": "trainval", "num_points": 2048}
     protocols = ("official", "paconv")
     metric_name, heading, clean_name, mean_name = "mIoU", "Instance mIoU", "Clean mIoU", "Corrupted mIoU"
     class_mean_names: ClassVar = {"clean": "Clean class mIoU", "moa": "Corrupted class mIoU"}
     label_name = "category"
+    # Papers give a part model's score on each category.
+    prints_by_class = True
     glossary: ClassVar = {
         "mIoU": "A shape's mean intersection over union of its parts, in per cent, averaged over shapes. "
         "Class mIoU averages within each category first. Higher is better."
     }
 
-    category_parts: CategoryParts | None = None
-    over_all: bool = False
+    @property
+    def over_all(self) -> bool:
+        return self.protocol == "paconv"
 
-    def given(self, category_parts: CategoryParts | None, protocol: str = "official") -> Self:
-        return replace(self, category_parts=category_parts, over_all=protocol == "paconv")
-
-    def protocol_title(self, protocol: str) -> str:
+    @property
+    def protocol_title(self) -> str:
         titles = {"official": _WITHIN, "paconv": _OVER_ALL}
-        return titles.get(protocol, f"{protocol} protocol, {_WITHIN}")
+        return titles.get(self.protocol, f"{self.protocol} protocol, {_WITHIN}")
 
-    def other_form(self, protocol: str) -> str:
-        return _WITHIN if protocol == "paconv" else _OVER_ALL
+    @property
+    def other_form(self) -> str:
+        return _WITHIN if self.over_all else _OVER_ALL
 
     def notes(self, appending: Sequence[str]) -> list[str]:
         forms = (
@@ -62,18 +67,21 @@ class Parts(Task):
     def inputs(self, labels: Tensor | None) -> Tensor | None:
         return labels
 
-    def target_shape(self, points: Tensor) -> tuple[int, ...]:
-        return tuple(points.shape[:2])
+    def sizes(self, classes: int) -> dict[str, int]:
+        return {"num_classes": count_parts(self.category_parts or []), "num_categories": classes}
 
-    def targets(self, dataset: PointDataset | DiskDataset) -> Tensor:
-        if not isinstance(dataset, PointDataset) or dataset.parts is None:
+    def check_backbone(self, name: str) -> None:
+        check_name("part model", name, PART_MODELS)
+
+    def targets(self, dataset: "PointDataset | DiskDataset") -> Tensor:
+        if (parts := getattr(dataset, "parts", None)) is None:
             raise ValueError(
                 "the data has no parts: give ShapeNetPart, or name the column of your files that labels "
                 "each point with part_column= (--part-column)"
             )
-        return dataset.parts
+        return parts
 
-    def scored(self, dataset: PointDataset | DiskDataset) -> Tensor:
+    def scored(self, dataset: "PointDataset | DiskDataset") -> Tensor:
         parts, padding = self.targets(dataset), getattr(dataset, "padding", None)
         return parts if padding is None else parts.masked_fill(padding, UNLABELLED)
 
@@ -108,11 +116,8 @@ class Parts(Task):
 
     def outcomes(self, logits: Tensor, labels: Tensor, parts: Tensor | None) -> Tensor:
         assert parts is not None
-        forms = (self, replace(self, over_all=not self.over_all))
+        forms = (self, self.given(self.category_parts, "official" if self.over_all else "paconv"))
         return torch.stack([form._miou(logits, labels, parts) for form in forms], 1)
-
-    def metric(self, predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        return predictions.astype(np.float64).clip(min=0)
 
     def _miou(self, logits: Tensor, labels: Tensor, parts: Tensor) -> Tensor:
         """Each shape's, or `NO_ANSWER`. Points whose part is negative are left out.

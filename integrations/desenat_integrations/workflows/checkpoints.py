@@ -11,20 +11,20 @@ from typing import Any
 import torch
 from torch import nn
 
+from desenat_aug.calling import call_model
 from desenat_aug.inference import eval_mode
 from desenat_integrations._support.checkpoints import load_weights
 from desenat_integrations._support.imports import import_object
 from desenat_integrations.adapters import ChannelsFirst, SelectLogits
-from desenat_integrations.adapters.inputs import OneHotCategories
-from desenat_integrations.adapters.outputs import PartsLast
+from desenat_integrations.adapters.wrappers import OneHotCategories, PartsLast
 from desenat_integrations.benchmarks import Benchmark
 from desenat_integrations.data import PointDataset
 from desenat_integrations.data.classes import class_numbers, reordered
-from desenat_integrations.data.parts import CategoryParts, count_parts, merged
+from desenat_integrations.data.parts import count_parts, merged
 from desenat_integrations.models import create_model
 from desenat_integrations.runs import Settings
 from desenat_integrations.runs.shapes import read_split, training_parts
-from desenat_integrations.tasks import TASKS
+from desenat_integrations.tasks import Task, find_task
 from desenat_integrations.workflows.predicting import Trained
 
 
@@ -68,9 +68,8 @@ class Checkpoint:
             )
         sample = sets.load(*sets.sets[0])[:2].to(device, copy=True)
         count = len(classes) or int(sets.labels.max()) + 1
-        model, width = self._load(sample, count, parts)
-        self._check_count(len(self._names()) if parts is None else 0, width)
-        if sets.classes and parts is None and width > count:
+        model, width = self._load(sample, task := sets.task.given(parts), count, len(self._names()))
+        if sets.classes and parts is None and width > task.sizes(count)["num_classes"]:
             warnings.warn(
                 f"{self.weights} tells {width} classes apart, and the data has {count}: the figures mean "
                 "nothing unless the two number them alike. --class-names matches them by name",
@@ -95,16 +94,12 @@ class Checkpoint:
             preparation = replace(
                 preparation, columns=shapes.preparation.columns, names=shapes.preparation.names
             )
-        elif not TASKS[self.task].classifies:
+        elif find_task(self.task).per_point:
             raise ValueError(f"a model of {self.task} needs --data, which tells each category's parts")
         size = (2, settings.num_points, len(preparation.channel_names))
-        model, width = self._load(torch.rand(size, generator=torch.Generator()) - 0.5, len(classes), parts)
-        self._check_count(len(classes) if parts is None else 0, width)
+        sample, task = torch.rand(size, generator=torch.Generator()) - 0.5, find_task(self.task).given(parts)
+        model, width = self._load(sample, task, len(classes), len(classes))
         return Trained(model.eval(), preparation, classes or [*map(str, range(width))], parts)
-
-    def _check_count(self, named: int, width: int) -> None:
-        if named not in (0, width):
-            raise ValueError(f"{self.weights} tells {width} classes apart, but {named} are named")
 
     def _names(self) -> list[str]:
         names = [] if self.class_names is None else [name.strip() for name in self.class_names.split(",")]
@@ -112,12 +107,11 @@ class Checkpoint:
             raise ValueError(f"--class-names must name each class once, got {self.class_names!r}")
         return names
 
-    def _load(self, sample: torch.Tensor, classes: int, parts: CategoryParts | None) -> tuple[nn.Module, int]:
+    def _load(self, sample: torch.Tensor, task: Task, classes: int, named: int) -> tuple[nn.Module, int]:
         """The model, wrapped to take our clouds, and its number of logits, once it has answered `sample`."""
-        sizes = ({"num_classes": classes} if classes else {}) | {"in_channels": sample.shape[2]}
-        if parts is not None:
-            sizes |= {"num_categories": len(parts), "num_classes": count_parts(parts)}
-        elif self.one_hot or self.parts_last:
+        sizes = task.sizes(len(task.category_parts or ()) or classes) | {"in_channels": sample.shape[2]}
+        sizes = {name: size for name, size in sizes.items() if size}
+        if (self.one_hot and "num_categories" not in sizes) or (self.parts_last and not task.per_point):
             raise ValueError(
                 "--one-hot and --parts-last are for part models, with --benchmark shapenet_c or --task parts"
             )
@@ -142,7 +136,10 @@ class Checkpoint:
             model = OneHotCategories(model, self.model_options.get("num_categories", sizes["num_categories"]))
         if self.channels_first:
             model = ChannelsFirst(model)
-        return model, self._try(model.to(sample.device), sample, parts is not None)
+        width = self._try(model.to(sample.device), sample, task)
+        if named and not task.per_point and width != task.sizes(named)["num_classes"]:
+            raise ValueError(f"{self.weights} tells {width} classes apart, but {named} are named")
+        return model, width
 
     def _build(self, sizes: dict[str, int]) -> nn.Module:
         """A factory that was not written for this package gets only the sizes that it names."""
@@ -166,18 +163,18 @@ class Checkpoint:
             raise ValueError(f"{self.model} must return an nn.Module, got {type(model).__name__}")
         return model
 
-    def _try(self, model: nn.Module, sample: torch.Tensor, of_parts: bool) -> int:
+    def _try(self, model: nn.Module, sample: torch.Tensor, task: Task) -> int:
         """The number of logits. A model that is called wrongly fails here, with the flags that may help."""
-        categories = [torch.zeros(len(sample), dtype=torch.int64, device=sample.device)] * of_parts
+        categories = task.inputs(sample.new_zeros(len(sample), dtype=torch.int64))
         dtype = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), None)
         try:
             with eval_mode(model), torch.no_grad():
-                logits = model(sample.to(dtype or sample.dtype), *categories)
+                logits = call_model(model, sample.to(dtype or sample.dtype), categories)
         except (RuntimeError, TypeError, ValueError, LookupError, AssertionError) as error:
             advice = {
                 "--channels-first if it takes (B, 3+F, N)": not self.channels_first,
                 "--xyz-only if it takes no further channels": sample.shape[2] > 3,
-                "--one-hot if it takes its categories so": of_parts and not self.one_hot,
+                "--one-hot if it takes its categories so": categories is not None and not self.one_hot,
             }
             flags = "".join(f"\nPass {flag}." for flag, may_help in advice.items() if may_help)
             raise ValueError(
@@ -188,7 +185,11 @@ class Checkpoint:
                 f"{self.model} returns a {type(logits).__name__}: give the position or the key of its "
                 "logits with --select, such as --select 0"
             )
-        if of_parts and not self.parts_last and logits.shape[1:2] == sample.shape[1:2] != logits.shape[2:]:
+        if (
+            task.per_point
+            and not self.parts_last
+            and logits.shape[1:2] == sample.shape[1:2] != logits.shape[2:]
+        ):
             raise ValueError(f"{self.model} returns (B, N, P) = {tuple(logits.shape)}: pass --parts-last")
         return logits.shape[1]
 
@@ -196,7 +197,7 @@ class Checkpoint:
 def _any_split(settings: Settings) -> PointDataset:
     """Enough of the data, however it is split, to tell its classes, channels and parts."""
     settings = replace(settings, test_share=0.01, group_copies=False)
-    subset = 2 if TASKS[settings.task].classifies else None
+    subset = None if find_task(settings.task).per_point else 2
     with warnings.catch_warnings(action="ignore"):
         with suppress(FileNotFoundError, ValueError):
             return read_split(settings, "trainval", settings.num_points, subset)

@@ -10,11 +10,11 @@ from torch import nn
 
 from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks import find_benchmark
-from desenat_integrations.benchmarks.registry import default_benchmark
 from desenat_integrations.defences import DEFENCES
 from desenat_integrations.evaluation.evaluator import check_test
 from desenat_integrations.options.declaring import check_type
 from desenat_integrations.runs import Run, load_model
+from desenat_integrations.tasks import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +38,7 @@ class Variant:
         check_type("defence_options", self.defence_options, dict)
         check_type("model_options", self.model_options, dict)
         if self.defence is not None:
-            if not task.classifies:
-                raise ValueError(f"the defences are for classifiers, and cannot wrap a model of {task.name}")
+            task.check_classifier("a defence")
             check_name("defence", self.defence, DEFENCES)
             _, *options = signature(DEFENCES[self.defence]).parameters
             for option in self.defence_options:
@@ -56,16 +55,16 @@ class Variant:
             changes.append(f"{self.defence} ({arguments})" if arguments else self.defence)
         return changes
 
-    def check_task(self, task: str, who: object) -> None:
-        if (own := find_benchmark(self.benchmark).task.name) != task:
+    def check_task(self, task: Task, who: object) -> None:
+        if (own := find_benchmark(self.benchmark).task.name) != task.name:
             raise ValueError(
-                f"{who} is for {task}, and {self.benchmark} scores {own}: "
-                f"choose the benchmark {default_benchmark(task)} (--benchmark)"
+                f"{who} is for {task.name}, and {self.benchmark} scores {own}: "
+                f"choose the benchmark {task.benchmarks[0]} (--benchmark)"
             )
 
     def load(self, run: Run, device: str | torch.device = "cpu") -> nn.Module:
         """The run's model, with the changes made."""
-        self.check_task(run.settings.task, run)
+        self.check_task(run.task, run)
         return self.defend(load_model(run, device=device, **self.model_options))
 
     def defend(self, model: nn.Module) -> nn.Module:

@@ -2,7 +2,6 @@
 
 import warnings
 from contextlib import suppress
-from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks import CLEAN, Benchmark
 from desenat_integrations.benchmarks.deployed import DEPLOYED, deployed_sets
-from desenat_integrations.benchmarks.manifest import read_manifest
+from desenat_integrations.benchmarks.layout import read_manifest
 from desenat_integrations.data import PointDataset
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.selection import find_source, select
@@ -97,13 +96,13 @@ def keep_shapes(sets: Benchmark, count: int | None) -> None:
     """Narrow sets that are read from files to `count` shapes, evenly by class."""
     if count is None or count >= len(sets.labels):
         return
-    rows, whole = subset_rows(sets.labels.numpy(), count), copy(sets)
+    rows, read_whole = subset_rows(sets.labels.numpy(), count), sets.read
 
-    def load_with_parts(corruption: str, severity: int) -> tuple[Tensor, Tensor | None]:
-        points, parts = whole.load_with_parts(corruption, severity)
+    def read(corruption: str, severity: int) -> tuple[Tensor, Tensor | None]:
+        points, parts = read_whole(corruption, severity)
         return points[rows], None if parts is None else parts[rows]
 
-    sets.labels, sets.load_with_parts = sets.labels[rows], load_with_parts  # type: ignore[method-assign]
+    sets.labels, sets.read = sets.labels[rows], read
     sets.file_signatures = None if sets.file_signatures is None else sets.file_signatures[rows]
 
 

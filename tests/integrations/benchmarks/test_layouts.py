@@ -10,7 +10,7 @@ from filelock import FileLock
 from typer.testing import CliRunner
 
 from desenat_integrations.benchmarks import BENCHMARKS, CLEAN, corrupt, write_benchmark
-from desenat_integrations.benchmarks.manifest import read_manifest
+from desenat_integrations.benchmarks.layout import read_manifest
 from desenat_integrations.cli.corrupt import corrupt as command
 from desenat_integrations.data import Mesh, PointDataset, save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes

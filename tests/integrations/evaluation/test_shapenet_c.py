@@ -161,7 +161,7 @@ def test_mistakes_are_named(shapes):
         (lambda *inputs: by_height(*inputs) * torch.nan, {}, "NaN for every cloud"),
         (torch.nn.Linear(4, 5), {}, "must take the points and the .* categories"),
         (by_height, {"protocol": "paper"}, "protocol 'paper'"),
-        (by_height, {"saliency": True}, "cannot score parts"),
+        (by_height, {"saliency": True}, "saliency is for classifiers, and this task is parts"),
     ]:
         with pytest.raises(ValueError, match=message):
             evaluate(model, sets, **options)

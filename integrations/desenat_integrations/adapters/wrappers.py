@@ -1,9 +1,10 @@
-"""Models that take their points in another form."""
+"""Models that take their points in another form, or return more than their logits."""
 
 from typing import Any
 
 from torch import Tensor, nn
 
+from desenat_aug.calling import select_logits
 from desenat_integrations._support.wrapper import ModelWrapper
 from desenat_kernels.checks import check_points
 
@@ -57,3 +58,43 @@ class OpenPointsModel(ModelWrapper):
 
     def extra_repr(self) -> str:
         return f"features={self.features}"
+
+
+class SelectLogits(ModelWrapper):
+    """Return one of a model's outputs. Log-probabilities serve as logits, since their softmax is the same.
+
+    Only `payoff="logit"` and `Refocus(influence="gradient")` see a difference. The other outputs are
+    discarded: if your loss needs one, call the model and the augmentations yourself.
+
+    Args:
+        model: returns a tuple, a list, a dictionary or an object with attributes.
+        key: the position, key or attribute name of the logits.
+
+    >>> import torch
+    >>> SelectLogits(nn.GRU(3, 5, batch_first=True))(torch.rand(2, 100, 3)).shape
+    torch.Size([2, 100, 5])
+    """
+
+    def __init__(self, model: nn.Module, key: int | str = 0) -> None:
+        super().__init__(model)
+        if not isinstance(key, int | str):
+            raise TypeError(f"key must be a position or a name, got {key!r}")
+        self.key = key
+
+    def forward(self, points: Tensor, *inputs: Any) -> Tensor:
+        outputs = self.model(points, *inputs)
+        # Indexing it would quietly pick one cloud's row.
+        if isinstance(outputs, Tensor):
+            raise TypeError("the model returned one tensor, so SelectLogits has nothing to select from")
+        return select_logits(outputs, self.key, "key")
+
+    def extra_repr(self) -> str:
+        return f"key={self.key!r}"
+
+
+class PartsLast(ModelWrapper):
+    """Return a part model's `(B, N, P)` logits as `(B, P, N)`."""
+
+    def forward(self, points: Tensor, categories: Tensor) -> Any:
+        logits = self.model(points, categories)
+        return logits.mT if isinstance(logits, Tensor) else logits
