@@ -1,6 +1,7 @@
-"""Run as a script, this rewrites public_api.txt."""
+"""Run as a script, this rewrites public_api.txt. To pin one more member, first add its dotted name there."""
 
 import inspect
+import re
 import tomllib
 from importlib import import_module
 from pathlib import Path
@@ -26,19 +27,20 @@ def call(function):
     return str(inspect.Signature(bare))
 
 
-def describe(name, value):
+def describe(name, value, members):
+    """The pinned file says which members of a class are documented, as no rule can tell them from helpers."""
     yield name + call(value)
-    owners = [kind for kind in getattr(value, "__mro__", ()) if kind.__module__.startswith("desenat")]
-    for member in sorted({key for kind in owners for key in vars(kind) if not key.startswith("_")}):
+    for member in sorted(members):
         found = getattr(value, member)
-        if member != "extra_repr":
-            yield f"{name}.{member}{call(found) if inspect.isroutine(found) and callable(found) else ''}"
+        yield f"{name}.{member}{call(found) if inspect.isroutine(found) and callable(found) else ''}"
 
 
 def public_api():
+    pinned = PINNED.read_text(encoding="utf-8")
     for module, names in public_names().items():
         for name in names:
-            yield from describe(f"{module}.{name}", getattr(import_module(module), name))
+            members = re.findall(rf"^{module}\.{name}\.(\w+)", pinned, re.M)
+            yield from describe(f"{module}.{name}", getattr(import_module(module), name), members)
     for name, command in sorted(get_command(app).commands.items()):
         yield from (f"desenat {name} {' '.join(each.opts + each.secondary_opts)}" for each in command.params)
     for name, method in sorted(METHODS.items()):

@@ -1,11 +1,21 @@
-"""The base of the adapters and the defences."""
+"""The bases of the adapters, the defences and the augmentations."""
+
+from inspect import signature
 
 from torch import nn
 
 from desenat_aug.inference import check_module
 
 
-class ModelWrapper(nn.Module):
+class ShowsSettings(nn.Module):
+    """Prints the arguments that it keeps as attributes."""
+
+    def extra_repr(self) -> str:
+        names = signature(type(self)).parameters
+        return ", ".join(f"{name}={vars(self)[name]!r}" for name in names if name in vars(self))
+
+
+class ModelWrapper(ShowsSettings):
     """Holds `.model`, so that `eval()`, `to()` and `parameters()` reach it, and starts in its mode."""
 
     def __init__(self, model: nn.Module) -> None:

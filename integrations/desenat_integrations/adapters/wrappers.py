@@ -56,9 +56,6 @@ class OpenPointsModel(ModelWrapper):
             raise ValueError(f"features is {self.features}, but points have {points.shape[2]} channels")
         return self.model({"pos": points[..., :3].contiguous(), "x": x.transpose(1, 2).contiguous()})
 
-    def extra_repr(self) -> str:
-        return f"features={self.features}"
-
 
 class SelectLogits(ModelWrapper):
     """Return one of a model's outputs. Log-probabilities serve as logits, since their softmax is the same.
@@ -87,9 +84,6 @@ class SelectLogits(ModelWrapper):
         if isinstance(outputs, Tensor):
             raise TypeError("the model returned one tensor, so SelectLogits has nothing to select from")
         return select_logits(outputs, self.key, "key")
-
-    def extra_repr(self) -> str:
-        return f"key={self.key!r}"
 
 
 class PartsLast(ModelWrapper):

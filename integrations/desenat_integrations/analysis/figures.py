@@ -1,7 +1,11 @@
-"""The paper's Fig. 1 to 3. Scores are drawn times N, so that 1 is an even share of a certain answer."""
+"""The paper's Fig. 1 to 3, and their section of the page.
+
+Scores are drawn times N, so that 1 is an even share of a certain answer.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import cycle
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -9,8 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from desenat_integrations.analysis.measures import DROPPED, contribution_curve, score_histogram
+from desenat_integrations.analysis.measures import DROPPED, concentration, contribution_curve, score_histogram
 from desenat_integrations.analysis.survey import Analysis
+from desenat_integrations.report import Section, Table
 from desenat_integrations.report.clouds import draw_cloud, view_radius
 from desenat_integrations.report.figures import COLOURS, drawable
 
@@ -107,3 +112,31 @@ def _panels(
         text.set_parse_math(False)
     for one in analyses:
         yield panels[conditions.index(one.condition)], one, colours[one.name]
+
+
+def analysis_section(analyses: Sequence[Analysis]) -> Section:
+    """A table and the four figures, for `write_reports(..., sections=[...])`."""
+    figures = [plot(analyses) for plot in (plot_clouds, plot_histograms, plot_curves, plot_pruning)]
+    rows = [
+        [
+            f"{one.name}, {one.condition}",
+            f"{len(one.scores):,}",
+            f"{100 * concentration(one.scores).nanmean():.1f}",
+            f"{100 * one.pruned[0]:.1f}",
+            f"{100 * fmean(one.pruned[1:]):.1f}",
+            f"{100 * fmean(one.pruned_at_random[1:]):.1f}",
+        ]
+        for one in analyses
+    ]
+    header = ["Model and data", "Clouds", "Concentration", "Accuracy", "Pruned by score", "Pruned at random"]
+    notes = [
+        "Concentration is the per cent of a cloud's positive scores in its top tenth of points: 10 is even. "
+        "Sampling noise raises it.",
+        "Pruned is the mean accuracy left after dropping 10, 20, 30, 40 and 50 % of the points.",
+    ]
+    text = (
+        "Each point's Shapley value for the true class, on clean clouds and generated corruptions of them. "
+        "The pictures show values times the number of points, so that 1 is an even share of a certain answer."
+    )
+    table = Table("How evenly the points contribute", header, rows, notes=notes)
+    return Section("What the models lean on", text, figures, [table])

@@ -14,17 +14,12 @@ from desenat_integrations._support.clouds import coordinates
 from desenat_integrations._support.cpu import has_shortcuts
 from desenat_integrations._support.extras import train_extra
 from desenat_kernels.backend import numba_or_torch
-from desenat_kernels.checks import check_choice
 from desenat_kernels.clouds import gather_points
 
 Matching = Literal["exact", "approximate"]
 
 _BLOCK = 32
 _ROUNDS_PER_DOUBLING = 2
-
-
-def check_matching(matching: str) -> None:
-    check_choice("matching", matching, ("exact", "approximate"))
 
 
 def align(clouds: Tensor, others: Tensor, chosen: Tensor, matching: Matching) -> Tensor:

@@ -1,13 +1,14 @@
 """What every mix of two clouds does: check, pair, and mix the labels by the share taken."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from desenat_aug.sampling import Sampler
+from desenat_integrations._support.wrapper import ShowsSettings
 from desenat_kernels.checks import check_number, check_points, check_same_device, check_tensor
 
 
-class Mix(nn.Module):
+class Mix(ShowsSettings):
     def __init__(self, alpha: float, probability: float, channels_first: bool) -> None:
         super().__init__()
         check_number("alpha", alpha, 0, above=True)
@@ -36,9 +37,6 @@ class Mix(nn.Module):
     def _mix(self, clouds: Tensor, others: Tensor, chosen: Tensor, sampler: Sampler) -> tuple[Tensor, Tensor]:
         """The mixed clouds and the others' `(B, 1)` share of each, which is 0 where `chosen` is false."""
         raise NotImplementedError
-
-    def extra_repr(self) -> str:
-        return f"alpha={self.alpha}, probability={self.probability}"
 
 
 def _check_targets(targets: Tensor, clouds: Tensor) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from desenat_aug.functional import rotation_matrix
 from desenat_aug.sampling import Sampler
 from desenat_integrations._support.clouds import coordinates, with_coordinates
+from desenat_integrations._support.wrapper import ShowsSettings
 from desenat_integrations.augmentations.conventional import scale_and_shift
 from desenat_integrations.augmentations.rsmix import RSMix
 from desenat_kernels import farthest_point_sample
@@ -24,7 +25,7 @@ class _Warp(NamedTuple):
     axes: Tensor  # (B, 1, 3): true for the axes along which distance to an anchor counts
 
 
-class PointWOLF(nn.Module):
+class PointWOLF(ShowsSettings):
     """Bend each cloud smoothly, by blending random turns, stretches and shifts around a few anchors.
 
     Called with `(B, N, 3+F)` points, and returns them in their order, centred and scaled to the unit ball.
@@ -98,12 +99,6 @@ class PointWOLF(nn.Module):
             scales=1 + stretch * (self.scale - 1) * (stretches & axes),
             shifts=(2 * move - 1) * self.shift * (moves & axes),
             axes=_draw_axes(sampler, batch, 1),
-        )
-
-    def extra_repr(self) -> str:
-        return (
-            f"anchors={self.anchors}, sigma={self.sigma}, "
-            f"rotate={self.rotate}, scale={self.scale}, shift={self.shift}"
         )
 
 

@@ -1,11 +1,10 @@
-"""The benchmarks, each one class in one file."""
+"""The benchmarks, each one class."""
 
 from desenat_integrations.benchmarks.base import Benchmark
 from desenat_integrations.benchmarks.layout import CLEAN, Layout, SetName
 from desenat_integrations.benchmarks.modelnet40_c import ModelNet40C
-from desenat_integrations.benchmarks.pointcloud_c import PointCloudC
+from desenat_integrations.benchmarks.pointcloud_c import PointCloudC, ShapeNetC
 from desenat_integrations.benchmarks.registry import BENCHMARKS, corrupt, find_benchmark
-from desenat_integrations.benchmarks.shapenet_c import ShapeNetC
 from desenat_integrations.benchmarks.writing import write_benchmark
 from desenat_integrations.corruptions import Corruption
 

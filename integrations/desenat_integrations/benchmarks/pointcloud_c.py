@@ -1,11 +1,16 @@
-"""PointCloud-C, once called ModelNet-C (Ren et al., ICML 2022)."""
+"""PointCloud-C, once called ModelNet-C, and its part segmentation, ShapeNet-C (Ren et al., ICML 2022)."""
 
+from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 from desenat_integrations.benchmarks.base import Benchmark
 from desenat_integrations.corruptions import Corruption
 from desenat_integrations.corruptions import pointcloud_c as apply
+from desenat_integrations.corruptions.steps import append_unlabelled
+from desenat_integrations.data.parts import SHAPENET_CATEGORIES
 from desenat_integrations.data.published import MODELNET40, MODELNET40_TEST_SHAPES
+from desenat_integrations.tasks import PARTS
 
 
 class PointCloudC(Benchmark):
@@ -40,3 +45,23 @@ class PointCloudC(Benchmark):
     download = "https://pointcloud-c.github.io/download.html"
     official_shapes = MODELNET40_TEST_SHAPES
     official_classes = MODELNET40
+
+
+class ShapeNetC(Benchmark):
+    """ShapeNet-C: PointCloud-C's corruptions, scored by mIoU. See `Benchmark` for the arguments.
+
+    Its baseline has no published figure for each corruption, so an mCE needs a baseline of your own.
+    """
+
+    name = "shapenet_c"
+    title = "ShapeNet-C"
+    task = PARTS
+    corruptions: ClassVar = {
+        name: replace(each, apply=partial(each.apply, append=append_unlabelled)) if each.appends else each
+        for name, each in PointCloudC.corruptions.items()
+    }
+    usual_points = 2048
+    training_rule = PointCloudC.training_rule
+    download = PointCloudC.download
+    official_shapes = 2874
+    official_classes = SHAPENET_CATEGORIES

@@ -9,8 +9,7 @@ from desenat_integrations._support.imports import import_object
 from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks.base import VIEWPOINT, Benchmark
 from desenat_integrations.benchmarks.modelnet40_c import ModelNet40C
-from desenat_integrations.benchmarks.pointcloud_c import PointCloudC
-from desenat_integrations.benchmarks.shapenet_c import ShapeNetC
+from desenat_integrations.benchmarks.pointcloud_c import PointCloudC, ShapeNetC
 from desenat_integrations.corruptions.generate import SEVERITIES, generate_set
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.data import Mesh

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from desenat_integrations.corruptions.draws import Draws
-from desenat_integrations.corruptions.padding import is_padded, thin_distinct_points
+from desenat_integrations.corruptions.loops import first_copies
 from desenat_integrations.corruptions.steps import FEWEST_POINTS, take, to_cube, with_channels
 from desenat_integrations.data.meshes import Mesh
 from desenat_kernels.checks import check_count, check_points
@@ -27,6 +27,8 @@ _BLOCK = 128
 _BLOCKS_A_THREAD = 4
 # The corners of the cube [−1, 1]³ are within it.
 _LARGEST_RADIUS = 2.0
+# A scanner's rounding makes a few points coincide, which is not padding.
+_MOST_REPEATS = 0.02
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Corruption:
 
 def generator_version(points: Tensor) -> int:
     """The version in which the sets of these clouds last changed. Version 2 changed only padded scans'."""
-    return 2 if is_padded(_to_numpy(points)).any() else 1
+    return 2 if _is_padded(_to_numpy(points)).any() else 1
 
 
 def generate_set(
@@ -92,7 +94,7 @@ def generate_set(
         clouds = whole if subset is None else take(whole, subset)
         draws = Draws(int.from_bytes(digest[:8]), range(start, start + len(clouds)))
         if corruption.thins:
-            return thin_distinct_points(change, clouds, draws, is_padded(whole))
+            return _thin_distinct_points(change, clouds, draws, _is_padded(whole))
         return change(clouds, draws)
 
     return torch.from_numpy(_join_blocks(block, len(source))).to(points)
@@ -186,3 +188,20 @@ def _warn_of_slices(xyz: np.ndarray, count: int) -> None:
             f"shuffle the points, or load them with num_points={count} (--num-points)",
             stacklevel=5,
         )
+
+
+def _is_padded(clouds: np.ndarray) -> np.ndarray:
+    """Whether each of `(B, N, 3+F)` clouds was brought to size by repeating its points."""
+    return np.count_nonzero(first_copies(clouds), axis=1) < (1 - _MOST_REPEATS) * clouds.shape[1]
+
+
+def _thin_distinct_points(
+    thin: Callable[[np.ndarray, Draws], np.ndarray], clouds: np.ndarray, draws: Draws, padded: np.ndarray
+) -> np.ndarray:
+    """Thin each `padded` cloud without its repeats, which would outlive a dropped point, and pad it again."""
+    distinct = {row: clouds[row, first_copies(clouds[row : row + 1])[0]] for row in np.flatnonzero(padded)}
+    thinned = thin(clouds, draws)
+    for row, cloud in distinct.items():
+        if len(cloud) >= FEWEST_POINTS:
+            thinned[row] = np.resize(thin(cloud[None], draws.for_row(int(row)))[0], thinned.shape[1:])
+    return thinned

@@ -47,6 +47,3 @@ class RemoveOutliers(ModelWrapper):
         spread = (spacing - mean).square().mean(1, keepdim=True).sqrt()
         outliers = spacing - mean > (self.deviations * spread).maximum(_LEAST_SPREAD * mean)
         return self.model(mask_points(points, spacing, count, counts=count - outliers.sum(1))[0])
-
-    def extra_repr(self) -> str:
-        return f"neighbours={self.neighbours}, deviations={self.deviations}"

@@ -74,9 +74,6 @@ class Refocus(ModelWrapper):
             by_point = by_point * count + hashed_ranks(points)
         return self.model(mask_points(points, by_point, count, counts=(count - dropped).clamp(min=1))[0])
 
-    def extra_repr(self) -> str:
-        return f"keep={self.keep!r}, influence={self.influence!r}"
-
 
 @torch.no_grad()
 def _channels_won(model: Any, points: Tensor) -> tuple[Tensor, Tensor]:

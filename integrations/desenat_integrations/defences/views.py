@@ -63,9 +63,3 @@ class AverageViews(ModelWrapper):
         for subset in range(self.subsets):
             shifted = (places + subset * count // self.subsets) % count
             yield mask_points(points, shifted.float(), kept_count(self.subset_keep, count))[0]
-
-    def extra_repr(self) -> str:
-        return (
-            f"patches={self.patches}, patch_keep={self.patch_keep}, "
-            f"subsets={self.subsets}, subset_keep={self.subset_keep}"
-        )

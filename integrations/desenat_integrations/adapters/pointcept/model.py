@@ -65,6 +65,3 @@ class PointceptModel(ModelWrapper):
         if inverse is not None:
             logits = logits.index_select(0, (inverse + (sizes.cumsum(0) - sizes)[:, None]).flatten())
         return logits.unflatten(0, (scenes, total)).mT
-
-    def extra_repr(self) -> str:
-        return f"features={self.features}, grid_size={self.grid_size}"

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from desenat_aug import RandomDamage, ShapleyFilter, SpatialPerturb
+from desenat_integrations._support.wrapper import ShowsSettings
 from desenat_integrations.adapters.pointcept._voxels import check_grid_size, first_of_each, revoxelise
 from desenat_kernels.checks import check_floating, check_integer
 
 
-class PointceptView(nn.Module):
+class PointceptView(ShowsSettings):
     """Make a damaged view of a flat batch, scene by scene, with neither padding nor repeats.
 
     The view has its own `coord`, `feat`, `offset` and `segment`, and `source`: each point's row in the
@@ -100,9 +101,6 @@ class PointceptView(nn.Module):
             first, _ = first_of_each(index.where(~added, -added.cumsum(0)))
             scene, source = scene[first], source[index].masked_fill(added, -1)[first]
         return scene, source
-
-    def extra_repr(self) -> str:
-        return f"grid_size={self.grid_size}, ignore_index={self.ignore_index}"
 
 
 def _has_rows(value: object, total: int) -> bool:

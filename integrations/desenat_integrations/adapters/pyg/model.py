@@ -62,6 +62,3 @@ class PyGModel(ModelWrapper):
                 "a transform can add others"
             )
         return self.model(*(getattr(batch, name) for name in self.inputs))
-
-    def extra_repr(self) -> str:
-        return f"inputs={self.inputs}, transform={self.transform}"

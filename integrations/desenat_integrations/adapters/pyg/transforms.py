@@ -3,19 +3,19 @@
 import copy
 
 import torch
-from torch import nn
 from torch_geometric.data import Data
 
 from desenat_aug import ShapleyFilter, SpatialPerturb
 from desenat_aug.functional import spatial_perturb
 from desenat_aug.sampling import Sampler
+from desenat_integrations._support.wrapper import ShowsSettings
 from desenat_integrations.adapters.pyg._ragged import padded, per_point, real_points, subset
 
 # They name points by number, and `Data.subgraph` would leave them pointing at other points.
 _NOT_RENUMBERED = ("face", "adj", "adj_t")
 
 
-class PyGFilter(nn.Module):
+class PyGFilter(ShowsSettings):
     """A `ShapleyFilter` for a `Data` or a ragged `Batch`, which it returns with fewer points.
 
     One ratio is drawn for a call, and each cloud keeps that share of its own points. Every per-point
@@ -61,11 +61,8 @@ class PyGFilter(nn.Module):
         stays = torch.zeros_like(real).scatter_(1, indices, True)
         return subset(data, stays[real], stays.sum(1))
 
-    def extra_repr(self) -> str:
-        return f"scores={self.scores!r}"
 
-
-class PyGPerturb(nn.Module):
+class PyGPerturb(ShowsSettings):
     """A `SpatialPerturb` for a `Data` or a ragged `Batch`, which it returns with a new `pos`.
 
     Each cloud has its own shear and noise level. In eval mode the input is returned.
@@ -104,6 +101,3 @@ class PyGPerturb(nn.Module):
         if self.normals is not None:
             moved[self.normals] = rows[:, 3:].to(data[self.normals].dtype).contiguous()
         return moved
-
-    def extra_repr(self) -> str:
-        return f"normals={self.normals!r}"

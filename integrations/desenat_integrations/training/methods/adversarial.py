@@ -16,26 +16,14 @@ PERTURB = defaults_of(SpatialPerturb, "shear", "noise", "scale", "rotate", "dist
 LOSS = defaults_of(GraphSelfDistillLoss, "alpha", "graph", "temperature", "detach_clean")
 
 
-def make_filter(options: Mapping[str, Any]) -> ShapleyFilter:
-    arguments = pick(options, FILTER)
-    return ShapleyFilter(temperature=arguments.pop("gumbel"), **arguments)
-
-
-def make_perturb(options: Mapping[str, Any]) -> SpatialPerturb:
-    return SpatialPerturb(**pick(options, PERTURB))
-
-
-def make_loss(options: Mapping[str, Any], job: Job) -> GraphSelfDistillLoss:
-    return GraphSelfDistillLoss(label_smoothing=job.label_smoothing, **pick(options, LOSS))
-
-
 class Adversarial(Method):
     """A method that filters its clouds and perturbs them."""
 
     def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
         super().__init__(model, job, options)
-        self.filter = make_filter(options)
-        self.perturb = make_perturb(options)
+        arguments = pick(options, FILTER)
+        self.filter = ShapleyFilter(temperature=arguments.pop("gumbel"), **arguments)
+        self.perturb = SpatialPerturb(**pick(options, PERTURB))
 
     def view(self, points: Tensor, scores: Tensor | None) -> Tensor:
         return self.perturb(self.filter(points, scores))

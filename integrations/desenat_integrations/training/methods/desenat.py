@@ -1,20 +1,13 @@
-"""DesenAT, with and without self-distillation."""
+"""DesenAT with and without self-distillation, and the paper's ablations: each half of its view alone."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from desenat_aug import DesenAT
-from desenat_integrations.training.methods.adversarial import (
-    FILTER,
-    LOSS,
-    PERTURB,
-    SCORES,
-    Adversarial,
-    make_loss,
-)
-from desenat_integrations.training.methods.base import Batch, Job
+from desenat_aug import DesenAT, GraphSelfDistillLoss, ShapleyFilter, SpatialPerturb
+from desenat_integrations.training.methods.adversarial import FILTER, LOSS, PERTURB, SCORES, Adversarial
+from desenat_integrations.training.methods.base import Batch, Job, Method, defaults_of, pick
 
 
 class SelfDistilled(Adversarial, name="desenat_sd", track="open", parts=True):
@@ -22,20 +15,13 @@ class SelfDistilled(Adversarial, name="desenat_sd", track="open", parts=True):
 
     defaults = FILTER | PERTURB | LOSS | SCORES
     cost = 2.0
+    arguments: ClassVar[dict[str, Any]] = {}
+    """What else `DesenAT` is built with."""
 
     def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
         super().__init__(model, job, options)
-        self.step = DesenAT(
-            model,
-            filter=self.filter,
-            perturb=self.perturb,
-            loss=make_loss(options, job),
-            **self.arguments(options),
-        )
-
-    def arguments(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """What else `DesenAT` is built with."""
-        return {}
+        loss = GraphSelfDistillLoss(label_smoothing=job.label_smoothing, **pick(options, LOSS))
+        self.step = DesenAT(model, filter=self.filter, perturb=self.perturb, loss=loss, **self.arguments)
 
     def forward(self, batch: Batch) -> Tensor:
         return self.step(batch.points, batch.labels, batch.scores, inputs=self.job.inputs(batch) or None).loss
@@ -46,9 +32,7 @@ class SingleView(SelfDistilled, name="desenat", track="open", parts=True):
 
     defaults = FILTER | PERTURB | SCORES
     cost = 1
-
-    def arguments(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        return {"distill": False}
+    arguments: ClassVar = {"distill": False}
 
 
 class Online(SelfDistilled, name="desenat_online", track="open", parts=True):
@@ -56,6 +40,38 @@ class Online(SelfDistilled, name="desenat_online", track="open", parts=True):
 
     defaults = FILTER | PERTURB | LOSS
     cost = 2.5
+    arguments: ClassVar = {"scorer": "online"}
 
-    def arguments(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        return {"scorer": "online"}
+
+class FilterAlone(Adversarial, name="shapley_filter", track="open", parts=True):
+    """Drops the points of highest score, and moves none."""
+
+    defaults = FILTER | SCORES
+
+    def forward(self, batch: Batch) -> Tensor:
+        points, sources = self.filter(batch.points, batch.scores, return_indices=True)
+        logits = self.model(points, *self.job.inputs(batch))
+        return self.cross_entropy(logits, self.job.labels_at(batch, sources))
+
+
+class RandomFilter(FilterAlone, name="random_filter", track="open", parts=True):
+    """Drops random points, and moves none."""
+
+    defaults = defaults_of(ShapleyFilter, "keep", "mode")
+
+    def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
+        super().__init__(model, job, {**options, "drop": "random"})
+
+
+class PerturbAlone(Method, name="spatial", track="open", parts=True):
+    """Moves the points, and drops none."""
+
+    defaults = PERTURB
+
+    def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
+        super().__init__(model, job, options)
+        self.perturb = SpatialPerturb(**pick(options, PERTURB))
+
+    def forward(self, batch: Batch) -> Tensor:
+        logits = self.model(self.perturb(batch.points), *self.job.inputs(batch))
+        return self.cross_entropy(logits, batch.labels)
