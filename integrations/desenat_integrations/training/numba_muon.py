@@ -1,4 +1,4 @@
-"""Muon's iteration in numba, on the Gram matrix R = X Xᵀ alone.
+"""Muon's update in numba, in float32. It iterates on the Gram matrix R = X Xᵀ alone.
 
 A step multiplies X by Z = a I + b R + c R², and so R by Z². All these matrices are polynomials in the first
 R. Their products are therefore symmetric, and half of each is enough, which BLAS has no routine for.
@@ -9,67 +9,129 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from desenat_kernels.simd import fma, full, helper, kernel, load, load_padded, store
+from desenat_integrations.training.muon import (
+    ITERATIONS,
+    LEAST_NORM,
+    MOMENTUM,
+    NEGLIGIBLE,
+    NEWTON_SCHULZ,
+    UPDATE_SIZE,
+)
+from desenat_kernels.simd import fma, full, helper, kernel, load, load_padded, store, total
+from desenat_kernels.threads import share
 
 # A tile's sums take twelve of AVX2's sixteen registers.
 _ROWS, _COLUMNS = 6, 16
 
 
-def iterate(x: Tensor, coefficients: tuple[float, float, float], steps: int) -> Tensor:
-    """`steps` steps on contiguous float32 `(B, rows, columns)` matrices."""
-    count, rows, columns = x.shape
-    factors, work = x.new_empty(count, rows, rows), x.new_empty(3, rows, rows)
-    panel = x.new_empty(max(rows, columns), _COLUMNS)
-    _factors(x.numpy(), factors.numpy(), work.numpy(), panel.numpy(), *map(np.float32, coefficients), steps)
-    return torch.bmm(factors, x)
+def update(matrices: list[Tensor], momenta: list[Tensor], rate: float, weight_decay: float) -> None:
+    """As `muon.update`, for contiguous tensors."""
+
+    def work(start: int, stop: int) -> None:
+        for matrix, momentum in zip(matrices[start:stop], momenta[start:stop], strict=True):
+            arrays = [x.detach().numpy().reshape(len(x), -1) for x in (matrix, matrix.grad, momentum)]
+            shape = arrays[0].shape
+            short, long = sorted(shape)
+            x, spare = matrix.new_empty(2, *shape).numpy()
+            squares, panel = (
+                matrix.new_empty(4, short, short).numpy(),
+                matrix.new_empty(long, _COLUMNS).numpy(),
+            )
+            scales = np.float32(1 - rate * weight_decay), np.float32(rate * UPDATE_SIZE * long**0.5)
+            _update(*arrays, x, spare.reshape(shape[::-1]), spare, squares, panel, *scales)
+
+    share(work, len(matrices), 20 * sum(map(torch.numel, matrices)) / len(matrices))
+    torch.autograd.graph.increment_version([*matrices, *momenta])
 
 
 @kernel
-def _factors(
-    x: NDArray, factors: NDArray, work: NDArray, panel: NDArray, a: float, b: float, c: float, steps: int
+def _update(
+    matrix: NDArray,
+    grad: NDArray,
+    momentum: NDArray,
+    x: NDArray,
+    transposed: NDArray,
+    change: NDArray,
+    squares: NDArray,
+    panel: NDArray,
+    kept: float,
+    size: float,
 ) -> None:
-    """Write the product of each matrix's Z."""
-    for matrix in range(len(x)):
-        gram, z, spare, factor = work[0], work[1], work[2], factors[matrix]
-        _symmetric_product(x[matrix], x[matrix], gram, panel, True)
-        for step in range(steps):
-            _symmetric_product(gram, gram, z, panel, False)
-            for i in range(len(z)):
-                for j in range(np.uint64(len(z))):
-                    z[i, j] = b * gram[i, j] + c * z[i, j]
-                z[i, i] += a
-            if step:
-                _symmetric_product(z, factor, spare, panel, False)
-            newest = spare if step else z
-            for i in range(len(z)):
-                for j in range(np.uint64(len(z))):
-                    factor[i, j] = newest[i, j]
-            if step < steps - 1:
-                _symmetric_product(z, gram, spare, panel, False)
-                _symmetric_product(z, spare, gram, panel, False)
+    """The arrays after `momentum` are room to work in. `transposed` and `change` may share theirs."""
+    rows, columns = np.uint64(x.shape[0]), np.uint64(x.shape[1])
+    norm = 0.0
+    for i in range(rows):
+        sums = full(np.float32(0), _COLUMNS)
+        for j in range(0, x.shape[1], _COLUMNS):
+            slope, mean = load_padded(grad, (i, j), _COLUMNS, 0), load_padded(momentum, (i, j), _COLUMNS, 0)
+            mean = fma(slope - mean, 1 - MOMENTUM, mean)
+            nesterov = fma(slope - mean, 1 - MOMENTUM, mean)
+            store(momentum, (i, j), mean)
+            store(x, (i, j), nesterov)
+            sums = fma(nesterov, nesterov, sums)
+        norm += total(sums)
+    scale = np.float32(1 / np.maximum(np.sqrt(norm), LEAST_NORM))
+    for i in range(rows):
+        for j in range(columns):
+            value = x[i, j] * scale
+            x[i, j] = np.float32(0) if abs(value) <= np.float32(NEGLIGIBLE) else value
+    for start in range(0, x.shape[1], _COLUMNS):
+        _transpose_panel(x, transposed, panel, 0, start)
+
+    is_wide = rows <= columns
+    _product(x if is_wide else transposed, transposed if is_wide else x, squares[0], panel, True)
+    factor = squares[_factor(squares, panel)]
+    _product(factor if is_wide else x, x if is_wide else factor, change, panel, False)
+    for i in range(rows):
+        for j in range(columns):
+            matrix[i, j] = kept * matrix[i, j] - size * change[i, j]
+
+
+@helper
+def _factor(squares: NDArray, panel: NDArray) -> int:
+    """Which of the four `squares` is left with the product of every step's Z. The first comes as R."""
+    gram, spare, factor = squares[0], 2, 3
+    a, b, c = NEWTON_SCHULZ
+    for step in range(ITERATIONS):
+        z = squares[1 if step else factor]
+        _product(gram, gram, z, panel, True)
+        for i in range(len(z)):
+            for j in range(np.uint64(len(z))):
+                z[i, j] = np.float32(b) * gram[i, j] + np.float32(c) * z[i, j]
+            z[i, i] += a
+        if step < ITERATIONS - 1:
+            _product(z, gram, squares[spare], panel, True)
+            _product(z, squares[spare], gram, panel, True)
+        if step:
+            _product(z, squares[factor], squares[spare], panel, True)
+            factor, spare = spare, factor
+    return factor
 
 
 @kernel
-def _symmetric_product(left: NDArray, right: NDArray, out: NDArray, panel: NDArray, transposed: bool) -> None:
-    """`left @ right`, or `left @ right.T`: the lower triangle, in panels of columns, and its mirror."""
-    size, depth = np.uint64(len(left)), np.uint64(left.shape[1])
-    for start in range(np.uint64(0), size, np.uint64(_COLUMNS)):
-        stop = min(start + np.uint64(_COLUMNS), size)
-        if transposed:
-            for k in range(depth):
-                for j in range(np.uint64(_COLUMNS)):
-                    panel[k, j] = right[min(start + j, stop - np.uint64(1)), k]
-        else:
-            for k in range(depth):
-                store(panel, (k, 0), load_padded(right, (k, start), _COLUMNS, 0))
-        for row in range(np.int64(start), len(left), _ROWS):
+def _product(left: NDArray, right: NDArray, out: NDArray, panel: NDArray, is_symmetric: bool) -> None:
+    """`left @ right`, in panels of columns. Of a symmetric product, the lower triangle and its mirror."""
+    for start in range(0, out.shape[1], _COLUMNS):
+        _read_panel(right, panel, 0, start)
+        for row in range(start if is_symmetric else 0, len(left), _ROWS):
             _tile(left, panel, out, row, start)
-        # Through the panel, as the rows of `out` may all compete for the same few cache lines.
-        for i in range(stop, size):
-            store(panel, (i, 0), load(out, (i, start), _COLUMNS))
-        for j in range(start, stop):
-            for i in range(stop, size):
-                out[j, i] = panel[i, j - start]
+        if is_symmetric:
+            _transpose_panel(out, out, panel, start + _COLUMNS, start)
+
+
+@helper
+def _read_panel(source: NDArray, panel: NDArray, first_row: int, start: int) -> None:
+    """The rows of a matrix may all compete for the same few cache lines, and those of `panel` do not."""
+    for i in range(np.uint64(first_row), np.uint64(len(source))):
+        store(panel, (i, 0), load_padded(source, (i, start), _COLUMNS, 0))
+
+
+@helper
+def _transpose_panel(source: NDArray, out: NDArray, panel: NDArray, first_row: int, start: int) -> None:
+    _read_panel(source, panel, first_row, start)
+    for j in range(np.uint64(min(_COLUMNS, len(out) - start))):
+        for i in range(np.uint64(first_row), np.uint64(len(source))):
+            out[np.uint64(start) + j, i] = panel[i, j]
 
 
 @helper

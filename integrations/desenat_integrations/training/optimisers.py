@@ -1,22 +1,16 @@
 """The optimisers. Their state exists from the start and their learning rate is a tensor, for CUDA graphs."""
 
-from collections import defaultdict
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from desenat_integrations._support.cpu import has_shortcuts
+from desenat_integrations.models.cpu import has_shortcuts
 from desenat_integrations.runs import Settings
+from desenat_integrations.training import muon
 from desenat_kernels.backend import numba_or_torch
 
-_MOMENTUM = 0.95
-_NEGLIGIBLE = 1e-12
-_NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
-# AdamW's updates have about this root mean square, so that one learning rate serves both.
-_UPDATE_SIZE = 0.2
 # A narrower matrix reads coordinates or a few channels, and is no hidden layer.
 _LEAST_HIDDEN_WIDTH = 16
 
@@ -70,20 +64,22 @@ class Muon(torch.optim.Optimizer):
             update(reached, group["lr"], group["weight_decay"])
 
     def _muon(self, matrices: list[Any], rate: Tensor, weight_decay: float) -> None:
-        # Matrices of one shape, or of its transpose, go through the iteration together.
-        by_shape = defaultdict(list)
-        for matrix in matrices:
-            momentum = self.state[matrix]["exp_avg"].lerp_(matrix.grad, 1 - _MOMENTUM)
-            nesterov = matrix.grad.lerp(momentum, _MOMENTUM).flatten(1)
-            tall = nesterov.shape[0] > nesterov.shape[1]
-            wide = nesterov.T if tall else nesterov
-            by_shape[wide.shape].append((matrix, tall, wide))
-        kept = 1 - rate * weight_decay
-        for (_, columns), members in by_shape.items():
-            updates = _orthogonalise(torch.stack([wide for *_, wide in members]))
-            updates *= rate * (_UPDATE_SIZE * columns**0.5)
-            for (matrix, tall, _), update in zip(members, updates, strict=True):
-                matrix.mul_(kept).sub_((update.T if tall else update).reshape(matrix.shape))
+        momenta = [self.state[matrix]["exp_avg"] for matrix in matrices]
+
+        def in_torch() -> None:
+            muon.update(matrices, momenta, rate, weight_decay)
+
+        def in_numba() -> None:
+            from desenat_integrations.training import numba_muon
+
+            numba_muon.update(matrices, momenta, float(rate), weight_decay)
+
+        tensors = [*matrices, *momenta, *(matrix.grad for matrix in matrices)]
+        is_dense = all(x.dtype == torch.float32 and x.is_contiguous() for x in tensors)
+        # The kernel does half the arithmetic, but gives a matrix one thread. With many, BLAS wins.
+        if matrices and has_shortcuts(matrices[0]) and is_dense and torch.get_num_threads() <= 2:
+            return numba_or_torch(in_numba, in_torch)
+        return in_torch()
 
     def _adamw(self, values: list[Any], rate: Tensor, weight_decay: float) -> None:
         means, squares, steps = (
@@ -105,28 +101,3 @@ class Muon(torch.optim.Optimizer):
             eps=1e-8,
             maximize=False,
         )
-
-
-def _orthogonalise(matrices: Tensor) -> Tensor:
-    """Bring the singular values of `(B, rows, columns)` matrices, rows ≤ columns, near to 1."""
-    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
-    # A dead channel's momentum fades into subnormal numbers, which Intel processors multiply very slowly.
-    x = F.hardshrink(x, _NEGLIGIBLE)
-    # The kernel does half the arithmetic, on one thread. BLAS makes up for that with a second.
-    if has_shortcuts(x) and torch.get_num_threads() == 1:
-        return numba_or_torch(lambda: _iterate_in_numba(x), lambda: _iterate(x))
-    return _iterate(x)
-
-
-def _iterate_in_numba(x: Tensor) -> Tensor:
-    from desenat_integrations.training.newton_schulz import iterate
-
-    return iterate(x.contiguous(), _NEWTON_SCHULZ, _ITERATIONS)
-
-
-def _iterate(x: Tensor) -> Tensor:
-    a, b, c = _NEWTON_SCHULZ
-    for _ in range(_ITERATIONS):
-        gram = x @ x.mT
-        x = x.baddbmm(gram.baddbmm(gram, gram, beta=b, alpha=c), x, beta=a)
-    return x

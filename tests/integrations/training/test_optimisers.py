@@ -64,7 +64,7 @@ def test_muon_does_not_compute_with_a_dead_channels_faded_momentum(faded):
     assert not layer.weight[1::2].any()
 
 
-@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("threads", [1, 2, 3])
 @pytest.mark.parametrize(
     ("rows", "columns", "rank", "tolerance"),
     [(17, 33, 17, 1e-4), (50, 50, 50, 1e-3), (96, 39, 39, 1e-4), (128, 4096, 1, 0.05), (256, 256, 2, 0.05)],
@@ -72,7 +72,7 @@ def test_muon_does_not_compute_with_a_dead_channels_faded_momentum(faded):
 def test_muons_update_is_its_polynomial_of_the_singular_values(
     monkeypatch, threads, rows, columns, rank, tolerance
 ):
-    """One thread iterates on the Gram matrix, whose rounding shows most where the rank is low."""
+    """Few threads iterate on the Gram matrix, whose rounding shows most where the rank is low."""
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     layer = nn.Linear(columns, rows, bias=False)
     nn.init.zeros_(layer.weight)
