@@ -45,7 +45,7 @@ def sampled_values(
     total = torch.zeros(())
     for some, sides in passes + [(slice(pairs, None), 1)] * odd:
         if regions is None:
-            partitions = _turned_regions(clouds, frames[:, some], count)
+            partitions = _rotated_regions(clouds, frames[:, some], count)
         else:
             partitions = regions[:, None].expand(-1, orders[:, some].shape[1], -1)
         gains = marginal_gains(game, orders[:, some].gather(2, partitions), orders[:, some], sides)
@@ -68,11 +68,11 @@ def _draw_pairs(
     return draws[..., :count].argsort(dim=2), frames
 
 
-def _turned_regions(clouds: Tensor, frames: Tensor, count: int) -> Tensor:
+def _rotated_regions(clouds: Tensor, frames: Tensor, count: int) -> Tensor:
     """Split each cloud along the axes of each of its frames, to `(B, T, N)`."""
     # Not a matrix product, which autocast and TF32 would round.
-    turned = (clouds[:, None, :, :3, None] * frames[:, :, None]).sum(3)
-    return split_regions(turned.flatten(0, 1), count).unflatten(0, frames.shape[:2])
+    rotated = (clouds[:, None, :, :3, None] * frames[:, :, None]).sum(3)
+    return split_regions(rotated.flatten(0, 1), count).unflatten(0, frames.shape[:2])
 
 
 def marginal_gains(game: Game, ranks: Tensor, order: Tensor, sides: int) -> Tensor:

@@ -26,7 +26,7 @@ class _Warp(NamedTuple):
 
 
 class PointWOLF(ShowsSettings):
-    """Bend each cloud smoothly, by blending random turns, stretches and shifts around a few anchors.
+    """Bend each cloud smoothly, by blending random rotations, stretches and shifts around a few anchors.
 
     Called with `(B, N, 3+F)` points, and returns them in their order, centred and scaled to the unit ball.
     Other channels, normals too, are carried along unchanged.
@@ -37,7 +37,7 @@ class PointWOLF(ShowsSettings):
     Args:
         anchors: how many, by farthest point sampling from a random point.
         sigma: the width of the Gaussian weight of the distance to an anchor.
-        rotate: the largest turn about each axis, in degrees.
+        rotate: the largest angle about each axis, in degrees.
         scale: the largest stretch of an axis; the smallest is 1.
         shift: the largest move along an axis.
         scale_shift: then scale each axis by U(2/3, 3/2) and shift it by U(−0.2, 0.2), as the authors do.
@@ -90,12 +90,12 @@ class PointWOLF(ShowsSettings):
         # Sampling starts at index 0, so a random point goes in front.
         candidates = torch.cat([gather_points(xyz, sampler.integers(0, count, batch, 1)), xyz], dim=1)
         anchors = gather_points(candidates, farthest_point_sample(candidates.detach(), self.anchors))
-        turns, stretches, moves = sampler.uniform(3, batch, self.anchors, 1) < 0.5
+        rotates, stretches, moves = sampler.uniform(3, batch, self.anchors, 1) < 0.5
         angle, stretch, move = sampler.uniform(3, batch, self.anchors, 3).to(xyz.dtype)
         axes = _draw_axes(sampler, batch, self.anchors)
         return _Warp(
             anchors,
-            angles=(2 * angle - 1) * math.radians(self.rotate) * turns,
+            angles=(2 * angle - 1) * math.radians(self.rotate) * rotates,
             scales=1 + stretch * (self.scale - 1) * (stretches & axes),
             shifts=(2 * move - 1) * self.shift * (moves & axes),
             axes=_draw_axes(sampler, batch, 1),
@@ -134,5 +134,5 @@ def _bend(xyz: Tensor, warp: _Warp, sigma: float) -> Tensor:
     offsets = xyz.mT.contiguous()[:, None] - warp.anchors[..., None]
     weights = ((offsets * warp.axes[..., None]).square().sum(2) / (-2 * sigma**2)).softmax(dim=1)
     with torch.autocast(xyz.device.type, enabled=False):
-        turned = linear.flatten(1, 2).mT @ (offsets * weights[:, :, None]).flatten(1, 2)
-        return (turned + (warp.anchors + warp.shifts).mT @ weights).mT.contiguous()
+        rotated = linear.flatten(1, 2).mT @ (offsets * weights[:, :, None]).flatten(1, 2)
+        return (rotated + (warp.anchors + warp.shifts).mT @ weights).mT.contiguous()

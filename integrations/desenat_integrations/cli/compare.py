@@ -23,7 +23,8 @@ def compare(
     from desenat_integrations.report import print_reports, write_reports
     from desenat_integrations.report.forms import kind_of, write_tables
     from desenat_integrations.report.seeds import seed_tables
-    from desenat_integrations.workflows.reports import gather, gather_seeds
+    from desenat_integrations.workflows.reports import gather
+    from desenat_integrations.workflows.seeds import gather_seeds
 
     out = out or []
     if seeds and any(path.suffix.lower() not in (".md", ".tex") for path in out):

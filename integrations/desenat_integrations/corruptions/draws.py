@@ -58,7 +58,9 @@ class Draws:
 
     def multinomial(self, count: int, most: int) -> np.ndarray:
         """`(B, most)` counts that split `count` at random among the first 1 to `most` bins."""
-        return _multinomial(self._bits(count), 1 + self.integers(most), most)
+        bits, rows = self._bits(count), np.arange(len(self.shapes))[:, None]
+        bins = bits * (1 + self.integers(most, 1)) >> 32
+        return np.bincount((bins + most * rows).ravel(), minlength=most * len(rows)).reshape(-1, most)
 
     def generators(self) -> list[np.random.Generator]:
         """One for each shape, for work that is slow anyway."""
@@ -100,12 +102,3 @@ def _shuffle(bits: np.ndarray, total: int) -> np.ndarray:
             chosen[row, i] = pool[j]
             pool[j] = pool[i]
     return chosen
-
-
-@cached_jit
-def _multinomial(bits: np.ndarray, bins: np.ndarray, most: int) -> np.ndarray:
-    sizes = np.zeros((len(bits), most), np.int64)
-    for row in range(bits.shape[0]):
-        for i in range(bits.shape[1]):
-            sizes[row, np.int64(bits[row, i]) * bins[row] >> 32] += 1
-    return sizes

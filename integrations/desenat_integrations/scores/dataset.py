@@ -87,7 +87,7 @@ class ScoredDataset(Dataset[tuple[Any, ...]]):
             raise ValueError(
                 f"scores cannot follow their points: {strangers} of the {len(wanted)} in cloud {index} "
                 "are not among those scored. Score the very points that the dataset draws from, keep it "
-                "channels-last, and do any scaling, turning or jitter in transform=."
+                "channels-last, and do any scaling, rotation or jitter in transform=."
             )
         return torch.from_numpy(found)
 

@@ -200,7 +200,7 @@ def test_mistakes_are_named():
         (lambda: view(batch | {"segment": torch.zeros(9)}), "segment must .* 10 points"),
         (lambda: view(batch | {"grid_coord": batch["coord"].long()}), "give the view its grid_size"),
         (lambda: PointceptView(RandomDamage(channels_first=True)), "channels last"),
-        (lambda: PointceptView(grid_size=0), "grid_size must be above 0"),
+        (lambda: PointceptView(grid_size=0), r"grid_size must be a number in \(0"),
         (lambda: PointceptModel(FlatNet(4, 2), grid_size=1)(points * torch.nan), "non-finite"),
         (lambda: PointceptModel(FlatNet(4, 2), features=slice(3, 6))(points), "have 4 channels"),
         (lambda: PointceptModel(nn.Identity())(points), "a row for each point, got dict"),

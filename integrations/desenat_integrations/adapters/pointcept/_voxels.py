@@ -5,15 +5,6 @@ import math
 import torch
 from torch import Tensor
 
-from desenat_kernels.checks import check_number
-
-
-def check_grid_size(grid_size: float | None) -> None:
-    if grid_size is not None:
-        check_number("grid_size", grid_size, 0)
-        if grid_size == 0:
-            raise ValueError("grid_size must be above 0, or None for no voxels")
-
 
 def first_of_each(keys: Tensor) -> tuple[Tensor, Tensor]:
     """The increasing places where each of `(N,)` keys first occurs, and each key's rank among those."""

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from desenat_integrations._support.wrapper import ModelWrapper
-from desenat_integrations.adapters.pointcept._voxels import check_grid_size, voxelise
-from desenat_kernels.checks import check_points
+from desenat_integrations.adapters.pointcept._voxels import voxelise
+from desenat_kernels.checks import check_number, check_points
 
 
 class PointceptModel(ModelWrapper):
@@ -35,7 +35,8 @@ class PointceptModel(ModelWrapper):
         super().__init__(model)
         if not isinstance(features, slice):
             raise TypeError(f"features must be a slice of channels, such as slice(3, 6), got {features!r}")
-        check_grid_size(grid_size)
+        if grid_size is not None:
+            check_number("grid_size", grid_size, 0, above=True)
         self.features = features
         self.grid_size = grid_size
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from desenat_aug import RandomDamage, ShapleyFilter, SpatialPerturb
 from desenat_integrations._support.wrapper import ShowsSettings
-from desenat_integrations.adapters.pointcept._voxels import check_grid_size, first_of_each, revoxelise
-from desenat_kernels.checks import check_floating, check_integer
+from desenat_integrations.adapters.pointcept._voxels import first_of_each, revoxelise
+from desenat_kernels.checks import check_floating, check_integer, check_number
 
 
 class PointceptView(ShowsSettings):
@@ -46,7 +46,8 @@ class PointceptView(ShowsSettings):
                 )
             if each.channels_first:
                 raise ValueError(f"a flat batch has its channels last, but {each} has channels_first=True")
-        check_grid_size(grid_size)
+        if grid_size is not None:
+            check_number("grid_size", grid_size, 0, above=True)
         self.augmentations = nn.ModuleList(augmentations)
         self.grid_size = grid_size
         self.ignore_index = ignore_index
