@@ -1,7 +1,5 @@
 """The `desenat` program, also as `python -m desenat_integrations` for `torchrun -m`."""
 
-import atexit
-import gc
 import sys
 import warnings
 
@@ -13,8 +11,6 @@ from desenat_integrations._support.text import printable
 def main() -> None:
     """Run a command. A fault in its input ends it with one message and exit code 1."""
     keep_freed_memory()
-    # Python would spend a fifth of a second on torch's objects, just before the system frees them all.
-    atexit.register(gc.freeze)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {_as_text(message)}\n"
     try:
         with train_extra():

@@ -1,5 +1,7 @@
 """The commands. Each lives in the file of its name, and imports torch only once it runs."""
 
+import gc
+import sys
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
@@ -34,6 +36,20 @@ def _options(
 ) -> None: ...
 
 
+def _import_torch() -> None:
+    """Hide torch's objects from the garbage collector, which would spend half a second on them.
+
+    Later imports stay in its sight: an extension such as Triton's reports whatever it does not free.
+    """
+    if "torch" not in sys.modules and gc.isenabled():
+        gc.disable()
+        try:
+            import_module("torch")
+            gc.freeze()
+        finally:
+            gc.enable()
+
+
 def _reading_pretrained(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the folder of each `pretrained:NAME` among its runs."""
 
@@ -47,6 +63,7 @@ def _reading_pretrained(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**given: Any) -> None:
+        _import_torch()
         runs = {name: folder(given[name]) for name in ("run", "runs", "baseline") if given.get(name)}
         command(**given | runs)
 
