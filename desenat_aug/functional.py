@@ -11,7 +11,7 @@ from desenat_kernels import distill_loss
 from desenat_kernels.backend import Backend
 from desenat_kernels.checks import check_choice, check_points
 from desenat_kernels.clouds import exact_dtype, warp
-from desenat_kernels.masking.op import select
+from desenat_kernels.masking.op import select, warp_points
 
 __all__ = ["graph_self_distill_loss", "rotation_matrix", "shapley_filter", "spatial_perturb"]
 
@@ -123,7 +123,7 @@ def spatial_perturb(
     """
     clouds = check_points(points, channels_first=channels_first)
     _checks.check_warp(matrix, noise, clouds.shape[0], clouds.shape[1], clouds.device)
-    moved = warp(clouds, matrix, noise)
+    moved = warp_points(clouds, matrix, noise)
     if normals is not None:
         start = _checks.check_normals(normals, clouds.shape[2])
         turned = _turn_normals(clouds[..., start : start + 3], matrix)

@@ -12,6 +12,7 @@ from desenat_aug.functional import rotation_matrix, spatial_perturb
 from desenat_aug.sampling import Sampler
 from desenat_kernels.checks import check_choice, check_number, check_points
 from desenat_kernels.clouds import warp
+from desenat_kernels.masking.op import gaussian_noise
 
 
 class SpatialPerturb(nn.Module):
@@ -101,9 +102,11 @@ class SpatialPerturb(nn.Module):
         if self.noise[1] == 0:
             return matrix, None
         level = sampler.uniform(batch, 1, 1, low=self.noise[0], high=self.noise[1])
-        if self.distribution == "gaussian":
-            return matrix, sampler.normal(batch, size, 3) * level
-        return matrix, sampler.uniform(batch, size, 3, low=-1).mul_(level)
+        if self.distribution != "gaussian":
+            return matrix, sampler.uniform(batch, size, 3, low=-1).mul_(level)
+        if level.is_cpu:
+            return matrix, gaussian_noise(sampler.integers(0, 2**32, batch), level.view(batch), size)
+        return matrix, sampler.normal(batch, size, 3) * level
 
     def extra_repr(self) -> str:
         return f"shear={self.shear}, noise={self.noise}, scale={self.scale}, rotate={self.rotate}"

@@ -4,11 +4,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from torch.testing import assert_close
 
 from desenat_kernels import mask_points
-from desenat_kernels.masking import cpu, triton_kernels
-from desenat_kernels.masking.op import mask_op
+from desenat_kernels.masking import triton_kernels
+from desenat_kernels.masking.op import gaussian_noise, mask_op, noise_op
 from tests.kernels.ahead_of_time import assert_compiles
 
 backends = pytest.mark.parametrize("backend", ["auto", "torch", "triton"])
@@ -129,6 +130,35 @@ def test_warps_and_gives_gradients(device, backend, channels, dtype):
     assert_close(*gradients, **({"atol": 0.03, "rtol": 0.02} if dtype == torch.bfloat16 else {}))
 
 
+@pytest.mark.parametrize("wrong", ["counts", "lengths", "matrix", "noise"])
+def test_a_cpu_refuses_too_few_values_rather_than_read_past_them(wrong):
+    given = {"counts": torch.tensor([4] * 3), "lengths": torch.tensor([8] * 3)}
+    given |= {"matrix": torch.rand(3, 3, 3), "noise": torch.rand(3, 5, 3)}
+    with pytest.raises(RuntimeError, match="size"):
+        mask_points(torch.rand(3, 9, 3), torch.rand(3, 9), 5, **given | {wrong: given[wrong][:2]})
+
+
+@pytest.mark.parametrize("size", [1, 333, 1000])
+def test_a_seed_gives_the_same_noise_in_each_engine(monkeypatch, size):
+    seeds, levels = torch.tensor([0, 1, 2**31, 2**32 - 1]), torch.tensor([1.0, 0.03, 2, 0])
+    ours = gaussian_noise(seeds, levels, size)
+    monkeypatch.setenv("DESENAT_BACKEND", "torch")
+    assert ours.shape == (4, size, 3)
+    assert_close(ours, gaussian_noise(seeds, levels, size))
+    torch.library.opcheck(noise_op, (seeds, levels, size))
+
+
+def test_the_noise_is_normal_and_independent_even_of_neighbouring_seeds():
+    noise = gaussian_noise(torch.arange(200), torch.ones(200), 2000).flatten(1).double()
+    assert stats.kstest(noise.flatten(), "norm").pvalue > 0.01
+    assert (noise.abs() > 4).sum().item() == pytest.approx(2 * stats.norm.sf(4) * noise.numel(), abs=27)
+    # Between clouds, between neighbours in a row, and between the two numbers of a pair.
+    for first, second in ((noise[1:], noise[:-1]), (noise[:, 1:], noise[:, :-1]), noise.chunk(2, 1)):
+        for power in (1, 2):
+            correlation = torch.stack([first.flatten(), second.flatten()]).pow(power).corrcoef()[0, 1]
+            assert correlation.abs() < 4 / first.numel() ** 0.5
+
+
 def test_alignment_and_size_do_not_reuse_the_wrong_kernel(device):
     storage = torch.randn(4000, device=device)
     for offset, total in [(0, 64), (1, 64), (0, 63), (0, 1), (0, 64)]:
@@ -143,7 +173,7 @@ def test_opcheck(device):
     scores, counts = torch.rand(2, 9, device=device), torch.tensor([3, 4], device=device)
     torch.library.opcheck(mask_op, (points, scores, 5, counts, counts + 2, False, matrix, noise, "triton"))
     torch.library.opcheck(mask_op, (points, scores, 5, None, None, True, None, None, "triton"))
-    torch.library.opcheck(cpu.survivors, (scores.cpu(), 5, None, False))
+    torch.library.opcheck(mask_op, (points, scores, 5, counts, None, False, matrix, noise, "auto"))
 
 
 def test_compiles_ahead_of_time():

@@ -1,9 +1,12 @@
-"""Selecting, gathering and warping points in plain torch."""
+"""Selecting, gathering and warping points, and drawing their noise, in plain torch."""
+
+import math
 
 import torch
 from torch import Tensor
 
 from desenat_kernels.clouds import gather_points, warp
+from desenat_kernels.damage.spec import MIX_FIRST, MIX_SECOND, STEP
 
 
 def select(
@@ -16,12 +19,7 @@ def select(
     matrix: Tensor | None,
     noise: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    return take(points, survivors(scores, size, counts, lengths, keep_highest).contiguous(), matrix, noise)
-
-
-def take(
-    points: Tensor, indices: Tensor, matrix: Tensor | None, noise: Tensor | None
-) -> tuple[Tensor, Tensor]:
+    indices = survivors(scores, size, counts, lengths, keep_highest).contiguous()
     kept = gather_points(points, indices)
     return (kept if matrix is None else warp(kept, matrix, noise)), indices
 
@@ -44,3 +42,19 @@ def survivors(
     stays = real & (real.cumsum(1) <= counts)
     in_order = order.masked_fill(~stays, total).sort(dim=1).values
     return in_order.gather(1, (torch.arange(size, device=scores.device) % counts).expand(len(scores), -1))
+
+
+def draw_noise(seeds: Tensor, levels: Tensor, pairs: int) -> Tensor:
+    """`(B, 2, pairs)` normal numbers, by Box and Muller's transform of the hash in `damage.spec`."""
+    starts = _mix(torch.stack([seeds, seeds + STEP]).int())
+    first, second = _mix(starts[..., None] + (torch.arange(pairs, device=seeds.device) * STEP).int())
+    uniform = ((first >> 8 & 2**24 - 1) + 1).float() * 2.0**-24
+    radius, angle = levels[:, None] * (-2 * uniform.log()).sqrt(), second.float() * (math.tau * 2.0**-32)
+    return torch.stack([radius * angle.cos(), radius * angle.sin()], dim=1)
+
+
+def _mix(word: Tensor) -> Tensor:
+    """In int32, which wraps around. The masks undo the sign's extension."""
+    word = (word ^ (word >> 16 & 2**16 - 1)) * MIX_FIRST
+    word = (word ^ (word >> 15 & 2**17 - 1)) * MIX_SECOND
+    return word ^ (word >> 15 & 2**17 - 1)
