@@ -60,10 +60,12 @@ def distill_loss(
     plain = is_plain(*inputs)
     if shape[0] == 0 or learned_target or too_precise or (not plain and needs_torch(backend, *inputs)):
         return reference.distill_loss(*inputs, options)
+    # As one argument, since autograd spends time on each.
+    rest = target, weight, options, backend
     if use_triton(backend, clean):
-        return _Eager.apply(*inputs, options, backend) if plain else forward_op(*inputs, *options, backend)[0]
+        return _Eager.apply(clean, adv, rest) if plain else forward_op(*inputs, *options, backend)[0]
     if plain and use_numba(backend, clean):
-        return _Eager.apply(clean.float(), adv.float(), target, weight, options, backend)
+        return _Eager.apply(clean.float(), adv.float(), rest)
     return reference.distill_loss(*inputs, options)
 
 
@@ -71,18 +73,19 @@ class _Eager(torch.autograd.Function):
     """Calls the kernels directly: the dispatch of the registered ops takes longer than the kernels do."""
 
     @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Tensor:
-        *tensors, ctx.options, ctx.backend = inputs
-        loss, statistics = dispatch(__package__, "forward", ctx.backend, *tensors, ctx.options)
-        ctx.save_for_backward(statistics, *tensors)
+    def forward(ctx: Any, clean: Tensor, adv: Tensor, rest: tuple[Any, ...]) -> Tensor:
+        target, weight, options, backend = rest
+        loss, statistics = dispatch(__package__, "forward", backend, clean, adv, target, weight, options)
+        ctx.save_for_backward(statistics, clean, adv, target, weight)
+        ctx.settings = options, backend
         return loss
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        options, backend = ctx.settings
         # A second derivative, or a batch of gradients, needs steps that torch can follow.
-        backend = ctx.backend if is_plain(upstream) and not torch.is_grad_enabled() else "torch"
-        gradients = dispatch(__package__, "backward", backend, upstream, *ctx.saved_tensors, ctx.options)
-        return *gradients, None, None, None, None
+        backend = backend if is_plain(upstream) and not torch.is_grad_enabled() else "torch"
+        return *dispatch(__package__, "backward", backend, upstream, *ctx.saved_tensors, options), None
 
 
 @torch.library.custom_op(
