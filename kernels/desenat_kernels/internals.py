@@ -1,5 +1,10 @@
 """Every private call into torch. Each has a test in tests/kernels/test_internals.py."""
 
+import ctypes
+import os
+from collections.abc import Callable
+from functools import cache
+
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
@@ -7,6 +12,7 @@ from torch.nn.modules import module as modules
 from torch.nn.modules.batchnorm import _BatchNorm
 
 _PLAIN_TYPES = (Tensor, nn.Parameter)
+_FIRST_PROCESS = os.getpid()
 
 AnyBatchNorm = _BatchNorm
 # Unlike `torch.compiler.disable`, this does not load the compiler on import.
@@ -71,3 +77,17 @@ def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) ->
     return torch.ops.mkldnn._linear_pointwise(
         x, weight.contiguous(), bias, "relu" if relu else "none", [], ""
     )
+
+
+def openmp_parallel() -> Callable[..., object] | None:
+    """`GOMP_parallel(function, data, threads, flags)` of the OpenMP that torch uses, if it can be called.
+
+    In a forked child it would wait for ever for its parent's threads.
+    """
+    return _find_openmp_parallel() if os.getpid() == _FIRST_PROCESS else None
+
+
+@cache
+def _find_openmp_parallel() -> Callable[..., object] | None:
+    # A symbol is also looked for in the libraries that this one is linked to.
+    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)

@@ -1,15 +1,21 @@
 """Threads for the numba kernels, which are serial and release the GIL.
 
-numba's own parallel layers break forked DataLoader workers.
+numba's own parallel layers break forked DataLoader workers. So work goes to torch's OpenMP threads where it
+can: after each of torch's ops they spin for milliseconds, on the cores that new threads would need.
 """
 
+import ctypes
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-# With less work than this for each, starting threads costs more than it saves.
-_NANOSECONDS_A_THREAD = 400_000
+from desenat_kernels.internals import openmp_parallel
+
+# With less work than this for each, a thread costs more than it saves: a new one, and one of torch's.
+_NANOSECONDS_A_THREAD, _NANOSECONDS_A_TEAM_THREAD = 400_000, 100_000
+_MOST_RANGES_A_THREAD = 16
+_TeamFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 def thread_count(nanoseconds: float) -> int:
@@ -19,21 +25,35 @@ def thread_count(nanoseconds: float) -> int:
 
 def share(work: Callable[[int, int], object], count: int, nanoseconds: float) -> None:
     """Call `work(start, stop)` on ranges that cover `count` items, each of which takes about this long."""
-    threads = min(thread_count(count * nanoseconds), count)
+    total, team = count * nanoseconds, torch.get_num_threads()
+    # The whole team or none of it, as OpenMP ends the threads that a smaller team leaves over.
+    parallel = openmp_parallel() if 1 < team <= total / _NANOSECONDS_A_TEAM_THREAD else None
+    threads = min(team if parallel else thread_count(total), count)
     if threads <= 1:
         work(0, count)
         return
-    # Several ranges a thread, since some items take longer than others.
-    parts = min(count, 4 * threads)
+    # Several ranges a thread where they are long enough, since some items take longer than others.
+    each = min(max(int(total / threads / _NANOSECONDS_A_THREAD), 1), _MOST_RANGES_A_THREAD)
+    parts = min(count, each * threads)
     ranges = iter([(count * part // parts, count * (part + 1) // parts) for part in range(parts)])
+    errors: list[BaseException] = []
 
-    def drain() -> None:
-        for start, stop in ranges:
-            work(start, stop)
+    def drain(_: object = None) -> None:
+        try:
+            for start, stop in ranges:
+                work(start, stop)
+        except BaseException as error:  # it cannot pass through C
+            errors.append(error)
+            list(ranges)
 
-    # A pool that outlived the call would be dead in a forked child.
-    with ThreadPoolExecutor(threads - 1) as pool:
-        others = [pool.submit(drain) for _ in range(threads - 1)]
-        drain()
-        for other in others:
-            other.result()
+    if parallel:
+        parallel(_TeamFunction(drain), None, team, 0)
+        drain()  # in case an interrupt came before the `try`, and ctypes dropped it
+    else:
+        # A pool that outlived the call would be dead in a forked child.
+        with ThreadPoolExecutor(threads - 1) as pool:
+            for _ in range(threads - 1):
+                pool.submit(drain)
+            drain()
+    if errors:
+        raise errors[0]

@@ -1,6 +1,9 @@
 """torch may change its private calls in any release, so each is held to what we rely on."""
 
+import ctypes
 import re
+import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -100,3 +103,15 @@ def test_onednn_linear_is_linear():
     x, weight, bias = torch.randn(2, 5, 4), torch.randn(4, 3).T, torch.randn(3)
     assert_close(internals.onednn_linear(x, weight, None, False), F.linear(x, weight))
     assert_close(internals.onednn_linear(x, weight, bias, True), F.linear(x, weight, bias).relu())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere new threads may have to do")
+def test_openmp_is_the_one_whose_threads_torch_sets():
+    before, seen = torch.get_num_threads(), set()
+    note = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: seen.add(threading.get_ident()))
+    torch.set_num_threads(3)
+    try:
+        internals.openmp_parallel()(note, None, 0, 0)  # 0 threads stands for the library's setting
+    finally:
+        torch.set_num_threads(before)
+    assert len(seen) == 3

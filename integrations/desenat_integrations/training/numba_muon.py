@@ -26,9 +26,11 @@ _ROWS, _COLUMNS = 6, 16
 
 def update(matrices: list[Tensor], momenta: list[Tensor], rate: float, weight_decay: float) -> None:
     """As `muon.update`, for contiguous tensors."""
+    # The largest first, so that no thread is left alone with it at the end.
+    pairs = sorted(zip(matrices, momenta, strict=True), key=lambda pair: -pair[0].numel())
 
     def work(start: int, stop: int) -> None:
-        for matrix, momentum in zip(matrices[start:stop], momenta[start:stop], strict=True):
+        for matrix, momentum in pairs[start:stop]:
             arrays = [x.detach().numpy().reshape(len(x), -1) for x in (matrix, matrix.grad, momentum)]
             shape = arrays[0].shape
             short, long = sorted(shape)
