@@ -75,7 +75,13 @@ def _run(old: Record) -> Record:
         "sampling": "stratified",
         "drop_strays": True,
     }
-    return old | {"settings": settings, "preparation": preparation, "track": _track(old, settings)}
+    model = "edgemax_s" if settings["task"] == "parts" else "pointnet2_tiny"
+    return old | {
+        "settings": settings,
+        "preparation": preparation,
+        "track": _track(old, settings),
+        "defaults": {"model": model, "method": "desenat_sd", "preset": "quick"},
+    }
 
 
 def _was_read_unscaled(data: str, classes: list[str]) -> bool:

@@ -50,7 +50,7 @@ def deployed_sets(
     def remembered() -> Iterator[Prepared]:
         for scan in selection.scans(progress=True):
             labels = scan.shape.parts if kind.task.per_point else None
-            scans.append(_in_unit_ball(scan, selection.preparation.up, labels))
+            scans.append(_in_unit_ball(scan, scan.up, labels))
             if labels is not None:
                 xyz = scan.points[:, :3].astype(np.float64)
                 parts.append(_scored(*map(torch.tensor, (xyz, labels, scan.rows, ~scan.padding))))
@@ -98,7 +98,7 @@ def _read(
 ) -> tuple[Tensor, Tensor | None]:
     """One set's clouds, and what `_scored` gives for each if the benchmark is of parts."""
     assert clean.preparation is not None
-    clouds, parts, channels = clean.points.clone(), list(clean_parts), clean.points.shape[2]
+    clouds, parts, channels = clean.points.clone(), list(clean_parts), clean.channels
     # Rotating and scaling colours are done. Scans of unequal size are padded with NaN, which is dropped.
     preparation = replace(clean.preparation, up="y", scale_colors=False, drop_nan=True)
     by_size = sorted(range(len(scans)), key=lambda row: len(scans[row].points))

@@ -53,7 +53,7 @@ def _flags(declared: type[Options]) -> Iterator[tuple[str, type, str]]:
             kinds = get_args(each.type) or (each.type,)
             if choices := each.metadata["choices"]:
                 text += f" One of {', '.join(choices)}."
-            if each.default not in (None, MISSING) and each.default is not False:
+            if each.default not in (None, MISSING) and each.default is not False and "[default" not in text:
                 text += f" [default: {each.default}]"
             yield each.name, {tuple: str, list: list[str]}.get(kinds[0], kinds[0]), text
     yield from ((name, kind, text) for name, (kind, text) in declared.shorthands.items())

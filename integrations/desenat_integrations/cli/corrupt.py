@@ -7,7 +7,7 @@ import typer
 
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._flags import option_flags
-from desenat_integrations.options.reading import Reading
+from desenat_integrations.options.reading import AUTO, Reading
 
 
 @option_flags(Reading)
@@ -35,7 +35,7 @@ def corrupt(
     from desenat_integrations.runs.shapes import read_split, training_parts
 
     kind = find_benchmark(benchmark)
-    settings = Settings(data=data, task=kind.task.name, **reading)
+    settings = Settings(data=data, task=kind.task.name, **{"up": AUTO} | Reading.spelled_out(reading))
     dataset = read_split(settings, split, num_points, settings.subset, progress=True)
     if dataset.category_parts is not None:
         dataset.category_parts = merged(dataset.category_parts, training_parts(settings))

@@ -75,6 +75,7 @@ def predict(
     outputs = [(each, "explanation") for ply in plys.values() for each in (ply, ply.with_suffix(".png"))]
     check_outputs([*outputs, *((each, "labelled PLY") for each in targets), (json, "predictions")], scans)
 
+    trained = trained.upright_for(scans)
     # Only what is to be saved or told is kept, so that memory does not grow with the folder.
     results, ranked = [], top or (None if json else 1)
     with launch_on(device) as (chosen, is_main):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from desenat_integrations.data.columns import Chosen, normal_channels
-from desenat_integrations.options.reading import ROTATIONS, XYZ, Columns
+from desenat_integrations.options.reading import AUTO, ROTATIONS, XYZ, Columns
 
 
 class Shape(NamedTuple):
@@ -21,6 +21,7 @@ class Shape(NamedTuple):
         parts: The `(N,)` labels of the points, as stored.
         columns: What finds the same channels in another file: their names, where this one gives any.
         withheld: The `(N,)` mask of the points that the file says not to use.
+        up: The axis that points up, where the file's format decides that.
     """
 
     points: np.ndarray
@@ -29,6 +30,7 @@ class Shape(NamedTuple):
     parts: np.ndarray | None = None
     columns: Columns = XYZ
     withheld: np.ndarray | None = None
+    up: str | None = None
 
     @classmethod
     def of(cls, table: np.ndarray, chosen: Chosen) -> "Shape":
@@ -38,7 +40,7 @@ class Shape(NamedTuple):
 
 def rotate_upright(points: Tensor, up: str, names: Sequence[str] = XYZ) -> Tensor:
     """Rotate the coordinates and normals of `(..., 3+F)` points so that the axis `up` becomes y, or back."""
-    if up == "y":
+    if up in ("y", AUTO):
         return points
     channels = list(points.unbind(-1))
     for vector in filter(None, ([0, 1, 2], normal_channels(names))):

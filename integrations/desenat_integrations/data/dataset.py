@@ -87,9 +87,14 @@ class PointDataset(Dataset[tuple[Tensor, Tensor]]):
                 )
         return replace(self, **changes)
 
+    @property
+    def channels(self) -> int:
+        """Those of the files, without the one that holds the size."""
+        return self.points.shape[2] - bool(self.preparation and self.preparation.size)
+
     def signatures(self) -> Tensor:
         """`(S, K, WIDTH)`: what tells a copy of each prepared cloud, and of its file."""
-        prepared = signatures(self.points)[:, None]
+        prepared = signatures(self.points[..., : self.channels])[:, None]
         return prepared if self.file_signatures is None else torch.cat([prepared, self.file_signatures], 1)
 
     def __len__(self) -> int:

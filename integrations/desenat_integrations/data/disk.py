@@ -178,9 +178,8 @@ def _write(file: Path, selection: Selection, progress: bool) -> dict[str, Any]:
             out.write(content)
             digest.update(content)
             checksums[index] = zlib.crc32(content)
-            known[index] = torch.cat(
-                [signatures(scan.cloud[None]), file_signatures(scan.shape, selection.preparation.up)]
-            )
+            prepared = signatures(scan.cloud[None, :, : scan.points.shape[1]])
+            known[index] = torch.cat([prepared, file_signatures(scan.shape, scan.up)])
         digest.update(selection.labels.tobytes())
         description = {
             "format": "desenat-cache",

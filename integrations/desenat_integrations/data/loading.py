@@ -53,7 +53,7 @@ def read_selection(selection: Selection, scans: Iterable[Prepared]) -> PointData
             padding.append(scan.padding)
         # Such a cloud, if it is whole, is its file.
         if not selection.source.in_order or len(scan.cloud) < len(scan.points):
-            known.append(file_signatures(scan.shape, selection.preparation.up))
+            known.append(file_signatures(scan.shape, scan.up))
     return PointDataset(
         torch.from_numpy(points),
         torch.from_numpy(selection.labels),

@@ -4,10 +4,11 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from desenat_integrations._support.files import PathLike
@@ -24,10 +25,16 @@ from desenat_integrations.data.shapes import SUFFIXES, read_columns, sample_surf
 from desenat_integrations.data.stored import reading
 from desenat_integrations.data.strata import stratified_rows, take
 from desenat_integrations.data.strays import without_strays
-from desenat_integrations.options.reading import ALL, COLORS, XYZ, ScanOptions
+from desenat_integrations.options.reading import ALL, AUTO, COLORS, XYZ, ScanOptions
 
 Scan = PathLike | np.ndarray | Tensor
 
+# So many scans are looked at to tell which way is up, prepared with these changes.
+VOTERS = 32
+AS_PRETRAINED: dict[str, Any] = {
+    **dict.fromkeys(("normalize", "sampling", "drop_strays", "size")),
+    **{"num_points": 1024, "up": AUTO},
+}
 _MESH_POINTS = 2048
 # A scan that loses most of its points must keep so many.
 _FEWEST = 16
@@ -39,12 +46,13 @@ class Prepared(NamedTuple):
     """A scan on its way to the model.
 
     Attributes:
-        cloud: The model's `(num_points, 3+F)` float32 input.
+        cloud: The model's `(num_points, 3+F)` float32 input, and with `size` its radius as a further channel.
         shape: The chosen columns of every row of the file, or of a mesh's vertices.
         points: The `(N, 3+F)` rows that were sampled from: the file's, or points of a mesh's surface.
         kept: The numbers of those rows that are neither invalid nor strays.
         rows: The row of each point of `cloud`.
         invalid: How many rows were invalid.
+        up: The axis that was taken to point up.
     """
 
     cloud: Tensor
@@ -53,6 +61,7 @@ class Prepared(NamedTuple):
     kept: np.ndarray
     rows: np.ndarray
     invalid: int
+    up: str
 
     @property
     def strays(self) -> int:
@@ -80,6 +89,13 @@ class Preparation(ScanOptions):
     Call it on a file or an `(N, 3+F)` array for the model's input. A loaded model's is its `.preparation`.
     """
 
+    def __init__(self, **given: Any) -> None:
+        super().__init__(**given)
+        if self.size and self.normalize is False:
+            raise ValueError(
+                "size (--size) is for normalized clouds: with normalize=False they keep their own"
+            )
+
     def __call__(self, scan: Scan) -> Tensor:
         return self.load(scan).cloud
 
@@ -96,7 +112,7 @@ class Preparation(ScanOptions):
     def prepare(self, shape: Shape, *, in_order: bool = False) -> Prepared:
         """With `in_order` the first points are taken, as the published datasets' protocols say."""
         shape, valid = self._checked(shape)
-        points, invalid = shape.points, len(valid) - int(valid.sum())
+        points, invalid, up = shape.points, len(valid) - int(valid.sum()), shape.up or self.up
         if self.scale_colors:
             shape = shape._replace(names=with_colors_named(points[valid], shape.names))
             scans, masks = torch.tensor(points[None], dtype=torch.float64), torch.from_numpy(valid[None])
@@ -121,12 +137,15 @@ class Preparation(ScanOptions):
             order = np.arange(len(left)) if keeps_order else np.random.default_rng(0).permutation(len(left))
             rows = np.resize(order, wanted)
             sampled = left[rows] if self.normalize is False else in_unit_ball(left[rows])
-            cloud = rotate_upright(torch.from_numpy(sampled.astype(np.float32)), self.up, shape.names)
+            cloud = torch.from_numpy(sampled.astype(np.float32))
+            if self.size:
+                places = left[rows, :3].astype(np.float64)
+                cloud = F.pad(cloud, (0, 1), value=np.linalg.norm(places - places.mean(0), axis=1).max())
         else:
             scans = torch.from_numpy(_as_exported(left))[None].double()
             chosen, once = stratified_rows(torch.ones(1, len(left), dtype=torch.bool), wanted)
-            cloud, rows = self._frame(take(scans, chosen), once, shape.names)[0], chosen[0].numpy()
-        return Prepared(cloud, shape, points, kept, kept[rows], invalid)
+            cloud, rows = self._frame(take(scans, chosen), once)[0], chosen[0].numpy()
+        return Prepared(rotate_upright(cloud, up, shape.names), shape, points, kept, kept[rows], invalid, up)
 
     def prepare_batch(self, scans: Tensor) -> PreparedBatch:
         """`prepare` for `(B, N, 3+F)` scans, in their own precision, in operations that export to ONNX."""
@@ -137,7 +156,7 @@ class Preparation(ScanOptions):
         scans = _scale_colors(scans, valid, names) if self.scale_colors else scans
         kept = without_strays(scans[..., :3], valid) if self._drops_strays else valid
         rows, once = stratified_rows(kept, self.num_points)
-        clouds = self._frame(take(scans, rows), once, names)
+        clouds = rotate_upright(self._frame(take(scans, rows), once), self.up, names)
         left, total = kept.sum(1), torch.ones_like(kept).sum(1)
         has_extent = (clouds - clouds[:, :1])[..., :3].abs().amax((1, 2)) > 0
         usable = ((left >= _FEWEST) | (2 * left >= total)) & has_extent
@@ -184,7 +203,7 @@ class Preparation(ScanOptions):
         valid = np.isfinite(shape.points).all(axis=1)
         return shape, valid if shape.withheld is None else valid & ~shape.withheld
 
-    def _frame(self, clouds: Tensor, once: Tensor, names: Sequence[str]) -> Tensor:
+    def _frame(self, clouds: Tensor, once: Tensor) -> Tensor:
         if self.normalize is not False:
             xyz, weights = clouds[..., :3], once[..., None].to(clouds.dtype)
             if xyz.dtype != torch.float64:
@@ -193,8 +212,9 @@ class Preparation(ScanOptions):
             # Repeats have no weight, so padding does not move the centre.
             xyz = xyz - (xyz * weights).sum(1, keepdim=True) / weights.sum(1, keepdim=True).clamp(min=1)
             radius = (xyz * xyz).sum(2, keepdim=True).amax(1, keepdim=True).sqrt()
-            clouds = torch.cat([xyz / radius.where(radius > 0, 1.0), clouds[..., 3:]], dim=2)
-        return rotate_upright(clouds.float(), self.up, names)
+            size = [radius.expand_as(weights)] if self.size else []
+            clouds = torch.cat([xyz / radius.where(radius > 0, 1.0), clouds[..., 3:], *size], dim=2)
+        return clouds.float()
 
 
 def _scale_colors(scans: Tensor, valid: Tensor, names: Sequence[str]) -> Tensor:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 from pathlib import Path
@@ -19,7 +20,7 @@ from desenat_integrations.data.hdf5 import find_modelnet, find_scanobjectnn
 from desenat_integrations.data.limits import check_memory
 from desenat_integrations.data.npz import find_npz
 from desenat_integrations.data.parts import UNLABELLED, as_parts
-from desenat_integrations.data.preparation import Preparation, Prepared
+from desenat_integrations.data.preparation import AS_PRETRAINED, VOTERS, Preparation, Prepared
 from desenat_integrations.data.shapenetpart import find_shapenetpart
 from desenat_integrations.data.shapes import SUFFIXES, from_array, read_columns
 from desenat_integrations.data.signatures import copies, file_signatures
@@ -27,10 +28,12 @@ from desenat_integrations.data.source import OWN_SPLITS, Source
 from desenat_integrations.data.splits import is_drawn, split_rows, subset_rows
 from desenat_integrations.data.stored import reading
 from desenat_integrations.data.tally import Tally
-from desenat_integrations.options.reading import Columns, Reading
+from desenat_integrations.options.reading import AUTO, CONVENTIONS, Columns, Reading
 
 _LAYOUTS = (find_npz, find_scanobjectnn, find_modelnet, find_resampled, find_shapenetpart, find_class_folders)
+# A command selects several splits of the same files.
 _LATEST_COPIES: dict[tuple, np.ndarray] = {}
+_LATEST_UP: dict[tuple, str] = {}
 
 
 @dataclass
@@ -158,6 +161,8 @@ def select(path: PathLike, split: str, request: Reading) -> Selection:
         name: value for name, value in {**usual, **source.defaults}.items() if getattr(request, name) is None
     }
     request = Reading.of(request, **unset)
+    if request.up == AUTO:
+        request = Reading.of(request, up=_up_axis(path, source, request), conventions=CONVENTIONS)
     rows = np.arange(len(source.labels))
     if is_drawn(source, split):
         rows = split_rows(source, split, request, _copies(source, request))
@@ -184,13 +189,35 @@ def find_source(path: PathLike, split: str, request: Reading) -> Source:
     )
 
 
+def sample_scans(source: Source, request: Reading) -> list[Prepared]:
+    """A few of the shapes, evenly by class, as a pretrained model takes them. Faults are left for later."""
+    scans: list[Prepared] = []
+    preparation = Preparation.of(request, **AS_PRETRAINED)
+    for row in subset_rows(source.labels, VOTERS):
+        with suppress(ValueError, OSError), warnings.catch_warnings(action="ignore"):
+            scans += Selection(source, row[None], Reading.of(request, part_column=None), preparation).scans()
+    return scans
+
+
+def _up_axis(path: PathLike, source: Source, request: Reading) -> str:
+    """By the training split, so that all splits agree."""
+    if source.published:
+        return "z" if str(source.files[0]).lower().endswith(".off") else "y"
+    with suppress(ValueError, OSError), warnings.catch_warnings(action="ignore"):
+        source = find_source(path, "train", request)
+    if (key := (_stamps(source), request.columns)) not in _LATEST_UP:
+        from desenat_integrations.runs.upright import judge_up
+
+        _LATEST_UP.clear()
+        _LATEST_UP[key] = judge_up(sample_scans(source, request), str(path)).assumed
+    return _LATEST_UP[key]
+
+
 def _copies(source: Source, request: Reading) -> np.ndarray:
     """The pairs of rows that are copies of one shape. A published dataset keeps its usual split."""
     if source.published or not request.group_copies:
         return np.empty((0, 2), np.int64)
-    # A command selects several splits of the same files.
-    stamps = tuple((str(file), *_stamp(file)) for file in dict.fromkeys(source.files))
-    key = stamps, len(source.labels), Reading.of(request, subset=None, num_points=None)
+    key = _stamps(source), len(source.labels), Reading.of(request, subset=None, num_points=None, size=None)
     if key not in _LATEST_COPIES:
         whole = Selection(source, np.arange(len(source.labels)), request, Preparation.of(request))
         # Whatever is worth a warning is told when the split itself is read.
@@ -201,9 +228,9 @@ def _copies(source: Source, request: Reading) -> np.ndarray:
     return _LATEST_COPIES[key]
 
 
-def _stamp(file: PathLike) -> tuple[int, int]:
-    status = Path(file).stat()
-    return status.st_size, status.st_ctime_ns
+def _stamps(source: Source) -> tuple[tuple[str, int, int], ...]:
+    statuses = {str(file): Path(file).stat() for file in dict.fromkeys(source.files)}
+    return tuple((file, status.st_size, status.st_ctime_ns) for file, status in statuses.items())
 
 
 def _unscaled_colors(scan: Prepared) -> tuple[tuple[int, ...], int] | None:
@@ -219,5 +246,6 @@ def _check_alike(file: Path, scan: Prepared, first: Path, expected: Prepared) ->
         (1, "channels", "columns= (--columns) to choose the same of each"),
         (0, "points", "num_points= (--num-points) to bring all shapes to one size"),
     ):
-        if (size := scan.cloud.shape[axis]) != (other := expected.cloud.shape[axis]):
+        size, other = ((len(each.cloud), each.points.shape[1])[axis] for each in (scan, expected))
+        if size != other:
             raise ValueError(f"{file} has {size} {unit}, but {first} has {other}: pass {advice}")

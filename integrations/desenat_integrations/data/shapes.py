@@ -51,7 +51,8 @@ def read_columns(path: Path, options: ScanOptions, part: str | int | None = None
         if suffix in _TEXT:
             return read_text(path, options, part)
         if suffix != ".npy":
-            return _from_table(_READERS[suffix](path, options.max_bytes), options.columns, part)
+            shape = _from_table(_READERS[suffix](path, options.max_bytes), options.columns, part)
+            return shape._replace(up=options.convention(suffix))
         array = read_npy(path, options.max_bytes)
         if names := array.dtype.names:
             fields = (elements(name, array[name].reshape(array.size, -1)).items() for name in names)

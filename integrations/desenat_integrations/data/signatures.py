@@ -36,7 +36,7 @@ def file_signatures(shape: Shape, up: str) -> Tensor:
     valid = np.isfinite(shape.points).all(axis=1)
     points = shape.points[valid if shape.withheld is None else valid & ~shape.withheld].astype(np.float64)
     stored = torch.from_numpy(points if len(points) else np.zeros((1, 3)))[None]
-    return _signatures(torch.cat([stored, _distinct(rotate_upright(stored, up, shape.names))]))
+    return _signatures(torch.cat([stored, _distinct(rotate_upright(stored, shape.up or up, shape.names))]))
 
 
 def _distinct(clouds: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """What the preparation did to many scans, told once at the end."""
 
 from collections import Counter
+from collections.abc import Sequence
 
+from desenat_integrations._support.sizes import is_usual
 from desenat_integrations.data.preparation import Prepared
 
 _DROPPED = {"invalid": "NaN, infinity or a withheld flag", "strays": "far outside the object, or at 0,0,0"}
@@ -10,14 +12,19 @@ _SPARSE = 1 / 4
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, sizes: Sequence[float] | None = None) -> None:
+        """`sizes` are the least and the largest radius that a model was trained on."""
+        self._sizes = sizes
         self._points: Counter[str] = Counter()
         self._scans: Counter[str] = Counter()
         self._first: dict[str, str] = {}
 
     def add(self, name: object, scan: Prepared) -> None:
         left, wanted = len(scan.kept), len(scan.cloud)
+        radius = scan.cloud[0, -1].item() if scan.cloud.shape[1] > scan.points.shape[1] else None
+        is_unusual = radius is not None and self._sizes is not None and not is_usual(radius, *self._sizes)
         for kind, points, words in (
+            ("unsized", is_unusual, f"{name} has a radius of {radius or 0:.3g}"),
             ("invalid", scan.invalid, str(name)),
             ("strays", scan.strays, str(name)),
             ("sparse", left < _SPARSE * wanted, f"{name} has only {left:,} of the {wanted:,} points"),
@@ -40,6 +47,15 @@ class Tally:
             return []
         others = f". So may those of {self._scans['sparse'] - 1:,} more" * (self._scans["sparse"] > 1)
         return [f"{self._first['sparse']} that the model trained on, so its answer may be wrong{others}"]
+
+    def unsized(self) -> list[str]:
+        if "unsized" not in self._first or self._sizes is None:
+            return []
+        least, most = self._sizes
+        return [
+            f"{self._first['unsized']}, and the training scans had {least:.3g} to {most:.3g}, "
+            f"perhaps in another unit. It{self._others('unsized')} got an answer without the size"
+        ]
 
     def _others(self, kind: str) -> str:
         return f" and {self._scans[kind] - 1:,} more" * (self._scans[kind] > 1)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from desenat_integrations.models.layers import SharedMLP
+from desenat_integrations.models.size import SizeEmbedding
 from desenat_kernels.checks import check_choice, check_points
 from desenat_kernels.clouds import gather_points
 from desenat_kernels.geometry.order import canonical_order
@@ -25,9 +26,19 @@ class Backbone(nn.Module):
         check_choice("order_independent", order_independent, (False, True))
         self.in_channels = in_channels
         self.order_independent = order_independent
+        self.size: SizeEmbedding | None = None
+
+    def add_size(self, least: float, most: float) -> None:
+        """Also take one further channel, which holds the cloud's real radius, or 0 where that is unknown."""
+        first = next(part for part in self.head.modules() if isinstance(part, nn.Linear))
+        self.size = SizeEmbedding(first.in_features, least, most)
 
     def forward(self, points: Tensor) -> Tensor:
-        return self.head(self.encode(self._prepare(points)))
+        return self.head(self.forward_features(points))
+
+    def forward_features(self, points: Tensor) -> Tensor:
+        """The `(B, D)` input of the head."""
+        return self._with_size(self.encode(self._prepare(points))[:, None], points)[:, 0]
 
     def local_features(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The `(B, M, D)` rows that the global pooling sees, and the `(B, M, 3)` points at their centres.
@@ -35,7 +46,9 @@ class Backbone(nn.Module):
         Unless the model is `pointwise`, the rows need not be in the points' order, even where M is N.
         """
         rows, positions = self.describe(self._prepare(points))
-        return self.whole.each(rows), positions
+        # Adding the same to every row adds it to their maximum.
+        rows = self.whole.each(rows)
+        return self._with_size(rows, points) if isinstance(self, MaxPoolBackbone) else rows, positions
 
     def encode(self, points: Tensor) -> Tensor:
         """One `(B, D)` descriptor of each cloud."""
@@ -49,8 +62,15 @@ class Backbone(nn.Module):
     def dtype(self) -> torch.dtype:
         return next(self.parameters()).dtype
 
+    def _with_size(self, rows: Tensor, points: Tensor) -> Tensor:
+        if self.size is None or points.shape[2] == self.in_channels:
+            return rows
+        return rows + self.size(points[:, 0, -1].detach().float())[:, None]
+
     def _prepare(self, points: Tensor) -> Tensor:
         check_points(points)
+        if self.size is not None and points.shape[2] == self.in_channels + 1:
+            points = points[..., :-1]
         if points.shape[2] != self.in_channels:
             raise ValueError(
                 f"points must be (B, N, {self.in_channels}), for a model with "

@@ -111,7 +111,7 @@ class EdgeMax(MaxPoolBackbone):
         """The logits and `upright_log_odds`, from one pass."""
         if self.upright is None:
             raise ValueError("this model cannot tell which way is up: it was built without upright=True")
-        pooled = self.encode(self._prepare(points))
+        pooled = self.forward_features(points)
         return self.head(pooled), self.upright(pooled)[:, 0]
 
     def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:

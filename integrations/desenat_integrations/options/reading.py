@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from desenat_integrations.options.declaring import Options, check_type, option
 
@@ -17,6 +17,9 @@ GROUPS = {"xyz": XYZ, "normals": NORMALS, "colors": COLORS, "colours": COLORS, "
 ALL = ("all",)
 # For each up axis, the axis and the sign that x, y and z take to make y up. Each is its own inverse.
 ROTATIONS = {"y": ((0, 1), (1, 1), (2, 1)), "z": ((0, -1), (2, 1), (1, 1)), "-y": ((0, 1), (1, -1), (2, -1))}
+AUTO = "auto"
+# The formats that say which axis is up.
+CONVENTIONS = {".las": "z", ".laz": "z", ".bin": "z"}
 
 Columns = tuple[str | int, ...]
 
@@ -64,7 +67,13 @@ class ScanOptions(Options):
     )
     # No flag, as training finds it: what each channel means, or "". A scan with other channels is refused.
     names: tuple | None = option(None, "", parse=tuple, incidental=True)
-    up: str = option("y", "The axis that points up in the files.", choices=ROTATIONS)
+    up: str = option(
+        "y",
+        "The axis that points up in the files. [default: a run's own, and otherwise auto]",
+        choices=(AUTO, *ROTATIONS),
+    )
+    # No flag: files with these suffixes are read by their format's convention, and not by `up`.
+    conventions: tuple = option((), "", parse=tuple, incidental=True)
     num_points: int | None = option(None, "Points a cloud. [default: 1024; 2048 for parts]", least=1)
     sampling: str | None = option(
         None,
@@ -73,6 +82,11 @@ class ScanOptions(Options):
         incidental=True,
     )
     normalize: bool | None = option(None, "Centre each cloud and scale it to radius 1. [default: normalize]")
+    size: bool | None = option(
+        None,
+        "Give a built-in classifier each scan's real radius. [default: size, if the scans have real units]",
+        incidental=True,
+    )
     drop_nan: bool = option(True, "Drop points with NaN or infinity, or else refuse them.", incidental=True)
     drop_strays: bool | None = option(
         None, "Drop points far outside the object, and rows of 0,0,0. [default: drop-strays]", incidental=True
@@ -100,6 +114,17 @@ class ScanOptions(Options):
             columns = as_columns(given.get("columns") or XYZ)
             given["columns"] = XYZ if columns == ALL else columns[:3]
         return given
+
+    def changed(self, **changes: Any) -> Self:
+        """With one command's options. An axis holds for every format, and auto leaves things as they are."""
+        changes = self.spelled_out(changes)
+        if changes.get("up") == AUTO:
+            del changes["up"]
+        return replace(self, **{"conventions": ()} | changes if "up" in changes else changes)
+
+    def convention(self, suffix: str) -> str | None:
+        """The up axis of a file, if its format decides that."""
+        return CONVENTIONS.get(suffix) if self.up == AUTO or suffix in self.conventions else None
 
     @property
     def z_up(self) -> bool:

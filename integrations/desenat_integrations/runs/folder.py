@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,9 @@ from desenat_integrations.data import PointDataset
 from desenat_integrations.data.parts import CategoryParts, check_category_parts, count_parts
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.models import create_model
+from desenat_integrations.models.backbone import Backbone
 from desenat_integrations.options.declaring import check_type
-from desenat_integrations.options.reading import XYZ
+from desenat_integrations.options.reading import AUTO, XYZ
 from desenat_integrations.runs import pretrained_models
 from desenat_integrations.runs.pretrained_models import PREFIX, pretrained_name, run_folder
 from desenat_integrations.runs.seen import seen_by
@@ -48,7 +50,9 @@ class Run:
 
     A pretrained model's `path` is the folder in the user's cache for its reports and scores. A part
     run's `classes` are its categories, and `category_parts` lists the parts that each has. The `settings`
-    say how the training data was read, and the `preparation` how a scan is read for an answer.
+    say how the training data was read, and the `preparation` how a scan is read for an answer. `sizes`
+    are the least and the largest radius in training, if the model takes a scan's size. `defaults` held
+    when it began, where they differ from today's, so that the same command still continues it.
     """
 
     path: Path
@@ -61,6 +65,8 @@ class Run:
     track: str = "undeclared"
     category_parts: CategoryParts | None = None
     preparation: Preparation = None  # type: ignore[assignment]
+    sizes: list[float] | None = None
+    defaults: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.preparation is None:
@@ -107,6 +113,12 @@ class Run:
         with undamaged(self.weights_path):
             return dict(entries["note"]["seconds"])
 
+    def temperature(self) -> float:
+        """What calibrates a finished classifier's logits."""
+        entries = read_tensors(self.weights_path, "weights")[1]
+        with undamaged(self.weights_path):
+            return float(entries["note"].get("temperature", 1))
+
     def metrics(self) -> list[dict[str, Any]]:
         """One dict for each finished epoch."""
         lines = self.metrics_path.read_bytes().splitlines() if self.metrics_path.exists() else []
@@ -126,8 +138,8 @@ class Run:
 
     def settings_for(self, data: PathLike) -> Settings:
         """The settings that read the model's channels from a dataset."""
-        channels = self.preparation
-        return replace(self.settings, data=str(data), columns=channels.columns or XYZ, names=channels.names)
+        shared = {name: getattr(self.preparation, name) for name in ("names", "up", "conventions")}
+        return replace(self.settings, data=str(data), columns=self.preparation.columns or XYZ, **shared)
 
     def seen_shapes(self) -> torch.Tensor:
         """The signatures of the shapes that the weights were trained on."""
@@ -155,7 +167,10 @@ class Run:
             fixed["num_categories"] = len(self.classes)
         if taken := sorted(options.keys() & {"name", "num_classes", *fixed}):
             raise ValueError(f"a model option cannot set {taken[0]}: it follows from the run and its data")
-        return create_model(self.settings.model, self.outputs, **fixed, **options)
+        model = create_model(self.settings.model, self.outputs, **fixed, **options)
+        if self.sizes is not None and isinstance(model, Backbone):
+            model.add_size(*self.sizes)
+        return model
 
 
 def _stored_in(run: PathLike) -> Path:
@@ -174,6 +189,8 @@ def open_run(path: PathLike) -> Run:
     record = read_json(path / RECORD, "run")
     with undamaged(path / RECORD):
         settings, preparation = Settings(**record["settings"]), Preparation(**record["preparation"])
+        # Nobody's own files are those that a pretrained model was trained on.
+        preparation = replace(preparation, up=AUTO) if pretrained_name(folder) else preparation
         run = Run(path=folder, **{**record, "settings": settings, "preparation": preparation})
         for name, kind in {"classes": list, "fingerprint": str, "hardware": str, "versions": dict}.items():
             check_type(name, record[name], kind)
@@ -182,6 +199,8 @@ def open_run(path: PathLike) -> Run:
             raise ValueError("classes must be a list of names")
         if type(run.channels) is not int or run.channels < 3:
             raise ValueError(f"channels must be a whole number from 3, got {run.channels!r}")
+        if run.sizes is not None and not (len(run.sizes) == 2 and 0 < run.sizes[0] <= run.sizes[1]):
+            raise ValueError(f"sizes must be the least and the largest radius, got {run.sizes!r}")
         if settings.task == PARTS.name:
             check_category_parts(run.category_parts, len(run.classes))
         elif run.category_parts is not None:
@@ -227,10 +246,11 @@ def _check_same(old: Run, new: Run) -> None:
         raise ValueError(f"{old.path} holds another run: {difference}. Choose another folder.")
 
 
-def save_weights(run: Run, model: nn.Module, seconds: Mapping[str, float]) -> None:
-    """This finishes the run."""
+def save_weights(run: Run, model: nn.Module, seconds: Mapping[str, float], temperature: float = 1.0) -> None:
+    """This finishes the run. Dividing the logits by `temperature` calibrates them."""
     tensors, description = pack_state(model)
-    write_tensors(run.weights_path, "weights", tensors, note={"seconds": seconds}, state=description)
+    note = {"seconds": seconds, "temperature": temperature}
+    write_tensors(run.weights_path, "weights", tensors, note=note, state=description)
 
 
 def read_state(run: Run, device: str | torch.device) -> StoredState:
@@ -245,7 +265,9 @@ def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **mod
 
     `run` is a folder or `"pretrained:NAME"`. The model's `.classes` are the classes' names, and its
     `.preparation` says how a raw scan becomes its input, unless it has attributes of those names itself.
-    `evaluate` matches its classes by name, and leaves out the shapes that it was trained on.
+    `evaluate` matches its classes by name, and leaves out the shapes that it was trained on. A built-in
+    backbone's logits are calibrated, and if it takes sizes it also accepts each cloud's radius as one
+    further channel. Your own model is left as it was trained: `classify` calibrates its answers.
 
     A part model maps points and `(B,)` categories to `(B, P, N)`. Its `.classes` are the categories, and its
     `.category_parts` lists the parts of each.
@@ -265,13 +287,22 @@ def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **mod
         stored.load_into(model)
     except RuntimeError as error:
         raise ValueError(f"{run.weights_path} does not fit {run.settings.model}: {error}") from error
+    temperature = run.temperature()
+    if isinstance(model, Backbone) and temperature != 1:
+        # On the head, which is also called on its own.
+        model.head.register_forward_hook(partial(_calibrated, temperature))
     known = {
         "classes": list(run.classes),
         "preparation": run.preparation,
         "category_parts": run.category_parts,
         "desenat_run": run,
+        "desenat_temperature": None if isinstance(model, Backbone) else temperature,
     }
     for name, value in known.items():
         if value is not None and not hasattr(model, name):
             setattr(model, name, value)
     return model.to(device).eval()
+
+
+def _calibrated(temperature: float, model: nn.Module, inputs: Any, logits: torch.Tensor) -> torch.Tensor:
+    return logits / temperature

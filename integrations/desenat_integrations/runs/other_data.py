@@ -15,14 +15,17 @@ def reading_as(run: Run, reading: Mapping[str, Any]) -> Run:
     """The run with some of its reading settings replaced, for one command. Its record stays as it is."""
     # Whatever a dataset is sampled by, a run predicts by strata.
     of_scans = {name: reading[name] for name in reading.keys() & {*Preparation.arguments()} - {"sampling"}}
-    preparation = replace(run.preparation, **of_scans)
-    return replace(run, settings=replace(run.settings, **reading), preparation=preparation)
+    if reading.get("size") and run.sizes is None:
+        raise ValueError(f"{run} was trained without sizes, so it cannot take them (--size)")
+    return replace(
+        run, settings=run.settings.changed(**reading), preparation=run.preparation.changed(**of_scans)
+    )
 
 
 def shapes_for(run: Run, split: str | None, data: PathLike | None) -> PointDataset:
     """`run.load_data`, labelled by the run's numbers. Shapes that its model cannot answer are refused."""
     shapes = run.load_data(split, data)
-    check_channels(run, data or run.settings.data, shapes.points.shape[2])
+    check_channels(run, data or run.settings.data, shapes.channels)
     return by_models_classes(shapes, run.classes)
 
 

@@ -18,7 +18,7 @@ class Settings(TrainingOptions):
     """A run's settings. The arguments are the flags of `desenat train`, and docs/training.md describes each.
 
     What is not given comes from the `preset`, or else from the task's defaults. `train` also takes the model
-    and the reading from the run that `init` names.
+    and the reading from the run that `init` names, and fits `up`, `size` and `epochs` to the data.
     """
 
     num_points: int
@@ -32,11 +32,11 @@ class Settings(TrainingOptions):
                 name: value for name, value in given.items() if before.get(name, MISSING) != value
             }
         given = self.spelled_out(given, strict=False)
-        task, preset = given.get("task", TrainingOptions.task), given.get("preset", "quick")
+        task, preset = given.get("task", TrainingOptions.task), given.get("preset", "auto")
         check_name("task", task, TASKS)
         check_name("preset", preset, PRESETS)
         usual = TASKS[task].defaults | PRESETS[preset]
-        if preset == "paper" and str(given.get("method", TrainingOptions.method)).startswith("desenat"):
+        if preset == "paper" and str(given.get("method")).startswith("desenat"):
             usual["epochs"] = _PAPER_DESENAT_EPOCHS
         super().__init__(**usual | given)
         object.__setattr__(self, "given", given)

@@ -31,7 +31,13 @@ class Parts(Task):
     benchmarks = ("shapenet_c",)
     per_point = True
     # Papers on ShapeNetPart read 2,048 points, and train on its training and validation shapes together.
-    defaults: ClassVar = {"model": "edgemax_s", "split": "trainval", "num_points": 2048}
+    # Smoothed labels would lose small parts.
+    defaults: ClassVar = {
+        "method": "damage_iou",
+        "split": "trainval",
+        "num_points": 2048,
+        "label_smoothing": 0,
+    }
     protocols = ("official", "paconv")
     metric_name, heading, clean_name, mean_name = "mIoU", "Instance mIoU", "Clean mIoU", "Corrupted mIoU"
     class_mean_names: ClassVar = {"clean": "Clean class mIoU", "moa": "Corrupted class mIoU"}

@@ -20,6 +20,7 @@ from desenat_integrations.runs.folder import save_weights
 from desenat_integrations.runs.shapes import Shapes
 from desenat_integrations.tasks import Task
 from desenat_integrations.training.batch_norm import STEPS_TO_CONVERGE, measure_statistics
+from desenat_integrations.training.calibration import calibrate
 from desenat_integrations.training.checkpoint import restore_checkpoint, save_checkpoint
 from desenat_integrations.training.methods import Method
 from desenat_integrations.training.setup import derive_seed
@@ -76,7 +77,9 @@ def fit(
     if main:
         run.write_metrics(history)
         seconds = {**seconds, "training": sum(line["seconds"] for line in history)}
-        save_weights(run, method.model, seconds)
+        set_seed(derive_seed(run.settings.seed, 0, 0))
+        temperature = calibrate(method, shapes, validation) if task.classifies else 1.0
+        save_weights(run, method.model, seconds, temperature)
         run.checkpoint_path.unlink()
     accelerator.wait_for_everyone()
 

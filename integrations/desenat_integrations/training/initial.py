@@ -19,6 +19,9 @@ from desenat_integrations.runs.folder import INITIAL, RECORD, begun_run, read_st
 from desenat_integrations.runs.pretrained_models import PREFIX
 from desenat_integrations.tasks import Task
 
+# Its rows stand for the sizes of one training set.
+_SIZE = "size.table"
+
 
 def open_initial(settings: Settings, out: Path | None) -> Run | None:
     """The run that `settings.init` names, or the copy of it that a run in `out` has kept."""
@@ -45,9 +48,10 @@ def inherited_settings(settings: Settings, out: Path | None) -> tuple[dict[str, 
     # The same data is split and chosen as before. Any other is only prepared as before.
     is_same = Path(settings.data).expanduser().resolve() == Path(theirs.data)
     defaults = Reading.of(theirs, subset=None, published=None, group_copies=True).stored() if is_same else {}
-    defaults |= ScanOptions.of(initial.preparation, sampling=None, names=None).stored() | {
-        "model": theirs.model
-    }
+    prepared = ScanOptions.of(initial.preparation, sampling=None, names=None).stored()
+    # Other data may stand on another axis, and have other units.
+    defaults |= {name: prepared[name] for name in prepared.keys() - {"up", "conventions", "size"}}
+    defaults["model"] = theirs.model
     # Unless they are off, a published dataset's protocol decides these.
     defaults |= {name: None for name in ("normalize", "drop_strays") if defaults[name]}
     options = theirs.model_options if settings.given.get("model", theirs.model) == theirs.model else {}
@@ -80,6 +84,9 @@ def load_initial(model: nn.Module, initial: Run, run: Run, task: Task, batch: tu
             f"have {run.channels}: choose them with columns= (--columns)"
         )
     stored = read_state(initial, batch[0].device)
+    if initial.sizes != run.sizes:
+        stored.state.pop(_SIZE, None)
+        stored.replace({name: value for name, value in model.state_dict().items() if name == _SIZE})
     if (initial.classes, initial.category_parts) != (run.classes, run.category_parts):
         head = _head(model, run, task, batch)
         stored.replace(_with_known_classes(head, stored.state, initial, run) if task.classifies else head)

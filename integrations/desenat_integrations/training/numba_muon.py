@@ -31,6 +31,7 @@ def update(matrices: list[Tensor], momenta: list[Tensor], rate: float, weight_de
 
     def work(start: int, stop: int) -> None:
         for matrix, momentum in pairs[start:stop]:
+            assert matrix.grad is not None
             arrays = [x.detach().numpy().reshape(len(x), -1) for x in (matrix, matrix.grad, momentum)]
             shape = arrays[0].shape
             short, long = sorted(shape)

@@ -7,9 +7,10 @@ from typing import Any
 from desenat_integrations._support.files import parse_toml
 from desenat_integrations._support.names import check_name
 from desenat_integrations.options.declaring import check_type
-from desenat_integrations.options.reading import Reading
+from desenat_integrations.options.reading import AUTO, Reading
 from desenat_integrations.runs import Run, Settings
 from desenat_integrations.runs.folder import begun_run
+from desenat_integrations.training.defaults import fitted_to_data
 from desenat_integrations.training.initial import inherited_settings
 from desenat_integrations.training.methods import METHODS, find_method
 from desenat_integrations.training.methods.adversarial import SCORES
@@ -18,7 +19,10 @@ from desenat_kernels.checks import check_count
 
 _TABLES = ("options", "model_options")
 # How a dataset's points are chosen. A run goes on as it began, and one with a baseline does as that did.
-_CHOICE_OF_POINTS = [each.name for each in Reading.declared() if each.name not in Reading.essential()]
+_CHOICE_OF_POINTS = [
+    "up",
+    *(each.name for each in Reading.declared() if each.name not in Reading.essential()),
+]
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -34,8 +38,9 @@ def resolve_settings(
     """Complete settings from layers of keys, of which a later one overrides an earlier one.
 
     What no layer gives comes from the run that has begun in `out`, the `baseline` or the initial run, as far
-    as those bear on it, and then from the preset and the defaults.
+    as those bear on it, and then from the preset, the data and the defaults.
     """
+    begun = begun_run(out)
     given: dict[str, Any] = {table: {} for table in _TABLES}
     for layer in layers:
         Settings.spelled_out(layer)
@@ -44,11 +49,17 @@ def resolve_settings(
         tables = {table: given[table] | layer.get(table, {}) for table in _TABLES}
         given = Settings.spelled_out({**given, **layer, **tables}, strict=False)
     inherited, completed = inherited_settings(Settings(**given), out)
-    if baseline is not None:
-        inherited |= {name: getattr(baseline.settings, name) for name in _CHOICE_OF_POINTS}
-    if begun := begun_run(out):
-        inherited |= {name: getattr(begun.settings, name) for name in (*inherited, *_CHOICE_OF_POINTS)}
-    given = inherited | {name: value for name, value in given.items() if value is not None} | completed
+    for earlier, names in ((baseline, []), (begun, [*inherited])):
+        if earlier is not None:
+            inherited |= {name: getattr(earlier.settings, name) for name in (*names, *_CHOICE_OF_POINTS)}
+            inherited["size"] = bool(inherited["size"])
+    given = {
+        name: value for name, value in given.items() if value is not None and (name, value) != ("up", AUTO)
+    }
+    if "up" in given:
+        given.setdefault("conventions", ())
+    given = {"up": AUTO} | ((begun and begun.defaults) or {}) | inherited | given | completed
+    given |= fitted_to_data(Settings(**given))
     return Settings(**given | {"options": _complete_options(Settings(**given))})
 
 

@@ -43,7 +43,7 @@ def create_method(
     job = Job(
         classes=run.outputs,
         shapes=len(shapes),
-        batch_shape=(clouds, settings.train_points or sample.shape[1], run.channels),
+        batch_shape=(clouds, settings.train_points or sample.shape[1], sample.shape[2]),
         epochs=settings.epochs,
         steps=settings.epochs * steps,
         label_smoothing=settings.label_smoothing,
@@ -53,6 +53,7 @@ def create_method(
         category_parts=run.category_parts,
         normals=normal_channels(run.preparation.channel_names),
         normalized=run.preparation.normalize is not False,
+        sized=run.sizes is not None,
     )
     set_seed(derive_seed(settings.seed))
     model = run.create_model().to(device)

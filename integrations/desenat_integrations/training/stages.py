@@ -22,6 +22,7 @@ from desenat_integrations.data.parts import count_parts
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.selection import find_source
 from desenat_integrations.data.signatures import are_among
+from desenat_integrations.options.reading import CONVENTIONS
 from desenat_integrations.runs import Run, Settings, load_model, open_run
 from desenat_integrations.runs.folder import begun_run, claim
 from desenat_integrations.runs.machine import hardware, versions
@@ -91,17 +92,20 @@ def _train(
     tensorboard: bool,
     progress: bool,
 ) -> Run:
+    begun = begun_run(out)
     run = Run(
         path=out,
         settings=settings,
         classes=shapes.classes,
-        channels=shapes[0][0].shape[1],
+        channels=shapes[0][0].shape[1] - bool(settings.size),
         fingerprint=shapes_fingerprint(shapes),
         hardware=hardware(accelerator.device),
         versions=versions(),
-        preparation=_preparation(settings, shapes, begun_run(out) or baseline),
+        preparation=_preparation(settings, shapes, begun or baseline),
         track=inherited_track(track_of(settings.method), initial),
         category_parts=getattr(shapes, "category_parts", None),
+        sizes=_sizes(shapes) if settings.size else None,
+        defaults=begun.defaults if begun else None,
     )
     if not run.outputs:
         raise ValueError(f"no point in {settings.data} has a part: every label is negative")
@@ -177,7 +181,22 @@ def _preparation(settings: Settings, shapes: Shapes, same_shapes: Run | None) ->
     # Some published clouds are read as stored, because they are normalised already.
     radii = (shapes[row][0][:, :3].norm(dim=1).max().item() for row in range(min(len(shapes), 64)))
     normalize = as_read.normalize is not False or (settings.normalize is None and 0.6 < max(radii) < 1.8)
-    return replace(settings.preparation, columns=as_read.columns, names=as_read.names, normalize=normalize)
+    # A stated axis holds for the formats that it was stated for.
+    with warnings.catch_warnings(action="ignore"):
+        stated = {Path(file).suffix.lower() for file in find_source(settings.data, "train", settings).files}
+    return replace(
+        settings.preparation,
+        columns=as_read.columns,
+        names=as_read.names,
+        normalize=normalize,
+        conventions=tuple(each for each in CONVENTIONS if each in settings.conventions or each not in stated),
+    )
+
+
+def _sizes(shapes: Shapes) -> list[float]:
+    """The least and the largest radius, but for the odd broken scan."""
+    radii = torch.cat([shapes[rows][0][:, 0, -1] for rows in torch.arange(len(shapes)).split(256)])
+    return [radii.quantile(share, interpolation="nearest").item() for share in (0.005, 0.995)]
 
 
 def _validation(run: Run) -> tuple[Shapes, Tensor] | None:

@@ -30,24 +30,30 @@ _PICTURED_SHARE = 0.7
 
 
 def run_demo(data: Path | None, out: Path, count: int, epochs: int, **reading: Any) -> None:
-    """Train, score, retrain, print both models' accuracy, and draw `out/adversarial_view.png`."""
+    """Train three models at equal compute, print their accuracy, and draw `out/adversarial_view.png`."""
     test_count = ceil(count / 4)
     source = f"real shapes from {printable(data)}" if data else "synthetic shapes"
     if data is None:
         data = out / f"synthetic-{count}.npz"
         save_npz(data, train=synthetic_shapes(count, seed=0), test=synthetic_shapes(test_count, seed=1))
-    recipe = {"data": str(data), "subset": count, "epochs": epochs, "batch_size": _BATCH_SIZE, **reading}
-    standard = resolve_settings(recipe, {"method": "standard"})
-    robust = resolve_settings(recipe, {"method": "desenat_sd", "options": {"regions": _REGIONS}})
+        reading = {"up": "y"} | reading
+    # DesenAT-sD makes two passes a step, so the others get twice its epochs.
+    recipe = {"data": str(data), "subset": count, "epochs": 2 * epochs, "batch_size": _BATCH_SIZE}
+    common = recipe, reading, {"size": False}
+    default = resolve_settings(*common)
+    standard = resolve_settings(*common, {"method": "standard", "augment": "scale_shift"})
+    paper = {"method": "desenat_sd", "augment": "scale_shift", "options": {"regions": _REGIONS}}
+    robust = resolve_settings(*common, paper, {"epochs": epochs})
     shapes, test = load_shapes(standard), take_subset(load_shapes(standard, "test"), test_count)
     sets = PointCloudC.generate(test)
-    scope = f"{len(shapes):,} training and {len(test):,} test shapes, {epochs} epochs, one seed"
+    scope = f"{len(shapes):,} training and {len(test):,} test shapes, {2 * epochs} passes, one seed"
     print(f"A demonstration on {source}: {scope}.", flush=True)
 
     # A folder for each dataset and length, so that any demo can follow any other.
-    folder = out / f"{fingerprint(shapes.points, shapes.labels)[:8]}-{count}-shapes-{epochs}-epochs"
+    folder = out / f"{fingerprint(shapes.points, shapes.labels)[:8]}-{count}-shapes-{2 * epochs}-passes"
     baseline = train(standard, folder / "standard", progress=True)
     runs = [baseline, train(robust, folder / "desenat_sd", baseline=baseline.path, progress=True)]
+    runs.append(train(default, folder / default.method, progress=True))
     reports = []
     for run in runs:
         model = load_model(run, device=accelerator_for().device)
@@ -60,7 +66,10 @@ def run_demo(data: Path | None, out: Path, count: int, epochs: int, **reading: A
     # The shape that the baseline is surest of: its scores add up to the most.
     _draw(picture, *(values[scores.sum(1).argmax()] for values in (shapes.points, scores)))
     print(f"These are {source} ({scope}): a demonstration, not a benchmark.")
-    print("The baseline has no augmentation, so the gain overstates what the method adds to usual practice.")
+    print(
+        "Each model made as many passes, and desenat_sd needed the baseline's scores too. scan_damage, the "
+        "default, learns every heading as well, which real scans need and this test does not."
+    )
     print(f"A cloud's scores and its adversarial view: {printable(picture)}\nThe runs: {printable(folder)}")
 
 

@@ -1,7 +1,9 @@
 """From a raw scan to its class, or to the part of each of its points."""
 
+import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -13,11 +15,14 @@ from torch import Tensor, nn
 from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
 from desenat_integrations._support.wrapper import ModelWrapper
+from desenat_integrations.data.clouds import rotate_upright
 from desenat_integrations.data.parts import CategoryParts
-from desenat_integrations.data.preparation import Preparation, Prepared, Scan
+from desenat_integrations.data.preparation import AS_PRETRAINED, VOTERS, Preparation, Prepared, Scan
 from desenat_integrations.data.tally import Tally
 from desenat_integrations.inference import Device, predictor
+from desenat_integrations.options.reading import AUTO, CONVENTIONS
 from desenat_integrations.runs import Run, load_model, open_run
+from desenat_integrations.runs.upright import judge_up
 from desenat_integrations.tasks import CLASSIFICATION, NO_ANSWER, PARTS
 
 
@@ -27,7 +32,7 @@ class Prediction:
 
     Attributes:
         name: the most probable class, or None where the logits hold NaN.
-        probabilities: the softmax of every class, highest first. They are not calibrated.
+        probabilities: the softmax of every class, highest first. A run's are calibrated.
     """
 
     name: str | None
@@ -40,12 +45,15 @@ def classify(model: nn.Module | PathLike | Run, scan: Scan, **reading: Any) -> P
     Args:
         model: what `load_model` gave, perhaps inside a defence; or a run, which is then loaded at each call.
         scan: a file of one shape, or `(N, 3+F)` points as the scanner gave them.
-        reading: changes to the model's `preparation`, such as `up="z"`.
+        reading: changes to the model's `preparation`, such as `up="z"`. Without that, a pretrained model
+            judges which way is up in a file, and takes y in an array.
     """
-    trained = Trained.of(model, **reading)
+    trained = Trained.of(model, **reading).upright_for([scan])
     if trained.category_parts is not None:
         raise ValueError("this model labels parts: call segment, with the scan's category")
-    return trained.classify(_load(trained, scan).cloud[None])[0]
+    prepared = _load(trained, scan)
+    trained.check_upright(scan, prepared)
+    return trained.classify(prepared.cloud[None])[0]
 
 
 def segment(
@@ -61,7 +69,7 @@ def segment(
 
     The other arguments are those of `classify`.
     """
-    trained = Trained.of(model, **reading)
+    trained = Trained.of(model, **reading).upright_for([scan])
     if trained.category_parts is None:
         raise ValueError("this model gives a class to a whole shape: call classify")
     number = trained.category(category)
@@ -76,34 +84,70 @@ class Segmented(NamedTuple):
 
 @dataclass(frozen=True)
 class Trained:
-    """A model, and what its run knows of its input and output."""
+    """A model, and what its run knows of its input and output.
+
+    `rival_axes` may be up in place of the preparation's, where a vote has left that open.
+    """
 
     model: nn.Module
     preparation: Preparation
     classes: Sequence[str]
     category_parts: CategoryParts | None
+    sizes: Sequence[float] | None = None
+    rival_axes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.preparation.size and self.sizes is None:
+            raise ValueError("this model was trained without sizes, so it cannot take them (--size)")
 
     @classmethod
     def of(cls, model: nn.Module | PathLike | Run, **reading: Any) -> Self:
         Preparation.spelled_out(reading)
+        run: Any
         if not isinstance(model, nn.Module):
             run = model if isinstance(model, Run) else open_run(model)
-            return cls(load_model(run), replace(run.preparation, **reading), run.classes, run.category_parts)
+            preparation, model = run.preparation.changed(**reading), load_model(run)
+            return cls(_calibrated(model, model), preparation, run.classes, run.category_parts, run.sizes)
         inner: Any
         for inner in model.modules():
             if isinstance(getattr(inner, "preparation", None), Preparation):
-                preparation = replace(inner.preparation, **reading)
-                return cls(model, preparation, inner.classes, getattr(inner, "category_parts", None))
+                parts, run = getattr(inner, "category_parts", None), getattr(inner, "desenat_run", None)
+                preparation = inner.preparation.changed(**reading)
+                return cls(_calibrated(model, inner), preparation, inner.classes, parts, run and run.sizes)
         raise ValueError(
             "the model does not know how to prepare a scan: give one from load_model, or its run"
         )
+
+    def upright_for(self, scans: Sequence[Scan]) -> Self:
+        """If the up axis is `auto`, with the one that these files have."""
+        files = [scan for scan in scans if not isinstance(scan, np.ndarray | Tensor)]
+        if self.preparation.up != AUTO or not files:
+            return self
+        preparation, voters = replace(self.preparation, **AS_PRETRAINED), []
+        for file in files[:: math.ceil(len(files) / VOTERS)]:
+            with suppress(ValueError, OSError), warnings.catch_warnings(action="ignore"):
+                voters.append(preparation.load(file))
+        up, possible = judge_up(voters, str(files[0]) if len(files) == 1 else f"the {len(files):,} files")
+        preparation = replace(self.preparation, up=up, conventions=(*CONVENTIONS,))
+        return replace(self, preparation=preparation, rival_axes=[axis for axis in possible if axis != up])
+
+    def check_upright(self, name: object, scan: Prepared) -> None:
+        """Refuse a scan whose class would rest on a guess at the up axis."""
+        if not self.rival_axes or scan.shape.up is not None:
+            return
+        stored, axes = rotate_upright(scan.cloud, scan.up), [scan.up, *self.rival_axes]
+        answers = self.classify(torch.stack([rotate_upright(stored, axis) for axis in axes]), 1)
+        if len({answer.name for answer in answers}) > 1:
+            ways = (f"{answer.name} if {axis} is up" for answer, axis in zip(answers, axes, strict=True))
+            raise ValueError(f"{name} shows {', or '.join(ways)}. Say which axis is up, with --up (up=)")
 
     def among(self, names: Sequence[str]) -> Self:
         """A classifier that chooses among these of its classes alone."""
         for name in names:
             check_name("class", name, self.classes)
         names = list(dict.fromkeys(names))
-        return replace(self, model=_Among(self.model, [*map(self.classes.index, names)]), classes=names)
+        numbers = [*map(self.classes.index, names)]
+        return replace(self, model=_Then(self.model, lambda logits: logits[:, numbers]), classes=names)
 
     def classify(
         self,
@@ -146,22 +190,28 @@ class Trained:
         return Segmented(xyz, parts, scan.shape.faces)
 
 
-class _Among(ModelWrapper):
-    def __init__(self, model: nn.Module, numbers: list[int]) -> None:
+class _Then(ModelWrapper):
+    def __init__(self, model: nn.Module, change: Callable[[Tensor], Tensor]) -> None:
         super().__init__(model)
-        self.numbers = numbers
+        self.change = change
 
     def forward(self, points: Tensor) -> Tensor:
-        return self.model(points)[:, self.numbers]
+        return self.change(self.model(points))
+
+
+def _calibrated(model: nn.Module, loaded: nn.Module) -> nn.Module:
+    """`model`, which is or holds the `loaded` one, with the temperature that `load_model` has not applied."""
+    temperature = getattr(loaded, "desenat_temperature", 1)
+    return model if temperature == 1 else _Then(model, lambda logits: logits / temperature)
 
 
 def warn_of(tally: Tally) -> None:
-    for note in (*tally.dropped(), *tally.sparse()):
+    for note in (*tally.dropped(), *tally.sparse(), *tally.unsized()):
         warnings.warn(note, stacklevel=4)
 
 
 def _load(trained: Trained, scan: Scan) -> Prepared:
-    prepared, tally = trained.preparation.load(scan), Tally()
+    prepared, tally = trained.preparation.load(scan), Tally(trained.sizes)
     tally.add("the scan" if isinstance(scan, np.ndarray | Tensor) else scan, prepared)
     warn_of(tally)
     return prepared

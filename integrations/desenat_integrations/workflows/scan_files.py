@@ -62,12 +62,13 @@ def classify_files(
     trained: Trained, files: Sequence[Path], top: int | None, **options: Any
 ) -> Iterator[Result]:
     """`options` are those of `Trained.classify`."""
-    tally = Tally()
+    tally = Tally(trained.sizes)
     for first in range(0, len(files), _CHUNK):
         results, clouds = [], []
         for file in files[first : first + _CHUNK]:
             try:
                 scan = trained.preparation.load(_as_file(file))
+                trained.check_upright(file, scan)
             except (ValueError, OSError) as error:
                 results.append(_failed(file, error))
             else:

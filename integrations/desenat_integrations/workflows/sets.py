@@ -17,7 +17,7 @@ from desenat_integrations.data import PointDataset
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.selection import find_source, select
 from desenat_integrations.data.splits import subset_rows
-from desenat_integrations.options.reading import Reading
+from desenat_integrations.options.reading import AUTO, Reading
 from desenat_integrations.runs import Run, Settings
 from desenat_integrations.runs.other_data import check_channels
 from desenat_integrations.runs.pretrained_models import pretrained_name
@@ -66,6 +66,8 @@ def generate_sets(
         return benchmark.generate(shapes, num_points=settings.num_points, **options)
     selection = select(settings.data, split, Reading.of(settings, subset=subset, published=None))
     preparation = preparation or replace(settings.preparation, columns=selection.preparation.columns)
+    if preparation.up == AUTO:
+        preparation = replace(preparation, up=selection.reading.up, conventions=selection.reading.conventions)
     return deployed_sets(benchmark, replace(selection, preparation=preparation), **options)
 
 
@@ -77,12 +79,13 @@ def generated_sets(
     Your own scans get the deployed protocol. `options` are `protocol`, `subset`, `seed` and `viewpoint`.
     """
     data = data or run.data_path()
-    return suit_to(run, generate_sets(run.settings_for(data), benchmark, run.preparation, **options), data)
+    sets = generate_sets(run.settings_for(data), benchmark, run.preparation, **options)
+    return suit_to(run, sets, data, sized=bool(run.settings.size))
 
 
-def suit_to(run: Run, sets: Benchmark, source: PathLike) -> Benchmark:
-    """Refuse sets whose channels the run's model does not take."""
-    check_channels(run, source, sets.load(*sets.sets[0]).shape[2])
+def suit_to(run: Run, sets: Benchmark, source: PathLike, *, sized: bool = False) -> Benchmark:
+    """Refuse sets whose channels the run's model does not take. If `sized`, their last is the size."""
+    check_channels(run, source, sets.load(*sets.sets[0]).shape[2] - sized)
     return sets
 
 

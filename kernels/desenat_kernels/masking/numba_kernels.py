@@ -150,7 +150,7 @@ def _draw(seeds: NDArray, levels: NDArray, noise: NDArray) -> None:
 
 
 @helper
-def _mix(value: int) -> int:
+def _mix(value: int) -> np.uint32:
     word = np.uint32(value)
     word = np.uint32(np.uint32(word ^ (word >> 16)) * np.uint32(MIX_FIRST))
     word = np.uint32(np.uint32(word ^ (word >> 15)) * np.uint32(MIX_SECOND))

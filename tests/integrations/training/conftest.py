@@ -40,6 +40,7 @@ def tiny(shapes_file):
         "epochs": 3,
         "batch_size": 8,
         "num_points": 64,
+        "preset": "quick",
     }
     return lambda **changes: resolve_settings({"data": str(shapes_file), **usual}, changes)
 

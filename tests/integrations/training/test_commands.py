@@ -91,6 +91,7 @@ def test_a_network_from_outside_trains_resumes_and_is_evaluated_on_a_folder_of_s
     )
     command = ["train", "--config", "run.toml", "--model", "my_own_net:Net", "--epochs", 2, "--batch-size", 8]
     command += ["-o", "regions=4", "-o", "mode=repeat", "-o", "detach_clean=true", "--out", "run", "--cpu"]
+    command += ["--method", "desenat_sd"]
     Path("power cut").touch()
     assert desenat(*command)[0] == "error: power cut"
     Path("power cut").unlink()
@@ -131,7 +132,7 @@ def test_every_flag_reaches_its_setting(desenat, monkeypatch):
         "--augment scale_shift --optimizer muon --columns 2,1,0 --drop-nan --scale-colors --test-share 0.3 "
         "--split-seed 7 --suffixes .ply,.PCD --max-bytes 8 --max-memory 9 --max-classes 10 --cache c "
         "--workers 11 --sampling stratified --train-points 3 --task classes --part-column 4 "
-        "--no-drop-strays --published --skip raw --group-by a --no-group-copies"
+        "--no-drop-strays --published --skip raw --group-by a --no-group-copies --no-size"
     )
     assert desenat("train", "--out", "run", *flags.split())[0] == 0
     assert desenat("train", "--out", "run", "--data", "shapes", "--preset", "paper_apes")[0] == 0
@@ -141,7 +142,7 @@ def test_every_flag_reaches_its_setting(desenat, monkeypatch):
     expected = {
         **{"data": "shapes", "model": "pointnet", "method": "rsmix", "epochs": 2, "seed": 3, "split": "fit"},
         **{"subset": 4, "num_points": 5, "normalize": True, "up": "z", "batch_size": 6},
-        **{"drop_strays": False, "published": True, "names": None},
+        **{"drop_strays": False, "published": True, "names": None, "conventions": [], "size": False},
         **{"skip": ["raw"], "group_by": "a", "group_copies": False},
         **{"lr": 0.7, "weight_decay": 0.8, "schedule": "cosine", "clip": 0.9, "label_smoothing": 0.1},
         **{"precision": "bf16", "tf32": False, "compile": True, "cuda_graph": True},
@@ -165,7 +166,13 @@ def test_the_demo_says_that_its_shapes_are_synthetic_and_can_be_run_again(desena
     code, printed = desenat("demo", "--shapes", 10, "--epochs", 1)
     assert code == 0
     assert "These are synthetic shapes (10 training and 3 test shapes" in printed
-    assert any("standard" in line and "desenat_sd" in line for line in printed.splitlines())
+    assert any({"standard", "desenat_sd", "scan_damage"} <= {*line.split()} for line in printed.splitlines())
+    runs = [open_run(record.parent).settings for record in sorted(Path("runs/demo").glob("*/*/run.json"))]
+    assert [(each.epochs, each.augment) for each in runs] == [
+        (1, "scale_shift"),
+        (2, "none"),
+        (2, "scale_shift"),
+    ]
     assert imread("runs/demo/adversarial_view.png")[..., :3].std() > 0.05
     code, again = desenat("demo", "--shapes", 10, "--epochs", 1)
     assert code == 0

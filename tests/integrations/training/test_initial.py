@@ -94,7 +94,7 @@ def test_a_run_continues_and_loads_after_its_initial_run_is_deleted(tiny, at_pas
     shutil.rmtree("first")
     flags = f"--data {settings.data} --init first --method standard --epochs 3 --batch-size 8 --num-points 64"
     for out in ("late", "early", "unbroken"):
-        assert desenat("train", *flags.split(), "--cpu", "--out", out)[0] == 0
+        assert desenat("train", *flags.split(), "--preset", "quick", "--cpu", "--out", out)[0] == 0
         assert all(map(torch.equal, load_model(out).parameters(), load_model(unbroken).parameters()))
     assert "no run at first" in desenat("train", *flags.split(), "--out", "new")[0]
 

@@ -26,13 +26,14 @@ from desenat_integrations.data.classes import class_numbers
 from desenat_integrations.data.signatures import are_among, signatures
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.runs import Settings, open_run
+from desenat_integrations.runs.folder import save_weights
 from desenat_integrations.training import train
 from desenat_integrations.training.stepper import Stepper
 from desenat_integrations.workflows import scan_files
 
 pytestmark = pytest.mark.filterwarnings("ignore:dropped", "ignore:.*splits of its own")
 MEMORISER = {"model": "outside_nets:Memoriser", "method": "standard", "num_points": 32, "batch_size": 12}
-MEMORISER |= {"epochs": 60, "lr": 0.02}
+MEMORISER |= {"epochs": 60, "lr": 0.02, "up": "y"}
 BLOBS = np.random.default_rng(0).normal(size=(60, 30, 3))
 
 
@@ -141,6 +142,7 @@ def test_what_was_trained_on_is_left_out_and_counted(memorised, desenat, way):
             write("all", range(48), name=everything),
             "--benchmark=pointcloud_c",
             "--out=sets",
+            "--up=y",
         )
         flags = ["--files", "sets"]
     else:
@@ -249,6 +251,8 @@ def test_a_batch_that_does_not_fit_names_its_flag_and_leaves_the_folder_free(tin
 def test_a_checkpoint_predicts_attributes_and_exports_as_its_run_does(tiny, desenat, shapes_file):
     onnxruntime = pytest.importorskip("onnxruntime")
     run = train(tiny(up="z"), "run")
+    # A checkpoint has no temperature.
+    save_weights(run, load_model(run), run.seconds())
     np.save("scan.npy", scan := synthetic_shapes(1, num_points=100, seed=5).points[0].numpy())
     model = [
         "--model",

@@ -54,7 +54,7 @@ def scans(change=lambda points, label: points, header="x,y,z", folder="scans", s
     for row in [row for row in range(40) if row % 10 in (0, 3)]:
         points, label = SHAPES.points[row, : 80 + 3 * row].double().numpy(), int(SHAPES.labels[row])
         for split in splits:
-            moved = points * (1 + 0.01 * splits.index(split) * np.arange(3))
+            moved = points * (1 + 0.05 * splits.index(split) * np.arange(3))
             save(Path(folder, SHAPES.classes[label], split, f"{row}.csv"), change(moved, label), header)
     return folder
 

@@ -71,7 +71,7 @@ def test_the_rows_of_a_study_read_alike():
 
 def test_limits_and_streaming_do_not_make_another_run_but_the_up_axis_does(tiny):
     usual = essentials(tiny().stored())
-    assert essentials(tiny(max_bytes=5, max_memory=5, max_classes=5, stream=True).stored()) == usual
+    assert essentials(tiny(up="y", max_bytes=5, max_memory=5, max_classes=5, stream=True).stored()) == usual
     assert essentials(tiny(up="z").stored()) == usual | {"up": "z"}
 
 
@@ -80,7 +80,7 @@ def test_a_run_from_before_a_format_was_read_keeps_its_inputs(desenat):
     for number in range(4):
         (folder := Path("scans", "ab"[number % 2], "train")).mkdir(parents=True, exist_ok=True)
         np.savetxt(folder / f"{number}.xyz", np.random.default_rng(number).random((32, 3)))
-    assert desenat(*TRAIN.split(), "--sampling", "random")[0] == 0
+    assert desenat(*TRAIN.split(), "--sampling", "random", "--preset", "quick")[0] == 0
     record = json.loads(Path("run/run.json").read_bytes())
     del record["settings"]["suffixes"], record["preparation"]
     record["version"] = 1

@@ -14,7 +14,7 @@ from desenat_integrations.runs.shapes import take_subset
 from desenat_integrations.training.methods import METHODS
 from desenat_integrations.training.recipes import baseline_settings, read_toml, resolve_settings
 
-DATA = {"data": "shapes"}
+DATA = {"data": "shapes", "method": "desenat_sd"}
 
 
 @pytest.mark.parametrize(
@@ -84,8 +84,8 @@ def test_toml_as_editors_save_it():
 
 def test_every_setting_has_a_flag():
     names = {field.name.replace("options", "option") for field in Settings.declared()}
-    # Training finds the channels' names.
-    assert names - {"names"} <= set(signature(train_command).parameters)
+    # Training finds the channels' names, and which formats are read by their convention.
+    assert names - {"names", "conventions"} <= set(signature(train_command).parameters)
 
 
 def test_a_subset_keeps_the_classes_in_proportion():

@@ -69,19 +69,19 @@ def test_a_run_in_metres_keeps_its_unit_and_turns_its_normals(desenat, tmp_path,
         (folder := tmp_path / "walls" / f"class{number % 2}" / "train").mkdir(parents=True, exist_ok=True)
         rows = np.random.default_rng(number).random((64, 6)) * [10, 10, 0, 0, 0, 0] + [0, 0, 0, 0, 0, 1]
         np.savetxt(folder / f"{number}.csv", rows, delimiter=",", header="x,y,z,nx,ny,nz", comments="")
-    seen, forward = [], RandomDamage.forward
+    seen, forward = [], RandomDamage.with_details
 
     def watched(*args, **kwargs):
         seen.append(result := forward(*args, **kwargs))
         return result
 
-    monkeypatch.setattr(RandomDamage, "forward", watched)
+    monkeypatch.setattr(RandomDamage, "with_details", watched)
     chance = ",".join(f"{kind}={int(kind == 'yaw')}" for kind in NOTHING)
     recipe = "--method scan_damage --model pointnet --epochs 1 --batch-size 4 --num-points 64 --no-normalize"
     where = ["--data", tmp_path / "walls", "--out", tmp_path / "run", "--columns", "x,y,z,nx,ny,nz"]
-    code, shown = desenat("train", *where, *recipe.split(), "--augment", "none", "-o", f"chance={{{chance}}}")
+    code, shown = desenat("train", *where, *recipe.split(), "--up", "y", "-o", f"chance={{{chance}}}")
     assert code == 0, shown
-    xyz, normals = torch.cat([points for points, _ in seen]).split(3, dim=2)
+    xyz, normals = torch.cat([each.points for each in seen]).split(3, dim=2)
     assert (xyz[..., 1].amax(1) - xyz[..., 1].amin(1)).min() > 8
     assert normals[..., 0].abs().max() > 0.5
     assert ((xyz - xyz[:, :1]) * normals).sum(2).abs().max() < 1e-3

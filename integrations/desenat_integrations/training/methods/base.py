@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from desenat_aug import RandomDamage
 from desenat_aug.inference import at_sources
 from desenat_kernels.checks import check_choice
 
@@ -45,6 +46,7 @@ class Job:
     category_parts: Sequence[Sequence[int]] | None = None
     normals: Sequence[int] = ()  # the channels of the normals' x, y and z, if there are any
     normalized: bool = True  # whether each cloud is centred and scaled before the model sees it
+    sized: bool = False  # whether the last channel holds the cloud's radius before that
 
     def inputs(self, batch: Batch) -> tuple[Tensor, ...]:
         """What the model takes after the points: for parts the `(B,)` categories, and otherwise nothing."""
@@ -109,6 +111,10 @@ class Method(nn.Module):
 
     def finish(self) -> None:
         """Called without gradients after the last epoch. `self.model` is then saved as the run's weights."""
+
+    def unfamiliar(self, points: Tensor) -> Tensor:
+        """Training clouds, made about as hard for the model as new ones. It is calibrated on them."""
+        return RandomDamage(normalized=self.job.normalized)(points)
 
     def graph_obstacle(self) -> str | None:
         """Why a step cannot be replayed from a CUDA graph; `None` if it has one shape and never syncs."""

@@ -70,7 +70,7 @@ class ScanDamage(Method, name="scan_damage", track="open", parts=True):
             )
 
     def forward(self, batch: Batch) -> Tensor:
-        points, sources = self.damage(batch.points, return_indices=True)
+        points, sources = self._scanned(batch.points)
         labels, count = self.job.labels_at(batch, sources), self.toppled
         if not count:
             return self._class_loss(self.model(points, *self.job.inputs(batch)), labels)
@@ -80,6 +80,18 @@ class ScanDamage(Method, name="scan_damage", track="open", parts=True):
         # Both answers weigh the same, so that the log-odds hold no prior.
         upright = F.softplus(odds[:count]).mean() + F.softplus(-odds[count:]).mean()
         return self._class_loss(logits[count:], labels[count:]) + _UPRIGHT_WEIGHT * upright
+
+    def unfamiliar(self, points: Tensor) -> Tensor:
+        # The model has learnt one round of this damage. Three are about as hard as KITTI's held-out streets.
+        for _ in range(3):
+            points = self._scanned(points)[0]
+        return points
+
+    def _scanned(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        scans, sources, scales = self.damage.with_details(points)
+        if self.job.sized:
+            scans[..., -1] = points[:, :1, -1] / scales[:, None]
+        return scans, sources
 
     def after_step(self, batch: Batch) -> None:
         if self.balance:
@@ -93,7 +105,8 @@ class ScanDamage(Method, name="scan_damage", track="open", parts=True):
         return (losses * weights).sum() / weights.sum()
 
     def _topple(self, points: Tensor) -> Tensor:
-        rotations = self.topples[torch.randint(len(_TOPPLES), points.shape[:1], device=points.device)]
+        # Half stand on their heads, which is the hardest to tell from upright.
+        rotations = self.topples[torch.randint(8, points.shape[:1], device=points.device).clamp(max=4)]
         points = points.clone()
         for start in {0, self.normals}:
             # Not a matrix product, which autocast would round.

@@ -2,9 +2,11 @@
 
 import json
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
+from dataclasses import replace
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ from desenat_aug.calling import call_model
 from desenat_integrations._support.files import PathLike, format_entries, replacing
 from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations.data.columns import color_channels
-from desenat_integrations.options.reading import XYZ
+from desenat_integrations.options.reading import AUTO, XYZ
 from desenat_integrations.runs import Run
 from desenat_integrations.workflows.export.pipeline import Pipeline, nearest_point
 from desenat_integrations.workflows.predicting import Trained
@@ -54,6 +56,9 @@ def write_onnx(trained: Trained, out: Path) -> float:
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise ValueError(f"the file to write must end in .onnx, and not be a folder, got {out}")
     check_outputs([(out, "ONNX model")])
+    if trained.preparation.up == AUTO:
+        print("the file takes scans with y up; --up sets another axis", file=sys.stderr)
+        trained = replace(trained, preparation=trained.preparation.changed(up="y"))
     preparation = trained.preparation
     with replacing(out) as partial:
         try:
@@ -142,7 +147,9 @@ def _probes(trained: Trained) -> Iterator[np.ndarray]:
         scans = random.random((batch, size, len(trained.preparation.channel_names)))
         scans[..., :3] = (scans[..., :3] - 0.5) * random.uniform(0.3, 1.1, (batch, 1, 3))
         if trained.preparation.normalize:
-            scans[..., :3] = 20 * scans[..., :3] + [300, -100, 10]
+            # In turn of a size that the model knows, if it takes any, and far larger.
+            scale = 2 * trained.sizes[1] * 1000 ** (batch == 3) if trained.sizes else 20
+            scans[..., :3] = scale * (scans[..., :3] + [15, -5, 0.5])
         scans[..., color_channels(trained.preparation.channel_names) * trained.preparation.scale_colors] *= (
             255
         )

@@ -1,0 +1,216 @@
+"""What `desenat train` and `predict` decide for themselves: up axis, size, schedule and temperature."""
+
+import json
+
+import laspy
+import numpy as np
+import pytest
+import torch
+
+from desenat_integrations import Report, classify, export_onnx, load_dataset, load_model
+from desenat_integrations.data.synthetic import synthetic_shapes
+from desenat_integrations.runs import Settings, open_run
+from desenat_integrations.runs.folder import save_weights
+from desenat_integrations.training import train
+from desenat_integrations.training.calibration import best_temperature
+from desenat_integrations.training.recipes import resolve_settings
+
+SCANS = "pretrained:modelnet40-scans"
+# From z up to each axis up.
+STANDING_ON = {"z": np.eye(3), "y": np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]])}
+
+
+def save(path, points):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".npy":
+        np.save(path, points)
+        return path
+    header = laspy.LasHeader(point_format=0)
+    header.scales = [1e-4] * 3
+    cloud = laspy.LasData(header)
+    cloud.x, cloud.y, cloud.z = points.T
+    cloud.write(path)
+    return path
+
+
+def ball(radius, seed):
+    directions = np.random.default_rng(seed).normal(size=(64, 3))
+    return radius * directions / np.linalg.norm(directions, axis=1, keepdims=True) + [5, 1, -3]
+
+
+def balls(folder, radii, suffix=".npy"):
+    for number, (name, radius) in enumerate(radii.items()):
+        for split, seeds in (("train", range(16)), ("test", range(16, 20))):
+            for seed in seeds:
+                save(folder / name / split / f"{seed}{suffix}", ball(radius, 100 * number + seed))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def sized(tmp_path_factory):
+    """Two classes that differ only in size, and a run on them."""
+    folder = tmp_path_factory.mktemp("sized")
+    data = balls(folder / "data", {"orange": 0.04, "melon": 0.12})
+    settings = Settings(data=data, num_points=64, batch_size=8, epochs=12, up="y")
+    return data, train(settings, folder / "run", cpu=True)
+
+
+@pytest.fixture(scope="module")
+def boxed(real_data):
+    """Ten real scans with z up."""
+    return [np.load(file) for file in sorted(real_data.glob("kitti_objects/boxed/*/train/*.npy"))[::127]]
+
+
+def test_no_flag_gives_the_recommended_recipe_and_more_epochs_to_less_data(tmp_path):
+    data = str(balls(tmp_path, {"a": 1, "b": 2}))
+    settings = resolve_settings({"data": data, "up": "y"})
+    assert (settings.model, settings.method, settings.optimizer) == ("edgemax_s", "scan_damage", "muon")
+    tuned = resolve_settings({"data": data, "up": "y", "init": SCANS})
+    assert tuned.epochs < settings.epochs
+    assert tuned.lr < settings.lr
+    assert resolve_settings({"data": data, "up": "y", "preset": "quick"}).epochs == 10
+
+
+def test_a_published_dataset_gets_neither_a_vote_nor_a_size(real_data, capsys):
+    settings = resolve_settings({"data": str(real_data / "modelnet40")})
+    assert (settings.up, bool(settings.size), settings.epochs) == ("y", False, 25)
+    assert not capsys.readouterr().err
+
+
+def test_classes_that_differ_only_in_size_are_told_apart(sized, desenat):
+    data, run = sized
+    code, printed = desenat("predict", run.path, *data.glob("*/test"))
+    lines = [line.split("\t") for line in printed.splitlines() if "\t" in line]
+    assert (code, len(lines)) == (0, 8)
+    assert all(f"/{name}/" in file for file, name in lines)
+    assert desenat("evaluate", run.path, "--corruptions", "jitter", "--json", "report.json")[0] == 0
+    assert Report.load("report.json").clean == 1
+
+
+def test_a_scan_in_millimetres_is_answered_without_its_size(sized):
+    model, scan = load_model(sized[1]), ball(0.04, 7)
+    with pytest.warns(UserWarning, match="radius of 4.*without the size"):
+        in_millimetres = classify(model, 1000 * scan).probabilities
+    assert in_millimetres == pytest.approx(classify(model, scan, size=False).probabilities, abs=1e-4)
+    assert classify(model, scan).probabilities["orange"] > in_millimetres["orange"] + 0.1
+
+
+def test_the_onnx_file_takes_the_size_as_predict_does(sized):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    export_onnx(sized[1], "sized.onnx")
+    session, model = onnxruntime.InferenceSession("sized.onnx"), load_model(sized[1])
+    scans = np.stack([ball(0.04, 7), ball(0.12, 7), 1000 * ball(0.04, 7)]).astype(np.float32)
+    shares = torch.from_numpy(session.run(None, {"points": scans})[0]).softmax(1)
+    expected = [
+        classify(model, scan, size=size) for scan, size in zip(scans, (True, True, False), strict=True)
+    ]
+    oranges = [each.probabilities["orange"] for each in expected]
+    assert shares[:, model.classes.index("orange")].tolist() == pytest.approx(oranges, abs=0.01)
+
+
+def test_the_answers_of_a_users_model_are_calibrated_and_the_model_is_unchanged(tiny):
+    run = train(tiny(), "run")
+    save_weights(run, load_model(run), run.seconds(), temperature=0.25)
+    model, scan = load_model(run), synthetic_shapes(1, num_points=64).points[0]
+    expected = (4 * model(model.preparation(scan)[None])).softmax(1).max().item()
+    for answer in (classify(model, scan), classify(run, scan)):
+        assert answer.probabilities[answer.name] == pytest.approx(expected)
+
+
+def test_the_shortcut_for_shapley_values_keeps_the_size(sized):
+    model = load_model(sized[1])
+    cloud = model.preparation(ball(0.12, 3))[None]
+    torch.testing.assert_close(model.classify_pooled(model.local_features(cloud)[0].amax(1)), model(cloud))
+
+
+@pytest.mark.parametrize("temperature", [0.5, 1, 2.5])
+def test_the_temperature_that_drew_the_labels_is_found(temperature):
+    logits = 2 * torch.randn(4000, 5)
+    labels = torch.distributions.Categorical(logits=logits / temperature).sample()
+    assert best_temperature(logits, labels) == pytest.approx(temperature, rel=0.08)
+
+
+def test_calibration_undoes_the_doubt_that_smoothed_labels_teach(sized):
+    # With smoothing of 0.2, the loss is least at a probability of 0.9.
+    assert sized[1].temperature() < 1
+    assert classify(sized[1], ball(0.12, 50)).probabilities["melon"] > 0.95
+
+
+@pytest.mark.parametrize("fit", ["ball", "box"])
+def test_scans_that_were_scaled_to_one_size_give_none(tmp_path, fit):
+    for row, cloud in enumerate(synthetic_shapes(20, num_points=64).points.numpy()):
+        cloud = cloud - cloud.mean(0)
+        scale = np.linalg.norm(cloud, axis=1).max() if fit == "ball" else np.ptp(cloud, axis=0).max()
+        save(tmp_path / "ab"[row % 2] / "train" / f"{row}.npy", cloud / scale)
+    assert not resolve_settings({"data": str(tmp_path), "up": "y"}).size
+
+
+def test_a_users_model_gets_plain_points(sized):
+    given = {"data": str(sized[0]), "model": "outside_nets:Small", "up": "y", "num_points": 64, "epochs": 1}
+    assert train(Settings(**given), "run", cpu=True).load_data().points.shape[2] == 3
+    with pytest.raises(ValueError, match="only the built-in classifiers take a size"):
+        resolve_settings(given, {"size": True})
+
+
+@pytest.mark.parametrize("size", [True, False])
+def test_a_run_with_sizes_starts_one_in_another_unit_or_without_them(sized, tmp_path, size):
+    data = balls(tmp_path / "data", {"orange": 40, "melon": 120})
+    run = train(Settings(data=data, init=sized[1].path, epochs=1, up="y", size=size), "run", cpu=True)
+    assert run.sizes == (pytest.approx([40, 120], rel=0.3) if size else None)
+    assert classify(run, ball(40, 1)).name in run.classes
+
+
+@pytest.mark.parametrize("up", ["y", "z"])
+def test_ten_real_scans_tell_which_way_is_up(boxed, tmp_path, desenat, up):
+    for number, scan in enumerate(boxed):
+        save(tmp_path / "scans" / f"{number}.npy", scan @ STANDING_ON[up])
+    _, voted = desenat("predict", SCANS, "scans", "--json", "voted.json")
+    assert f"assuming that {up} is up" in voted
+    assert "assuming" not in desenat("predict", SCANS, "scans", "--up", up, "--json", "told.json")[1]
+    assert json.loads((tmp_path / "voted.json").read_text()) == json.loads(
+        (tmp_path / "told.json").read_text()
+    )
+
+
+def test_cad_shapes_on_their_heads_are_found_out(real_data, tmp_path, capsys):
+    for number, cloud in enumerate(load_dataset(real_data / "modelnet40", "train", subset=10).points.numpy()):
+        save(tmp_path / "data" / "ab"[number % 2] / "train" / f"{number}.npy", cloud * [1, -1, -1])
+    assert resolve_settings({"data": "data"}).up == "-y"
+
+
+def test_a_class_that_rests_on_a_weak_vote_is_refused(real_data, tmp_path, monkeypatch, desenat):
+    monkeypatch.setattr("desenat_integrations.runs.upright.upright_log_odds", lambda *_: torch.zeros(1, 3))
+    shapes = load_dataset(real_data / "modelnet40", "test", subset=100)
+    table = shapes.points[shapes.labels == shapes.classes.index("table")][0].numpy()
+    code, printed = desenat("predict", SCANS, save(tmp_path / "table.npy", table))
+    assert "table if y is up" in code
+    assert "--up" in code
+    assert "\ttable" not in printed
+    assert resolve_settings({"data": str(balls(tmp_path / "data", {"a": 1, "b": 2}))}).up == "y"
+
+
+def test_training_judges_its_data_and_load_dataset_only_when_asked(boxed, tmp_path, capsys):
+    for number, scan in enumerate(boxed):
+        save(tmp_path / "data" / "ab"[number % 2] / "train" / f"{number}.npy", scan)
+    assert resolve_settings({"data": "data", "init": "pretrained:modelnet40-open"}).up == "z"
+    assert "assuming that z is up" in capsys.readouterr().err
+    plain, voted, told = (
+        load_dataset("data", num_points=32, **up).points for up in ({}, {"up": "auto"}, {"up": "z"})
+    )
+    assert torch.equal(voted, told)
+    assert torch.equal(plain[..., 2], told[..., 1])
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "flags", "npy", "las"),
+    [(".npy", {"up": "y"}, "y", "z"), (".las", {}, "z", "z"), (".las", {"up": "y"}, "y", "y")],
+)
+def test_a_run_reads_new_files_as_its_own_but_for_another_formats_convention(
+    tmp_path, trained_on, flags, npy, las
+):
+    data = balls(tmp_path / "data", {"a": 1, "b": 2}, trained_on)
+    train(Settings(data=data, model="outside_nets:Small", num_points=64, epochs=1, **flags), "run", cpu=True)
+    preparation = open_run("run").preparation
+    files = [save(tmp_path / f"new{suffix}", ball(1, 0)) for suffix in (".npy", ".las")]
+    assert [preparation.load(file).up for file in files] == [npy, las]
+    assert [preparation.changed(up="-y").load(file).up for file in files] == ["-y", "-y"]
