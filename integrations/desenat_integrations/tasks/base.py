@@ -7,10 +7,11 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
+from desenat_aug.calling import call_model
 from desenat_aug.inference import Model, check_logits
 from desenat_integrations._support.imports import import_object
 from desenat_integrations._support.names import check_name
-from desenat_integrations.data.parts import CategoryParts
+from desenat_integrations.data.parts import UNLABELLED, CategoryParts
 from desenat_integrations.models import MODELS
 
 if TYPE_CHECKING:
@@ -89,15 +90,32 @@ class Task:
 
     def logits(self, model: Model, points: Tensor, labels: Tensor | None) -> Tensor:
         """Call the model, and check its output, which has its logits on axis 1."""
-        return check_logits(model(points), len(points))
+        logits = call_model(model, points, self.inputs(labels))
+        if not self.per_point:
+            return check_logits(logits, len(points))
+        if not isinstance(logits, Tensor) or logits.dim() != 3 or logits.shape[::2] != points.shape[:2]:
+            got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            batch, total, _ = points.shape
+            raise ValueError(f"a part model must return (B, P, N) = ({batch}, P, {total}) logits, got {got}")
+        return logits
 
     def targets(self, dataset: "PointDataset | DiskDataset") -> Tensor:
         """What the loss compares the logits with: `(S,)`, or `(S, N)` with -1 where a point has none."""
-        return dataset.labels
+        if not self.per_point:
+            return dataset.labels
+        if (parts := getattr(dataset, "parts", None)) is None:
+            raise ValueError(
+                "the data has no parts: give ShapeNetPart, or name the column of your files that labels "
+                "each point with part_column= (--part-column)"
+            )
+        return parts
 
     def scored(self, dataset: "PointDataset | DiskDataset") -> Tensor | None:
         """The `parts` that `outcomes` takes, if the task has any, with -1 where a point is not scored."""
-        return None
+        if not self.per_point:
+            return None
+        parts, padding = self.targets(dataset), getattr(dataset, "padding", None)
+        return parts if padding is None else parts.masked_fill(padding, UNLABELLED)
 
     def loss(self, logits: Tensor, targets: Tensor, label_smoothing: float) -> Tensor:
         if logits.dim() == 2 or targets.is_floating_point():
@@ -115,9 +133,19 @@ class Task:
         """What a report keeps of each answer, as `(B, 1)` or `(B, 2)`, with `NO_ANSWER` for NaN logits.
 
         The first column is the shape's score from 0 to 1, unless `metric` makes that of it. The second is a
-        classifier's probability, or `other_form`.
+        classifier's probability, or `other_form`. Take `parts` through `pair_answers`.
         """
         raise NotImplementedError
+
+    def pair_answers(self, logits: Tensor, labels: Tensor, parts: Tensor) -> tuple[Tensor, Tensor]:
+        """The `(B, M)` answered and true parts of the points that are scored.
+
+        `(B, M, 2)` parts are a whole scan's, each with the input point whose answer it takes.
+        """
+        answers = self.predictions(logits, labels)
+        if parts.dim() == 2:
+            return answers, parts
+        return answers.gather(1, parts[..., 1].clamp(min=0)), parts[..., 0]
 
     def metric(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Each shape's `(S,)` score, from the first column of its `outcomes`. A set's score is their mean."""

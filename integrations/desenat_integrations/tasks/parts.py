@@ -2,19 +2,16 @@
 
 from collections.abc import Sequence
 from inspect import signature
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from desenat_aug.inference import Model
 from desenat_integrations._support.names import check_name
-from desenat_integrations.data.parts import UNLABELLED, count_parts
+from desenat_integrations.data.parts import count_parts
 from desenat_integrations.models import PART_MODELS
 from desenat_integrations.tasks.base import NO_ANSWER, Task
-
-if TYPE_CHECKING:
-    from desenat_integrations.data import DiskDataset, PointDataset
 
 _WITHIN, _OVER_ALL = "mIoU within the category", "mIoU over all parts"
 
@@ -79,32 +76,17 @@ class Parts(Task):
     def check_backbone(self, name: str) -> None:
         check_name("part model", name, PART_MODELS)
 
-    def targets(self, dataset: "PointDataset | DiskDataset") -> Tensor:
-        if (parts := getattr(dataset, "parts", None)) is None:
-            raise ValueError(
-                "the data has no parts: give ShapeNetPart, or name the column of your files that labels "
-                "each point with part_column= (--part-column)"
-            )
-        return parts
-
-    def scored(self, dataset: "PointDataset | DiskDataset") -> Tensor:
-        parts, padding = self.targets(dataset), getattr(dataset, "padding", None)
-        return parts if padding is None else parts.masked_fill(padding, UNLABELLED)
-
     def logits(self, model: Model, points: Tensor, labels: Tensor | None) -> Tensor:
         if labels is None:
             raise ValueError("a part model needs each shape's category")
         try:
-            logits, (batch, total) = model(points, labels.clone()), points.shape[:2]
+            logits = super().logits(model, points, labels.clone())
         except TypeError as error:
             if len(signature(getattr(model, "forward", model)).parameters) != 1:
                 raise
             raise ValueError(
                 f"a part model must take the points and the (B,) categories, which it may ignore: {error}"
             ) from error
-        if not isinstance(logits, Tensor) or logits.dim() != 3 or logits.shape[::2] != (batch, total):
-            got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-            raise ValueError(f"a part model must return (B, P, N) = ({batch}, P, {total}) logits, got {got}")
         if logits.shape[1] < (needed := count_parts(self.category_parts or [])):
             raise ValueError(f"the model tells {logits.shape[1]} parts apart, but the data has {needed}")
         return logits
@@ -126,13 +108,8 @@ class Parts(Task):
         return torch.stack([form._miou(logits, labels, parts) for form in forms], 1)
 
     def _miou(self, logits: Tensor, labels: Tensor, parts: Tensor) -> Tensor:
-        """Each shape's, or `NO_ANSWER`. Points whose part is negative are left out.
-
-        `(B, M, 2)` parts are a whole scan's, each with the input point whose answer it takes.
-        """
-        answers, count = self.predictions(logits, labels), logits.shape[1]
-        if parts.dim() == 3:
-            parts, answers = parts[..., 0], answers.gather(1, parts[..., 1].clamp(min=0))
+        """Each shape's, or `NO_ANSWER`. Points whose part is negative are left out."""
+        (answers, parts), count = self.pair_answers(logits, labels, parts), logits.shape[1]
 
         def sizes(values: Tensor, counted: Tensor) -> Tensor:
             return values.new_zeros(len(values), count).scatter_add_(1, values.clamp(min=0), counted.long())
