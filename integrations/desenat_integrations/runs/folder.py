@@ -26,7 +26,7 @@ from desenat_integrations._support.files import (
 )
 from desenat_integrations._support.tensors import read_tensors, write_tensors
 from desenat_integrations.data import PointDataset
-from desenat_integrations.data.parts import CategoryParts, check_category_parts, count_parts
+from desenat_integrations.data.parts import CategoryParts, check_category_parts
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.models import create_model
 from desenat_integrations.models.backbone import Backbone
@@ -38,7 +38,7 @@ from desenat_integrations.runs.seen import seen_by
 from desenat_integrations.runs.settings import Settings, differences
 from desenat_integrations.runs.shapes import load_shapes
 from desenat_integrations.runs.state import StoredState, pack_state
-from desenat_integrations.tasks import PARTS, TASKS, Task
+from desenat_integrations.tasks import Task, find_task
 
 RECORD = "run.json"
 INITIAL = "init"
@@ -78,12 +78,12 @@ class Run:
 
     @property
     def task(self) -> Task:
-        return TASKS[self.settings.task].given(self.category_parts)
+        return find_task(self.settings.task).given(self.category_parts)
 
     @property
     def outputs(self) -> int:
         """The number of logits of a cloud, or of a point."""
-        return len(self.classes) if self.category_parts is None else count_parts(self.category_parts)
+        return self.task.sizes(len(self.classes))["num_classes"]
 
     @property
     def weights_path(self) -> Path:
@@ -162,12 +162,10 @@ class Run:
     def create_model(self, **model_options: Any) -> nn.Module:
         """The run's network, untrained."""
         options = {**self.settings.model_options, **model_options}
-        fixed: dict[str, Any] = {"in_channels": self.channels}
-        if self.category_parts is not None:
-            fixed["num_categories"] = len(self.classes)
-        if taken := sorted(options.keys() & {"name", "num_classes", *fixed}):
+        fixed: dict[str, Any] = {"in_channels": self.channels, **self.task.sizes(len(self.classes))}
+        if taken := sorted(options.keys() & {"name", *fixed}):
             raise ValueError(f"a model option cannot set {taken[0]}: it follows from the run and its data")
-        model = create_model(self.settings.model, self.outputs, **fixed, **options)
+        model = create_model(self.settings.model, **fixed, **options)
         if self.sizes is not None and isinstance(model, Backbone):
             model.add_size(*self.sizes)
         return model
@@ -201,7 +199,7 @@ def open_run(path: PathLike) -> Run:
             raise ValueError(f"channels must be a whole number from 3, got {run.channels!r}")
         if run.sizes is not None and not (len(run.sizes) == 2 and 0 < run.sizes[0] <= run.sizes[1]):
             raise ValueError(f"sizes must be the least and the largest radius, got {run.sizes!r}")
-        if settings.task == PARTS.name:
+        if run.task.per_point:
             check_category_parts(run.category_parts, len(run.classes))
         elif run.category_parts is not None:
             raise ValueError("only a run of parts has category_parts")
@@ -283,7 +281,7 @@ def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **mod
             # Some models make layers at their first call.
             cloud = torch.rand(2, run.settings.num_points, run.channels, generator=torch.Generator())
             with eval_mode(model), torch.no_grad():
-                call_model(model, cloud, torch.zeros(2, dtype=torch.int64) if run.category_parts else None)
+                call_model(model, cloud, run.task.inputs(torch.zeros(2, dtype=torch.int64)))
         stored.load_into(model)
     except RuntimeError as error:
         raise ValueError(f"{run.weights_path} does not fit {run.settings.model}: {error}") from error

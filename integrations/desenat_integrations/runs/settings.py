@@ -7,7 +7,7 @@ from typing import Any
 from desenat_integrations._support.names import check_name
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.options.training import PRESETS, TrainingOptions
-from desenat_integrations.tasks import TASKS
+from desenat_integrations.tasks import find_task
 
 _PAPER_DESENAT_EPOCHS = 600
 _INCIDENTAL = {*TrainingOptions.arguments()} - {*TrainingOptions.essential()}
@@ -33,9 +33,8 @@ class Settings(TrainingOptions):
             }
         given = self.spelled_out(given, strict=False)
         task, preset = given.get("task", TrainingOptions.task), given.get("preset", "auto")
-        check_name("task", task, TASKS)
         check_name("preset", preset, PRESETS)
-        usual = TASKS[task].defaults | PRESETS[preset]
+        usual = find_task(task).defaults | PRESETS[preset]
         if preset == "paper" and str(given.get("method")).startswith("desenat"):
             usual["epochs"] = _PAPER_DESENAT_EPOCHS
         super().__init__(**usual | given)
@@ -50,7 +49,7 @@ class Settings(TrainingOptions):
             )
         if self.stream and self.cuda_graph:
             raise ValueError("cuda_graph needs the shapes on the device, so it cannot go with stream")
-        if self.stream and self.task == "parts":
+        if self.stream and find_task(task).per_point:
             raise ValueError(
                 "parts are held in memory, so they cannot go with stream: train on a subset (--subset)"
             )

@@ -10,7 +10,7 @@ from desenat_integrations.data.selection import find_source, select
 from desenat_integrations.data.splits import subset_rows
 from desenat_integrations.options.reading import Reading
 from desenat_integrations.runs.settings import Settings
-from desenat_integrations.tasks import PARTS
+from desenat_integrations.tasks import find_task
 
 Shapes = PointDataset | DiskDataset
 
@@ -52,9 +52,9 @@ def read_split(
     """A split of the run's data at any size."""
     selection = select(settings.data, split, Reading.of(settings, num_points=num_points, subset=subset))
     shapes = read_selection(selection, selection.scans(progress=progress))
-    if settings.task == PARTS.name:
+    if (task := find_task(settings.task)).per_point:
         # This refuses data without parts.
-        PARTS.targets(shapes)
+        task.targets(shapes)
     else:
         shapes.parts = shapes.category_parts = None
     return shapes

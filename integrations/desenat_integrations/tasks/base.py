@@ -39,9 +39,12 @@ class Task:
     defaults: ClassVar[dict[str, Any]] = {"num_points": 1024}
     """The settings of a run that neither the user nor a preset gives."""
     protocols: ClassVar[tuple[str, ...]] = ("official", "paper")
-    classifies: ClassVar[bool] = False
     per_point: ClassVar[bool] = False
     """Whether the targets label points. Datasets and benchmarks then carry a part for each point."""
+    calibrated: ClassVar[bool] = False
+    """Whether training ends by fitting a temperature to the logits."""
+    takes_size: ClassVar[bool] = False
+    """Whether the built-in backbones can be given each scan's radius."""
     dtype: ClassVar[type] = np.float32
     """Of a report's `predictions`."""
     # In tables: the metric, its values on the clean set and over the corrupted ones, and the same with

@@ -12,8 +12,8 @@ from desenat_integrations.tasks.base import NO_ANSWER, Task
 
 class Classification(Task):
     name = "classes"
-    classifies = True
     benchmarks = ("pointcloud_c", "modelnet40_c")
+    calibrated = takes_size = True
     dtype = np.int64
     metric_name, heading, mean_name = "accuracy", "Accuracy", "mOA"
     glossary: ClassVar = {

@@ -11,7 +11,7 @@ from desenat_integrations.data.selection import sample_scans, select
 from desenat_integrations.models import MODELS
 from desenat_integrations.options.reading import Reading
 from desenat_integrations.runs import Settings
-from desenat_integrations.tasks import TASKS
+from desenat_integrations.tasks import find_task
 
 # Work grows with the root of the number of shapes: 64 epochs for 1,500, and 25 for 10,000.
 _EPOCHS_OF_ONE_SHAPE, _FEWEST_EPOCHS, _MOST_EPOCHS = 2500, 10, 120
@@ -23,7 +23,7 @@ _ALIKE = 1.05
 
 def fitted_to_data(settings: Settings) -> dict[str, Any]:
     """The values that the data decides. Data that cannot be read decides none, and is refused later."""
-    can_take_size = settings.model in MODELS and TASKS[settings.task].classifies
+    can_take_size = settings.model in MODELS and find_task(settings.task).takes_size
     if settings.size and not can_take_size:
         raise ValueError(f"only the built-in classifiers take a size (--size), and {settings.model} does not")
     wants_size = settings.size is None and can_take_size and settings.normalize is not False

@@ -78,7 +78,7 @@ def fit(
         run.write_metrics(history)
         seconds = {**seconds, "training": sum(line["seconds"] for line in history)}
         set_seed(derive_seed(run.settings.seed, 0, 0))
-        temperature = calibrate(method, shapes, validation) if task.classifies else 1.0
+        temperature = calibrate(method, shapes, validation) if task.calibrated else 1.0
         save_weights(run, method.model, seconds, temperature)
         run.checkpoint_path.unlink()
     accelerator.wait_for_everyone()

@@ -17,7 +17,7 @@ from desenat_integrations.options.reading import Reading, ScanOptions
 from desenat_integrations.runs import Run, Settings, open_run
 from desenat_integrations.runs.folder import INITIAL, RECORD, begun_run, read_state
 from desenat_integrations.runs.pretrained_models import PREFIX
-from desenat_integrations.tasks import Task
+from desenat_integrations.tasks import Task, find_task
 
 # Its rows stand for the sizes of one training set.
 _SIZE = "size.table"
@@ -40,7 +40,7 @@ def inherited_settings(settings: Settings, out: Path | None) -> tuple[dict[str, 
     if settings.init is None or (initial := open_initial(settings, out)) is None:
         return {}, {}
     theirs = initial.settings
-    if theirs.task != settings.task:
+    if initial.task.name != find_task(settings.task).name:
         raise ValueError(
             f"{settings.init} was trained for {theirs.task}, and cannot start a run for "
             f"{settings.task}: give task {theirs.task} (--task)"
@@ -89,7 +89,7 @@ def load_initial(model: nn.Module, initial: Run, run: Run, task: Task, batch: tu
         stored.replace({name: value for name, value in model.state_dict().items() if name == _SIZE})
     if (initial.classes, initial.category_parts) != (run.classes, run.category_parts):
         head = _head(model, run, task, batch)
-        stored.replace(_with_known_classes(head, stored.state, initial, run) if task.classifies else head)
+        stored.replace(head if task.per_point else _with_known_classes(head, stored.state, initial, run))
     try:
         stored.load_into(model)
     except RuntimeError as error:

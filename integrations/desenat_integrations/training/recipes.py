@@ -10,11 +10,12 @@ from desenat_integrations.options.declaring import check_type
 from desenat_integrations.options.reading import AUTO, Reading
 from desenat_integrations.runs import Run, Settings
 from desenat_integrations.runs.folder import begun_run
+from desenat_integrations.tasks import find_task
 from desenat_integrations.training.defaults import fitted_to_data
 from desenat_integrations.training.initial import inherited_settings
 from desenat_integrations.training.methods import METHODS, find_method
 from desenat_integrations.training.methods.adversarial import SCORES
-from desenat_integrations.training.methods.base import PART_METHODS
+from desenat_integrations.training.methods.base import trains
 from desenat_kernels.checks import check_count
 
 _TABLES = ("options", "model_options")
@@ -66,11 +67,9 @@ def resolve_settings(
 def _complete_options(settings: Settings) -> dict[str, Any]:
     """Fill in the method's options, so that a run records them all, and refuse those that it would ignore."""
     defaults = find_method(settings.method).defaults
-    if settings.task == "parts" and find_method(settings.method) not in PART_METHODS:
-        able = ", ".join(name for name in sorted(METHODS) if METHODS[name] in PART_METHODS)
-        raise ValueError(f"the method {settings.method} cannot train parts. These can (--method): {able}")
-    if settings.task != "parts" and settings.method == "damage_iou":
-        raise ValueError("the method damage_iou trains only parts (--task parts). For classes, use damage")
+    if not trains(find_method(settings.method), task := find_task(settings.task).name):
+        able = ", ".join(name for name in sorted(METHODS) if trains(METHODS[name], task))
+        raise ValueError(f"the method {settings.method} cannot train {task}. These can (--method): {able}")
     for name, value in settings.options.items():
         if not defaults:
             raise ValueError(f"the method {settings.method} takes no options, got {name!r}")

@@ -49,8 +49,9 @@ def create_method(
         label_smoothing=settings.label_smoothing,
         device=device,
         augment=settings.augment,
-        categories=None if run.category_parts is None else shapes.labels.to(device),
+        categories=task.inputs(shapes.labels.to(device)),
         category_parts=run.category_parts,
+        task=task,
         normals=normal_channels(run.preparation.channel_names),
         normalized=run.preparation.normalize is not False,
         sized=run.sizes is not None,
@@ -72,7 +73,7 @@ def create_method(
     if any(map(is_lazy, model.state_dict().values())):
         # Lazy modules that only training reaches, such as an auxiliary head.
         with torch.no_grad():
-            call_model(model, sample, None if job.categories is None else labels)
+            call_model(model, sample, task.inputs(labels))
     if initial is not None:
         load_initial(model, initial, run, task, (sample, labels))
     # So that a state that cannot be stored does not first cost an epoch.

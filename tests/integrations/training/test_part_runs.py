@@ -10,11 +10,11 @@ from desenat_integrations import PointDataset, Report, load_model
 from desenat_integrations.data import save_npz
 from desenat_integrations.training import train
 from desenat_integrations.training.methods import METHODS, Batch, Job, Method
-from desenat_integrations.training.methods.base import PART_METHODS
+from desenat_integrations.training.methods.base import trains
 from desenat_integrations.training.recipes import resolve_settings
 from desenat_integrations.workflows.reports import load_reports
 
-ABLE = sorted(name for name, method in METHODS.items() if method in PART_METHODS)
+ABLE = sorted(name for name, method in METHODS.items() if trains(method, "parts"))
 
 
 def halves(count, categories=2):
@@ -52,7 +52,7 @@ def test_damage_iou_adds_one_minus_the_miou_of_a_sure_answer():
     # With a point added to each: 4 of 5, 3 of 4, and a part that no labelled point has.
     miou = (5 / 6 + 4 / 5 + 1) / 3
     assert loss.item() == pytest.approx(30 / 8 + 1 - miou)
-    with pytest.raises(ValueError, match="only parts"):
+    with pytest.raises(ValueError, match="damage_iou cannot train classes"):
         resolve_settings({"data": "any", "method": "damage_iou"})
 
 

@@ -1,21 +1,21 @@
 """What a training method is."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from desenat_aug import RandomDamage
 from desenat_aug.inference import at_sources
+from desenat_integrations.tasks import CLASSIFICATION, Task
 from desenat_kernels.checks import check_choice
 
 METHODS: dict[str, type["Method"]] = {}
-# The methods that train part models. Not a class attribute, whose name a user's subclass may already use.
-PART_METHODS: set[type["Method"]] = set()
+# The names of the tasks that each method trains. Not a class attribute, whose name a subclass may need.
+_TASKS: dict[type["Method"], Collection[str] | Literal["any"]] = {}
 # The label that torch's losses and ours leave out.
 IGNORED = -100
 
@@ -47,6 +47,7 @@ class Job:
     normals: Sequence[int] = ()  # the channels of the normals' x, y and z, if there are any
     normalized: bool = True  # whether each cloud is centred and scaled before the model sees it
     sized: bool = False  # whether the last channel holds the cloud's radius before that
+    task: Task = CLASSIFICATION
 
     def inputs(self, batch: Batch) -> tuple[Tensor, ...]:
         """What the model takes after the points: for parts the `(B,)` categories, and otherwise nothing."""
@@ -54,7 +55,7 @@ class Job:
 
     def labels_at(self, batch: Batch, sources: Tensor) -> Tensor:
         """The labels of a view whose points came from `(B, M)` places in the batch, or were added at -1."""
-        if self.categories is None:
+        if batch.labels.dim() == 1:
             return batch.labels
         labels = at_sources("labels", batch.labels, sources.clamp(min=0), batch.points.shape[1])
         return labels.masked_fill(sources < 0, IGNORED)
@@ -63,7 +64,8 @@ class Job:
 class Method(nn.Module):
     """Turns a batch into a loss. `class Mine(Method, name="mine", track="open")` makes it `--method mine`.
 
-    With `parts=True`, which is not inherited, it also trains part models.
+    It trains classifiers, unless `tasks=` names the tasks that it trains, or is `"any"`. `parts=True` is
+    short for `tasks=("classes", "parts")`. Neither is inherited.
 
     `forward` is what DDP and `torch.compile` wrap, so it makes every pass through `self.model`.
     Whatever must outlive a step goes in `self.state`: tensors created in `__init__` on `job.device` and
@@ -83,11 +85,16 @@ class Method(nn.Module):
     """`"strict"` obeys PointCloud-C's rule on what a model may train on, and `"open"` does not."""
 
     def __init_subclass__(
-        cls, name: str | None = None, track: str | None = None, parts: bool = False
+        cls,
+        name: str | None = None,
+        track: str | None = None,
+        tasks: Collection[str] | Literal["any"] = ("classes",),
+        parts: bool = False,
     ) -> None:
         super().__init_subclass__()
-        if parts:
-            PART_METHODS.add(cls)
+        if isinstance(tasks, str):
+            check_choice("tasks, unless a tuple of names,", tasks, ("any",))
+        _TASKS[cls] = ("classes", "parts") if parts else tasks
         # Never inherited: a subclass may train on anything.
         cls.track = track or vars(cls).get("track", "undeclared")
         check_choice("track", cls.track, ("strict", "open", "undeclared"))
@@ -121,19 +128,15 @@ class Method(nn.Module):
         return None
 
     def cross_entropy(self, logits: Tensor, target: Tensor) -> Tensor:
-        if self.job.categories is None or target.is_floating_point():
-            return F.cross_entropy(logits, target, label_smoothing=self.job.label_smoothing)
-        # As rows, which is quicker, and 0 rather than NaN for a batch without a labelled point.
-        total = F.cross_entropy(
-            logits.mT.flatten(0, 1),
-            target.flatten(),
-            label_smoothing=self.job.label_smoothing,
-            reduction="sum",
-        )
-        return total / (target != IGNORED).sum().clamp(min=1)
+        """The task's loss, with the run's label smoothing. For classes and parts it is cross-entropy."""
+        return self.job.task.loss(logits, target, self.job.label_smoothing)
 
     def one_hot(self, labels: Tensor) -> Tensor:
         return (labels[:, None] == torch.arange(self.job.classes, device=labels.device)).float()
+
+
+def trains(method: type[Method], task: str) -> bool:
+    return _TASKS[method] == "any" or task in _TASKS[method]
 
 
 def defaults_of(function: Callable[..., Any], *names: str) -> dict[str, Any]:

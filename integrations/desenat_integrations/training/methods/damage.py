@@ -11,7 +11,7 @@ from desenat_aug.plus import LOSS_SETTINGS
 from desenat_integrations.training.methods.base import Batch, Job, Method, defaults_of, pick
 
 
-class Damage(Method, name="damage", track="open", parts=True):
+class Damage(Method, name="damage", track="open", tasks="any"):
     """Cross-entropy on what `RandomDamage` makes of the clouds."""
 
     defaults = defaults_of(RandomDamage, "chance", "kinds")
@@ -29,7 +29,7 @@ class Damage(Method, name="damage", track="open", parts=True):
         return self.cross_entropy(logits, labels)
 
 
-class DamageIoU(Damage, name="damage_iou", track="open", parts=True):
+class DamageIoU(Damage, name="damage_iou", track="open", tasks=("parts",)):
     """Adds one minus each shape's soft mIoU. Cross-entropy neglects small parts, and mIoU does not."""
 
     own: Tensor

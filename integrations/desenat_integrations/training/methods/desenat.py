@@ -54,7 +54,7 @@ class FilterAlone(Adversarial, name="shapley_filter", track="open", parts=True):
         return self.cross_entropy(logits, self.job.labels_at(batch, sources))
 
 
-class RandomFilter(FilterAlone, name="random_filter", track="open", parts=True):
+class RandomFilter(FilterAlone, name="random_filter", track="open", tasks="any"):
     """Drops random points, and moves none."""
 
     defaults = defaults_of(ShapleyFilter, "keep", "mode")
@@ -63,7 +63,7 @@ class RandomFilter(FilterAlone, name="random_filter", track="open", parts=True):
         super().__init__(model, job, {**options, "drop": "random"})
 
 
-class PerturbAlone(Method, name="spatial", track="open", parts=True):
+class PerturbAlone(Method, name="spatial", track="open", tasks="any"):
     """Moves the points, and drops none."""
 
     defaults = PERTURB

@@ -64,7 +64,7 @@ class WarpThenMix(Mixed, name="wolfmix", track="strict"):
     augments_itself = True
 
 
-class Warp(Method, name="pointwolf", track="strict", parts=True):
+class Warp(Method, name="pointwolf", track="strict", tasks="any"):
     """Cross-entropy on locally warped clouds."""
 
     defaults = defaults_of(PointWOLF, "anchors", "sigma", "rotate", "scale", "shift")

@@ -5,7 +5,7 @@ from torch import Tensor
 from desenat_integrations.training.methods.base import Batch, Method
 
 
-class Standard(Method, name="standard", track="strict", parts=True):
+class Standard(Method, name="standard", track="strict", tasks="any"):
     """Cross-entropy on the clouds as they are."""
 
     def forward(self, batch: Batch) -> Tensor:
