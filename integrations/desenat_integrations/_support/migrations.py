@@ -24,6 +24,13 @@ _FIRST_TRACKS = {
 }
 # The first classes of ModelNet40, ModelNet10, ShapeNetPart and ScanObjectNN.
 _PUBLISHED_STARTS = {("airplane", "bathtub"), ("bathtub", "bed"), ("airplane", "bag"), ("bag", "bin")}
+# The pretrained weights of the releases that kept their results under the model's name alone.
+_FIRST_WEIGHTS = {"ede897235d2e", "d2aec23cadd4", "3c526fbe4a67"}
+
+
+def results_name(model: str, weights: str) -> str:
+    """The folder in the cache for a pretrained model whose weights have that digest."""
+    return model if weights in _FIRST_WEIGHTS else f"{weights}/{model}"
 
 
 def version_of(kind: str) -> int:

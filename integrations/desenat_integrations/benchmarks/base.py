@@ -13,7 +13,7 @@ from torch import Tensor
 
 from desenat_integrations._support.files import PathLike
 from desenat_integrations.benchmarks.definition import Definition
-from desenat_integrations.benchmarks.layout import CLEAN, MAX_BYTES, Layout, SetName, read_manifest
+from desenat_integrations.benchmarks.layout import CLEAN, MAX_BYTES, Layout, SetName, is_marked, read_manifest
 from desenat_integrations.corruptions import SEVERITIES, Corruption, scans
 from desenat_integrations.corruptions.generate import generate_set, generator_version
 from desenat_integrations.corruptions.loops import first_copies
@@ -133,6 +133,11 @@ class Benchmark:
             if manifest.signatures is not None:
                 values = torch.tensor([*map(float, manifest.signatures.split())])
                 self.file_signatures = values.view(-1, 2, WIDTH)
+        elif is_marked(folder / self.layout.file_name(*self.sets[0])):
+            raise ValueError(
+                f"{folder} holds generated sets, and has lost the generated.json that describes them: "
+                "copy it there, or write them again with `desenat corrupt`"
+            )
         elif len(self.labels) == self.official_shapes:
             self.origin, self.classes = "official", self.official_classes
             self.published = True

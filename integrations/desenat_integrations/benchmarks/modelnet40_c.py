@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from desenat_integrations.benchmarks.base import Benchmark
-from desenat_integrations.benchmarks.layout import CLEAN, MAX_BYTES, Layout
+from desenat_integrations.benchmarks.layout import CLEAN, MARK, MAX_BYTES, Layout
 from desenat_integrations.corruptions import Corruption, scans
 from desenat_integrations.corruptions import modelnet40_c as apply
 from desenat_integrations.data.published import MODELNET40, MODELNET40_TEST_SHAPES
@@ -44,7 +44,9 @@ class NpyLayout(Layout):
 def _npy(array: np.ndarray) -> bytes:
     content = io.BytesIO()
     np.save(content, array)
-    return content.getvalue()
+    # As a comment in the header's padding, which readers pass over.
+    mark = f"#{MARK}".encode()
+    return content.getvalue().replace(b"}" + b" " * len(mark), b"}" + mark, 1)
 
 
 class ModelNet40C(Benchmark):

@@ -134,7 +134,7 @@ def evaluate(
     )
     kind, source = find_benchmark(variant.benchmark), files or data
     generating: dict[str, Any] = {
-        "protocol": protocol or ("official" if reading.get("published") else None),
+        "protocol": protocol,
         "seed": seed or 0,
         "viewpoint": viewpoint,
         "subset": subset,

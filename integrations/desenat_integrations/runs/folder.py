@@ -187,8 +187,9 @@ def open_run(path: PathLike) -> Run:
     record = read_json(path / RECORD, "run")
     with undamaged(path / RECORD):
         settings, preparation = Settings(**record["settings"]), Preparation(**record["preparation"])
-        # Nobody's own files are those that a pretrained model was trained on.
-        preparation = replace(preparation, up=AUTO) if pretrained_name(folder) else preparation
+        if pretrained_name(folder):
+            # Nobody's own files are those that it was trained on.
+            settings, preparation = replace(settings, published=None), replace(preparation, up=AUTO)
         run = Run(path=folder, **{**record, "settings": settings, "preparation": preparation})
         for name, kind in {"classes": list, "fingerprint": str, "hardware": str, "versions": dict}.items():
             check_type(name, record[name], kind)

@@ -1,8 +1,10 @@
 """`pretrained:NAME`: finished runs that come with the package."""
 
+import hashlib
 from pathlib import Path
 
 from desenat_integrations._support.files import PathLike
+from desenat_integrations._support.migrations import results_name
 from desenat_integrations._support.names import check_name
 from desenat_integrations.data.disk import cache_folder
 from desenat_integrations.models import MODELS
@@ -26,15 +28,17 @@ def pretrained_name(run: PathLike) -> str | None:
         check_name("pretrained model", name := str(run).removeprefix(PREFIX), pretrained_names())
         return name
     path = Path(run).resolve()
-    is_ours = path.name in pretrained_names() and path.parent in (FOLDER.resolve(), _results())
+    is_ours = path.name in pretrained_names() and path in (FOLDER.resolve() / path.name, _results(path.name))
     return path.name if is_ours else None
 
 
 def run_folder(run: PathLike) -> Path:
     """Where a run's reports and scores go: for a pretrained model the user's cache, never the package."""
     name = pretrained_name(run)
-    return Path(run) if name is None else _results() / name
+    return Path(run) if name is None else _results(name)
 
 
-def _results() -> Path:
-    return cache_folder() / "pretrained"
+def _results(name: str) -> Path:
+    """Named after the weights too, since a release may replace them."""
+    digest = hashlib.sha256((FOLDER / name / "weights.safetensors").read_bytes()).hexdigest()[:12]
+    return cache_folder() / "pretrained" / results_name(name, digest)

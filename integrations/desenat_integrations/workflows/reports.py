@@ -16,6 +16,7 @@ from desenat_integrations.benchmarks import find_benchmark
 from desenat_integrations.benchmarks.registry import ALL_BENCHMARKS
 from desenat_integrations.evaluation import Report
 from desenat_integrations.runs import Run, open_run
+from desenat_integrations.runs.pretrained_models import pretrained_name
 
 
 def about_run(run: Run, test_data: Path | None = None) -> dict[str, str]:
@@ -100,9 +101,9 @@ def gather(
 
 def open_reports(path: Path, benchmark: str | None) -> list[Report]:
     """A run's reports, or a saved one. With a `benchmark`, only those on it."""
-    if not path.exists():
+    if not (path.exists() or pretrained_name(path)):
         raise FileNotFoundError(f"there is no run or report at {path}")
-    if path.is_dir():
+    if not path.is_file():
         reports = [replace(report, name=path.resolve().name) for report in load_reports(path)]
         _warn_of_other_shapes(path, reports)
         # A report from Python may not say what was trained, but its run does.

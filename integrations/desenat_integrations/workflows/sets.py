@@ -30,7 +30,7 @@ _MOST_POINTS = 2**14
 def usual_protocol(settings: Settings, split: str = "test") -> str:
     """A published dataset is scored by its benchmark's protocol, and any other as it is deployed."""
     with warnings.catch_warnings(action="ignore"):
-        source = find_source(settings.data, split, Reading.of(settings, published=None))
+        source = find_source(settings.data, split, settings)
     return "official" if source.published else DEPLOYED
 
 

@@ -10,7 +10,7 @@ from filelock import FileLock
 from typer.testing import CliRunner
 
 from desenat_integrations.benchmarks import BENCHMARKS, CLEAN, corrupt, write_benchmark
-from desenat_integrations.benchmarks.layout import read_manifest
+from desenat_integrations.benchmarks.layout import is_marked, read_manifest
 from desenat_integrations.cli.corrupt import corrupt as command
 from desenat_integrations.data import Mesh, PointDataset, save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
@@ -124,6 +124,17 @@ def test_no_other_folder_is_overwritten(tmp_path):
     (tmp_path / "generated.json").unlink()
     with pytest.raises(FileExistsError, match="already holds other files"):
         write("pointcloud_c", tmp_path)
+
+
+@pytest.mark.parametrize("suite", BENCHMARKS)
+def test_generated_sets_without_their_manifest_do_not_pass_for_official(tmp_path, suite):
+    write(suite, tmp_path)
+    (tmp_path / "generated.json").unlink()
+    with pytest.raises(ValueError, match=r"has lost the generated\.json"):
+        read(tmp_path, suite)
+    layout, path = BENCHMARKS[suite].layout, tmp_path / BENCHMARKS[suite].layout.file_name(*CLEAN)
+    path.write_bytes(layout.encode(np.zeros((2468, 1024, 3), np.float32), np.zeros(2468, np.int64)))
+    assert is_marked(path)
 
 
 def test_refused_clouds_leave_nothing_behind(tmp_path):

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from desenat_integrations import PointCloudC, Report, evaluate, load_dataset, load_model
 from desenat_integrations.benchmarks import Benchmark, Corruption, find_benchmark
+from desenat_integrations.benchmarks.layout import MARK
 from desenat_integrations.cli import app
 from desenat_integrations.data import save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
@@ -59,7 +60,10 @@ def test_it_is_trained_for_evaluated_and_reported():
     assert Report.load("b.json").accuracy == report.accuracy
     with pytest.raises(ValueError, match="holds sets of warehouse, not of pointcloud_c"):
         PointCloudC("sets")
+    # As if the benchmark's authors had made them.
     Path("sets/generated.json").unlink()
+    for path in Path("sets").glob("[!.]*"):
+        path.write_bytes(path.read_bytes().replace(MARK.encode(), b" " * len(MARK)))
     published = evaluate(load_model("run"), find_benchmark(NAME)("sets"))
     assert published.official["drift"].ce == pytest.approx((1 - published.official["drift"].oa) / 0.25)
 

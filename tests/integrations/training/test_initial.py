@@ -1,7 +1,9 @@
 """Pretrained models, fine-tuning, and the sampling that a run records."""
 
 import json
+import re
 import shutil
+from hashlib import sha256
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -9,6 +11,7 @@ import pytest
 import torch
 
 from desenat_integrations import PointDataset, load_dataset, load_model
+from desenat_integrations._support import migrations
 from desenat_integrations.data import save_npz
 from desenat_integrations.runs import Settings, open_run, pretrained_models
 from desenat_integrations.runs.folder import save_weights
@@ -59,9 +62,25 @@ def test_every_command_reads_a_pretrained_model_and_none_writes_into_the_package
         f"train --data {shapes_file} --init {name} --method standard --epochs 1 --num-points 64 --out run",
     ]:
         assert desenat(*command.split())[0] == 0
-    assert {path.name for path in Path("cache/pretrained/small-open").iterdir()} == {"reports", "scores"}
+    assert {path.name for path in Path().glob("cache/pretrained/*/small-open/*")} == {"reports", "scores"}
     assert contents(package) == before
     assert (open_run("run").settings.init, open_run("run").track) == (name, "open")
+
+
+def test_new_pretrained_weights_get_new_results_and_the_old_ones_still_open(
+    package, shapes_file, desenat, monkeypatch
+):
+    name, weights = "pretrained:small-open", package / "small-open/weights.safetensors"
+    monkeypatch.setattr(migrations, "_FIRST_WEIGHTS", {sha256(weights.read_bytes()).hexdigest()[:12]})
+    attribute = ["attribute", name, "--data", shapes_file, "--regions", 2]
+    assert desenat("evaluate", name, "--data", shapes_file, "--corruptions", "none")[0] == 0
+    assert "cache/pretrained/small-open/scores" in desenat(*attribute)[1]
+    earlier = desenat("compare", name)
+    save_weights(run := open_run(name), run.create_model(), run.seconds())
+    assert "has no report" in desenat("compare", name)[0]
+    assert re.search(r"cache/pretrained/\w{12}/small-open/scores", desenat(*attribute)[1])
+    assert desenat("compare", "cache/pretrained/small-open") == earlier
+    assert earlier[0] == 0
 
 
 @pytest.mark.parametrize("classes", ["same", "renamed", "fewer"])

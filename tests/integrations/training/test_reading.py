@@ -4,9 +4,11 @@ import json
 import re
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
+from desenat_integrations import Report
 from desenat_integrations.runs import open_run
 from desenat_integrations.runs.settings import essentials
 from desenat_integrations.study.plan import read_study
@@ -36,6 +38,17 @@ def follow_advice(desenat, *arguments):
         added.append(flag)
         arguments = (*arguments, flag, *MENDS[flag])
     return added
+
+
+@pytest.mark.parametrize(("flags", "protocol"), [([], "deployed"), (["--published"], "official")])
+def test_a_run_remembers_that_its_data_is_published(desenat, flags, protocol):
+    Path("scans").mkdir()
+    for split in ("train", "test"):
+        with h5py.File(f"scans/ply_data_{split}0.h5", "w") as file:
+            file["data"], file["label"] = np.random.rand(4, 40, 3) - 0.5, np.arange(4)[:, None] % 2
+    assert desenat(*TRAIN.split(), *flags)[0] == 0
+    assert desenat("evaluate", "run", "--corruptions", "none", "--json", "a.json")[0] == 0
+    assert Report.load("a.json").conditions.protocol == protocol
 
 
 @pytest.mark.filterwarnings("ignore:dropped")
