@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 import warnings
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from desenat_integrations.benchmarks import find_benchmark
 from desenat_integrations.benchmarks.registry import ALL_BENCHMARKS
 from desenat_integrations.evaluation import Report
 from desenat_integrations.runs import Run, open_run
+from desenat_integrations.runs.folder import RECORD
 from desenat_integrations.runs.pretrained_models import pretrained_name
 
 
@@ -104,12 +104,13 @@ def open_reports(path: Path, benchmark: str | None) -> list[Report]:
     if not (path.exists() or pretrained_name(path)):
         raise FileNotFoundError(f"there is no run or report at {path}")
     if not path.is_file():
-        reports = [replace(report, name=path.resolve().name) for report in load_reports(path)]
+        # First, as the run names any task of the user's. A report from Python may not say what was trained.
+        about = about_run(open_run(path)) if pretrained_name(path) or (path / RECORD).is_file() else {}
+        reports = [
+            replace(report, name=path.resolve().name, about=about | report.about)
+            for report in load_reports(path)
+        ]
         _warn_of_other_shapes(path, reports)
-        # A report from Python may not say what was trained, but its run does.
-        with suppress(FileNotFoundError):
-            about = about_run(open_run(path))
-            reports = [replace(report, about=about | report.about) for report in reports]
     else:
         reports = [Report.load(path)]
     if benchmark is not None and ":" in benchmark:

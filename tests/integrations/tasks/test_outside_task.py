@@ -13,7 +13,7 @@ from desenat_integrations.cli import app
 from desenat_integrations.data import save_npz
 from desenat_integrations.tasks import TASKS, Task
 
-RECIPE = "--data scans.npz --out run --cpu --no-normalize --no-drop-strays --up y --epochs 8 --batch-size 4"
+RECIPE = "--data scans.npz --out run --cpu --no-normalize --no-drop-strays --up y --epochs 20 --batch-size 4"
 RECIPE += " --optimizer adamw --lr 0.5 --weight-decay 0"
 
 
@@ -80,9 +80,8 @@ def test_a_regression_is_trained_evaluated_and_reported(test):
 def test_labels_of_points_follow_them_through_the_damage_and_into_files(test):
     desenat(f"train --task outside_task:Semantic {RECIPE}")
     desenat("evaluate run --device cpu --protocol official --json a.json")
-    desenat(
-        "corrupt --data scans.npz --no-normalize --no-drop-strays --benchmark outside_task:SemanticC --out sets"
-    )
+    reading = "--data scans.npz --no-normalize --no-drop-strays"
+    desenat(f"corrupt {reading} --benchmark outside_task:SemanticC --out sets")
     assert "Point accuracy" in desenat("evaluate run --device cpu --files sets --json b.json")
     desenat("evaluate run --device cpu --protocol deployed --json c.json")
     right = (load_model("run")(test.points).argmax(1) == test.parts).float().mean().item()
