@@ -27,7 +27,7 @@ from desenat_integrations.scores.store import (
     scoring_seconds,
     weights_fingerprint,
 )
-from desenat_integrations.tasks import PARTS
+from desenat_integrations.tasks import task_of
 from desenat_kernels.checks import check_count
 
 _DEFAULTS = {
@@ -71,7 +71,7 @@ def attribute(
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder: name the score file, such as scores.safetensors in it")
     data = fingerprint(dataset.points, dataset.labels)
-    parts = PARTS.targets(dataset) if getattr(model, "category_parts", None) else None
+    targets = (task := task_of(model)).targets(dataset)
     origin = {"data": data, "model": weights_fingerprint(model), "seed": seed, **options}
     rank, ranks = rank_among(distributed)
     barrier = dist.barrier if ranks > 1 else lambda: None
@@ -95,13 +95,12 @@ def attribute(
         for rows in with_progress(batches, "Scoring", show=progress and rank == 0):
             started, first = time.perf_counter(), int(rows[0])
             stream = np.random.SeedSequence([seed % 2**64, first]).generate_state(1)
-            labels = dataset.labels[rows].to(weight.device)
             scores = shapley_values(
                 model,
                 dataset.points[rows].to(weight),
-                labels if parts is None else parts[rows].to(weight.device),
-                point_labels=parts is not None,
-                inputs=None if parts is None else labels,
+                targets[rows].to(weight.device),
+                point_labels=targets.dim() == 2,
+                inputs=task.inputs(dataset.labels[rows].to(weight.device)),
                 batch_size=batch_size,
                 generator=torch.Generator().manual_seed(int(stream[0])),
                 **options,

@@ -23,7 +23,7 @@ from desenat_integrations.inference import Device, predictor
 from desenat_integrations.options.reading import AUTO, CONVENTIONS
 from desenat_integrations.runs import Run, load_model, open_run
 from desenat_integrations.runs.upright import judge_up
-from desenat_integrations.tasks import CLASSIFICATION, NO_ANSWER, PARTS
+from desenat_integrations.tasks import CLASSIFICATION, NO_ANSWER, PARTS, task_of
 
 
 @dataclass(frozen=True)
@@ -158,6 +158,7 @@ class Trained:
         distributed: bool = False,
     ) -> list[Prediction]:
         """With `top`, each answer has only so many probabilities."""
+        task_of(self.model).check_classifier("a scan's class")
         with predictor(self.model, CLASSIFICATION, batch_size, device, distributed) as run:
             ranked, order = run.probabilities(clouds, len(self.classes)).sort(descending=True, stable=True)
         answers = []
