@@ -69,6 +69,9 @@ class Task:
     def __init__(self, category_parts: CategoryParts | None = None, protocol: str = "official") -> None:
         self.category_parts, self.protocol = category_parts, protocol
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
     def given(self, category_parts: CategoryParts | None, protocol: str = "official") -> Self:
         """This task on data whose categories have these parts."""
         return type(self)(category_parts, protocol)
