@@ -72,13 +72,6 @@ def sample_dirichlet(concentration: Tensor, generator: torch.Generator | None) -
     return torch._sample_dirichlet(concentration, generator=generator)
 
 
-def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
-    """`F.linear`, then ReLU on request, as Inductor calls it on a CPU. It has no gradient."""
-    return torch.ops.mkldnn._linear_pointwise(
-        x, weight.contiguous(), bias, "relu" if relu else "none", [], ""
-    )
-
-
 def openmp_parallel() -> Callable[..., object] | None:
     """`GOMP_parallel(function, data, threads, flags)` of the OpenMP that torch uses, if it can be called.
 

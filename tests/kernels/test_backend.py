@@ -111,7 +111,7 @@ def test_a_numba_that_fails_to_load_gives_one_warning_and_then_torch(monkeypatch
     model, clouds = load_model("pretrained:modelnet40-open"), torch.rand(2, 64, 3)
     expected = model(clouds)
     monkeypatch.setitem(sys.modules, "numba", None)
-    monkeypatch.setitem(sys.modules, "desenat_integrations.models.cpu_loops", None)
+    monkeypatch.setitem(sys.modules, "desenat_integrations.models.numba_matmul", None)
     backend._numba_compiles.cache_clear()
     with pytest.warns(UserWarning, match="numba kernels failed") as caught:
         assert_close(model(clouds), expected, atol=1e-4, rtol=1e-4)
@@ -121,8 +121,8 @@ def test_a_numba_that_fails_to_load_gives_one_warning_and_then_torch(monkeypatch
 @pytest.mark.parametrize(
     "loop",
     [
-        "desenat_integrations.models.cpu_loops.pool_groups",
-        "desenat_integrations.models.cpu_loops.add_pooled_gradients",
+        "desenat_integrations.models.numba_matmul._pool_groups",
+        "desenat_integrations.models.numba_matmul._add_gradients",
         "desenat_integrations.augmentations._matching_cpu.best_offers",
         "desenat_kernels.geometry.numba_distinct.list_once",
     ],

@@ -106,7 +106,7 @@ def test_ops(device, op, derivative, backend):
 def test_backbones(monkeypatch, name, categories, training):
     # The shortcuts are for float32. Here they run in float64, where no rounding moves a maximum or a ReLU.
     monkeypatch.setattr("desenat_integrations._support.cpu.has_shortcuts", lambda x: use_numba("auto", x))
-    monkeypatch.setattr("desenat_integrations.models.cpu._HAS_ONEDNN", False)
+    monkeypatch.setattr("desenat_integrations.models.cpu._FEWEST_ROWS", 1)
     model = create_model(name, 5, num_categories=categories).double().train(training)
     weights = [module.weight for module in model.modules() if isinstance(module, nn.Linear)]
     inputs = torch.rand(2, 4, 24, 3, dtype=torch.float64) - 0.5

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 from torch.autograd import forward_ad
 from torch.testing import assert_close
@@ -96,13 +95,6 @@ def test_dirichlet_draws_are_those_of_torchs_distribution():
     torch.manual_seed(3)
     expected = torch.distributions.Dirichlet(concentration).sample()
     assert_close(internals.sample_dirichlet(concentration, torch.Generator().manual_seed(3)), expected)
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
-def test_onednn_linear_is_linear():
-    x, weight, bias = torch.randn(2, 5, 4), torch.randn(4, 3).T, torch.randn(3)
-    assert_close(internals.onednn_linear(x, weight, None, False), F.linear(x, weight))
-    assert_close(internals.onednn_linear(x, weight, bias, True), F.linear(x, weight, bias).relu())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere new threads may have to do")

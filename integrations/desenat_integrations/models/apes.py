@@ -142,11 +142,11 @@ class APES(Backbone):
         self.level_outputs = nn.ModuleList(_before_pool(linear_pools) for _ in self.levels)
         self.head = classifier((3 * 1024, 1024, 256), num_classes, dropout=0.5, slope=0.2)
 
-    def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
+    def point_features(self, points: Tensor) -> tuple[Tensor, Tensor]:
         return self.attention(self.embedding(points)), points[..., :3]
 
-    def encode(self, points: Tensor) -> Tensor:
-        x, _ = self.describe(points)
+    def global_features(self, points: Tensor) -> Tensor:
+        x, _ = self.point_features(points)
         pooled = [self.whole.pooled(x)]
         for level, output in zip(self.levels, self.level_outputs, strict=True):
             x = level(x)

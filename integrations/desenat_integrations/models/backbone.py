@@ -13,7 +13,7 @@ from desenat_kernels.geometry.order import canonical_order
 class Backbone(nn.Module):
     """Maps `(B, N, in_channels)` points to `(B, num_classes)` logits.
 
-    A subclass gives `describe`, the `whole` MLP that precedes the global pooling, and the `head`.
+    A subclass gives `point_features`, the `whole` MLP that precedes the global pooling, and the `head`.
     """
 
     whole: SharedMLP
@@ -38,23 +38,23 @@ class Backbone(nn.Module):
 
     def forward_features(self, points: Tensor) -> Tensor:
         """The `(B, D)` input of the head."""
-        return self._with_size(self.encode(self._prepare(points))[:, None], points)[:, 0]
+        return self._with_size(self.global_features(self._prepare(points))[:, None], points)[:, 0]
 
     def local_features(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The `(B, M, D)` rows that the global pooling sees, and the `(B, M, 3)` points at their centres.
 
         Unless the model is `pointwise`, the rows need not be in the points' order, even where M is N.
         """
-        rows, positions = self.describe(self._prepare(points))
+        rows, positions = self.point_features(self._prepare(points))
         # Adding the same to every row adds it to their maximum.
         rows = self.whole.each(rows)
         return self._with_size(rows, points) if isinstance(self, MaxPoolBackbone) else rows, positions
 
-    def encode(self, points: Tensor) -> Tensor:
+    def global_features(self, points: Tensor) -> Tensor:
         """One `(B, D)` descriptor of each cloud."""
-        return self.whole.pooled(self.describe(points)[0])
+        return self.whole.pooled(self.point_features(points)[0])
 
-    def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
+    def point_features(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The input of `whole`, and the xyz of each of its rows."""
         raise NotImplementedError
 

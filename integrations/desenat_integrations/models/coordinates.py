@@ -1,7 +1,6 @@
 """Layers that read coordinates. They stay out of autocast, as bfloat16 has steps of 0.004 below 1."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from desenat_integrations.models import cpu
@@ -18,7 +17,7 @@ def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             y = y + x[..., channel, None] * weight[:, channel]
     else:
         with torch.autocast(x.device.type, enabled=False):
-            y = F.linear(x, weight.to(x.dtype))
+            y = cpu.linear(x, weight.to(x.dtype))
     return y if bias is None else y + bias
 
 
@@ -26,8 +25,7 @@ def read_linear(linear: nn.Linear, x: Tensor) -> Tensor:
     """`linear(x)`, in the dtype of `x`."""
     if not is_plain(linear, nn.Linear):
         return _without_autocast(linear, x).to(x.dtype)
-    # In this layout MKL takes a fifth of the time over the gradient of a narrow weight.
-    return project(x, linear.weight.T.contiguous().T, linear.bias)
+    return project(x, linear.weight, linear.bias)
 
 
 def _without_autocast(module: nn.Module, x: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ cache: BatchNorm's statistics follow from the moments of the layer's input, and 
 touches one row of each group.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,14 +14,13 @@ from torch import Tensor
 
 from desenat_integrations._support import cpu
 from desenat_kernels.backend import numba_or_torch
-from desenat_kernels.internals import is_plain, onednn_linear
+from desenat_kernels.internals import is_plain
 
-# Values in one block of a product: about a core's L2 cache.
+# Values in one block of rows: about a core's L2 cache.
 _BLOCK = 1 << 17
-# oneDNN multiplies twice as fast as MKL on an AMD processor.
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith(
-    "AVX"
-)
+# Fewer rows than this do not repay the kernel's call.
+_FEWEST_ROWS = 256
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def has_shortcuts(x: Tensor) -> bool:
@@ -28,31 +28,62 @@ def has_shortcuts(x: Tensor) -> bool:
     return cpu.has_shortcuts(x) and is_plain(x)
 
 
+def has_few_threads() -> bool:
+    """Whether our products can beat BLAS, which shares small matrices among many threads better."""
+    return torch.get_num_threads() <= 2
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, relu: bool = False) -> Tensor:
     """`F.linear`, then ReLU on request, on any device."""
-    if has_shortcuts(x) and weight.dtype == x.dtype and is_plain(weight, bias):
-        if _HAS_ONEDNN and not torch.is_grad_enabled():
-            return onednn_linear(x, weight, bias, relu)
-        # In this layout MKL takes a third of the time over the gradient of a narrow weight.
-        weight = weight.T.contiguous().T
     # As rows, the result is no view: autograd would copy a view that is changed in place.
-    y = F.linear(x.flatten(0, -2), weight, bias)
+    rows = x.flatten(0, -2)
+    if has_shortcuts(x) and len(rows) >= _FEWEST_ROWS and weight.dtype == x.dtype and is_plain(weight, bias):
+        # In this layout the gradient of a narrow weight takes a third of the time.
+        y = _Matmul.apply(rows, weight.T.contiguous())
+        y = y if bias is None else y.add_(bias)
+    else:
+        y = F.linear(rows, weight, bias)
     return (y.relu_() if relu else y).unflatten(0, x.shape[:-1])
+
+
+def _matmul(left: Tensor, right: Tensor) -> Tensor:
+    if _HAS_AVX512 and (has_few_threads() or len(left) >= _FEWEST_ROWS * torch.get_num_threads()):
+        return _in_numba("matmul", torch.matmul, left, right)
+    return left @ right
+
+
+def _in_numba(name: str, in_torch: Callable[..., Any], *tensors: Tensor) -> Any:
+    def kernel() -> Any:
+        from desenat_integrations.models import numba_matmul
+
+        return getattr(numba_matmul, name)(*tensors)
+
+    # A second derivative, or a batch of gradients, needs steps that torch can follow.
+    if torch.is_grad_enabled() or not is_plain(*tensors):
+        return in_torch(*tensors)
+    return numba_or_torch(kernel, lambda: in_torch(*tensors))
+
+
+class _Matmul(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
+        ctx.save_for_backward(left, right)
+        return _matmul(left, right)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (left, right), (to_left, to_right) = ctx.saved_tensors, ctx.needs_input_grad
+        return _matmul(grad, right.T) if to_left else None, _matmul(left.T, grad) if to_right else None
 
 
 def moments(rows: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and covariance of `(R, C)` rows. Centring first keeps a small variance accurate."""
     mean = rows.mean(dim=0)
     covariance = rows.new_zeros(rows.shape[1], rows.shape[1])
-    for block in _blocks(*rows.shape):
-        centred = rows[block] - mean
-        covariance.addmm_(centred.T, centred)
+    for block in rows.split(max(1, _BLOCK * torch.get_num_threads() // rows.shape[1])):
+        centred = block - mean
+        covariance += _matmul(centred.T, centred)
     return mean, covariance / len(rows)
-
-
-def _blocks(count: int, values_each: int) -> list[slice]:
-    step = max(1, _BLOCK * torch.get_num_threads() // values_each)
-    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 class PooledLinear(torch.autograd.Function):
@@ -63,12 +94,7 @@ class PooledLinear(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, groups: Tensor, weight: Tensor, with_moments: bool) -> tuple[Tensor, ...]:
-        count, size, _ = groups.shape
-        maxima = groups.new_empty(count, len(weight))
-        winners = torch.empty_like(maxima, dtype=torch.int32)
-        for block in _blocks(count, size * len(weight)):
-            products = linear(groups[block].contiguous(), weight)
-            _pool(products, maxima[block], winners[block])
+        maxima, winners = _in_numba("pooled_matmul", _pooled_matmul, groups, weight.T)
         statistics = moments(groups.flatten(0, 1)) if with_moments else ()
         ctx.save_for_backward(groups, weight, winners, *statistics[:1])
         return maxima, *statistics
@@ -82,32 +108,17 @@ class PooledLinear(torch.autograd.Function):
             grad_groups = linear(groups, slope, grad_mean - slope @ mean[0]).contiguous()
         else:
             grad_groups = groups.new_zeros(groups.shape)
-
-        def in_torch() -> tuple[Tensor, Tensor, None]:
-            spread = grad_maxima[:, None] * (winners[:, None] == torch.arange(groups.shape[1])[:, None])
-            return grad_groups + spread @ weight, torch.tensordot(spread, groups, ([0, 1], [0, 1])), None
-
-        def in_numba() -> tuple[Tensor, Tensor, None]:
-            from desenat_integrations.models.cpu_loops import add_pooled_gradients
-
-            grad_weight = weight.new_zeros(weight.shape)
-            tensors = (groups, weight, winners, grad_maxima, grad_groups, grad_weight)
-            add_pooled_gradients(*(tensor.detach().contiguous().numpy() for tensor in tensors))
-            return grad_groups, grad_weight, None
-
-        # A second derivative, or a batch of gradients, needs steps that torch can follow.
-        if torch.is_grad_enabled() or not is_plain(grad_maxima, *grad_moments):
-            return in_torch()
-        return numba_or_torch(in_numba, in_torch)
+        inputs = groups, weight, winners, grad_maxima, grad_groups
+        return *_in_numba("pooled_gradients", _pooled_gradients, *inputs), None
 
 
-def _pool(products: Tensor, maxima: Tensor, winners: Tensor) -> None:
-    def in_numba() -> None:
-        from desenat_integrations.models.cpu_loops import pool_groups
+def _pooled_matmul(groups: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    maxima, winners = (groups @ right).max(dim=1)
+    return maxima, winners.int()
 
-        pool_groups(products.numpy(), maxima.numpy(), winners.numpy())
 
-    def in_torch() -> None:
-        maxima[:], winners[:] = products.max(dim=1)
-
-    numba_or_torch(in_numba, in_torch)
+def _pooled_gradients(
+    groups: Tensor, weight: Tensor, winners: Tensor, grad: Tensor, grad_groups: Tensor
+) -> tuple[Tensor, Tensor]:
+    spread = grad[:, None] * (winners[:, None] == torch.arange(groups.shape[1])[:, None])
+    return grad_groups + spread @ weight, torch.tensordot(spread, groups, ([0, 1], [0, 1]))

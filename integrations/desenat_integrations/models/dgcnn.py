@@ -32,10 +32,10 @@ class DGCNN(Backbone):
         self.whole = SharedMLP((512, 1024), slope=0.2)
         self.head = classifier((2048, 512, 256), num_classes, dropout=0.5, slope=0.2)
 
-    def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
+    def point_features(self, points: Tensor) -> tuple[Tensor, Tensor]:
         return self.embedding(points), points[..., :3]
 
-    def encode(self, points: Tensor) -> Tensor:
+    def global_features(self, points: Tensor) -> Tensor:
         rows = self.whole.each(self.embedding(points))
         maxima = max_pool(rows)
         return torch.cat([maxima, rows.mean(dim=1).to(maxima.dtype)], dim=1)

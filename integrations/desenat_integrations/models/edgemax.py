@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from desenat_integrations.models.backbone import MaxPoolBackbone
 from desenat_integrations.models.coordinates import read_coordinates, read_linear
 from desenat_integrations.models.grouping import in_blocks
-from desenat_integrations.models.layers import Layer, SharedMLP, classifier, max_pool, normalise
+from desenat_integrations.models.layers import Layer, SharedMLP, call_linear, classifier, max_pool, normalise
 from desenat_integrations.models.parts import PartModel, interpolate, nearest_centres
 from desenat_kernels import farthest_point_sample, knn, neighbour_max
 from desenat_kernels.checks import check_choice
@@ -67,7 +67,7 @@ class Block(nn.Module):
             nn.init.constant_(norm.weight, _RESIDUAL_SCALE)
 
     def forward(self, features: Tensor, neighbours: Tensor) -> Tensor:
-        edges = self.edge(features)
+        edges = call_linear(self.edge, features)
         features = features + normalise(self.norm, neighbour_max(edges, neighbours) - edges)
         return features + self.mlp(features)
 
@@ -114,7 +114,7 @@ class EdgeMax(MaxPoolBackbone):
         pooled = self.forward_features(points)
         return self.head(pooled), self.upright(pooled)[:, 0]
 
-    def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
+    def point_features(self, points: Tensor) -> tuple[Tensor, Tensor]:
         order, counts = distinct_points(points.detach())
         points = gather_points(points, order)
         centres = sample_centres(points[..., :3], counts, self.candidates, self.fine_centres)
@@ -125,14 +125,14 @@ class EdgeMax(MaxPoolBackbone):
 
         # The first farthest points are themselves a farthest-point sample.
         centres, neighbours = centres[:, : self.coarse_centres], neighbours[:, : self.coarse_centres]
-        features = normalise(self.norm, neighbour_max(self.widen(features), neighbours))
+        features = normalise(self.norm, neighbour_max(call_linear(self.widen, features), neighbours))
         neighbours = knn(centres, centres, _NEIGHBOURS)
         for block in self.coarse:
             features = block(features, neighbours)
         return features, centres
 
-    def encode(self, points: Tensor) -> Tensor:
-        rows = self.describe(points)[0]
+    def global_features(self, points: Tensor) -> Tensor:
+        rows = self.point_features(points)[0]
         if not (rows.is_cpu and torch.is_autocast_enabled("cpu")):
             return self.whole.pooled(rows)
         # The CPU's shortcut for a pooled layer needs float32, and saves more than half precision would.
@@ -212,7 +212,9 @@ class EdgeMaxParts(PartModel):
         features = self.fine(features + category.to(features.dtype), neighbours)
 
         few = centres[:, :_PART_COARSE]
-        coarse = normalise(self.norm, neighbour_max(self.widen(features), neighbours[:, :_PART_COARSE]))
+        coarse = normalise(
+            self.norm, neighbour_max(call_linear(self.widen, features), neighbours[:, :_PART_COARSE])
+        )
         near = knn(few, few, _NEIGHBOURS)
         first, *others = self.coarse
         coarse = first(coarse, near)

@@ -40,6 +40,11 @@ class _MaxPool(torch.autograd.Function):
         return torch.where(winners.unsqueeze(-2) == rows, grad.unsqueeze(-2), 0.0)
 
 
+def call_linear(linear: nn.Linear, x: Tensor) -> Tensor:
+    """`linear(x)`, which is faster on a CPU."""
+    return cpu.linear(x, linear.weight, linear.bias) if is_plain(linear, nn.Linear) else linear(x)
+
+
 def normalise(norm: nn.BatchNorm1d, x: Tensor) -> Tensor:
     """BatchNorm over every axis but the last. A single row has no variance, and takes the running one."""
     rows = x.flatten(0, -2)
@@ -71,7 +76,7 @@ class Layer(nn.Module):
         elif plain and x.shape[-1] <= NARROW and not x.requires_grad and self._takes_moments(x):
             weight, bias = self._fold(cpu.moments(x.flatten(0, -2)), x)
         else:
-            return self.activate(normalise(self.norm, self.linear(x)))
+            return self.activate(normalise(self.norm, call_linear(self.linear, x)))
         y = cpu.linear(x, weight, bias, relu=self.slope == 0)
         return y if self.slope == 0 else self.activate(y)
 

@@ -51,7 +51,7 @@ class PointMetaS(MaxPoolBackbone):
         self.positions = PositionEncoding(512)
         self.head = classifier((512, 512, 256), num_classes, dropout=0.5)
 
-    def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
+    def point_features(self, points: Tensor) -> tuple[Tensor, Tensor]:
         xyz = points[..., :3]
         features = read_linear(self.stem, points).to(self.dtype)
         for stage in self.stages:
@@ -62,6 +62,6 @@ class PointMetaS(MaxPoolBackbone):
         rows, xyz = super().local_features(points)
         return rows + self.positions(xyz), xyz
 
-    def encode(self, points: Tensor) -> Tensor:
-        rows, xyz = self.describe(points)
+    def global_features(self, points: Tensor) -> Tensor:
+        rows, xyz = self.point_features(points)
         return max_pool(self.whole.each(rows) + self.positions(xyz))

@@ -43,7 +43,7 @@ class PointNet(MaxPoolBackbone):
         self.whole = SharedMLP((64, 64, 128, 1024))
         self.head = classifier((1024, 512, 256), num_classes, dropout=0.3)
 
-    def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
+    def point_features(self, points: Tensor) -> tuple[Tensor, Tensor]:
         xyz = points[..., :3]
         if self.input_transform is not None:
             points = torch.cat([self.input_transform(xyz), points[..., 3:]], dim=2)

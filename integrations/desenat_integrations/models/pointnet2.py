@@ -40,7 +40,7 @@ class PointNet2(MaxPoolBackbone):
         self.whole = SharedMLP(widths)
         self.head = head
 
-    def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
+    def point_features(self, points: Tensor) -> tuple[Tensor, Tensor]:
         xyz, features = points[..., :3], points[..., 3:]
         for stage in self.stages:
             xyz, features = stage(xyz, features)

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from desenat_integrations.models.numba_matmul import COLUMNS, multiply_panel, new_panel, read_panel
 from desenat_integrations.training.muon import (
     ITERATIONS,
     LEAST_NORM,
@@ -17,11 +18,8 @@ from desenat_integrations.training.muon import (
     NEWTON_SCHULZ,
     UPDATE_SIZE,
 )
-from desenat_kernels.simd import fma, full, helper, kernel, load, load_padded, store, total
+from desenat_kernels.simd import fma, full, helper, kernel, load_padded, store, total
 from desenat_kernels.threads import share
-
-# A tile's sums take twelve of AVX2's sixteen registers.
-_ROWS, _COLUMNS = 6, 16
 
 
 def update(matrices: list[Tensor], momenta: list[Tensor], rate: float, weight_decay: float) -> None:
@@ -36,10 +34,7 @@ def update(matrices: list[Tensor], momenta: list[Tensor], rate: float, weight_de
             shape = arrays[0].shape
             short, long = sorted(shape)
             x, spare = matrix.new_empty(2, *shape).numpy()
-            squares, panel = (
-                matrix.new_empty(4, short, short).numpy(),
-                matrix.new_empty(long, _COLUMNS).numpy(),
-            )
+            squares, panel = matrix.new_empty(4, short, short).numpy(), new_panel(matrix, long)
             scales = np.float32(1 - rate * weight_decay), np.float32(rate * UPDATE_SIZE * long**0.5)
             _update(*arrays, x, spare.reshape(shape[::-1]), spare, squares, panel, *scales)
 
@@ -64,9 +59,9 @@ def _update(
     rows, columns = np.uint64(x.shape[0]), np.uint64(x.shape[1])
     norm = 0.0
     for i in range(rows):
-        sums = full(np.float32(0), _COLUMNS)
-        for j in range(0, x.shape[1], _COLUMNS):
-            slope, mean = load_padded(grad, (i, j), _COLUMNS, 0), load_padded(momentum, (i, j), _COLUMNS, 0)
+        sums = full(np.float32(0), COLUMNS)
+        for j in range(0, x.shape[1], COLUMNS):
+            slope, mean = load_padded(grad, (i, j), COLUMNS, 0), load_padded(momentum, (i, j), COLUMNS, 0)
             mean = fma(slope - mean, 1 - MOMENTUM, mean)
             nesterov = fma(slope - mean, 1 - MOMENTUM, mean)
             store(momentum, (i, j), mean)
@@ -78,7 +73,7 @@ def _update(
         for j in range(columns):
             value = x[i, j] * scale
             x[i, j] = np.float32(0) if abs(value) <= np.float32(NEGLIGIBLE) else value
-    for start in range(0, x.shape[1], _COLUMNS):
+    for start in range(0, x.shape[1], COLUMNS):
         _transpose_panel(x, transposed, panel, 0, start)
 
     is_wide = rows <= columns
@@ -114,49 +109,16 @@ def _factor(squares: NDArray, panel: NDArray) -> int:
 @kernel
 def _product(left: NDArray, right: NDArray, out: NDArray, panel: NDArray, is_symmetric: bool) -> None:
     """`left @ right`, in panels of columns. Of a symmetric product, the lower triangle and its mirror."""
-    for start in range(0, out.shape[1], _COLUMNS):
-        _read_panel(right, panel, 0, start)
-        for row in range(start if is_symmetric else 0, len(left), _ROWS):
-            _tile(left, panel, out, row, start)
+    for start in range(0, out.shape[1], COLUMNS):
+        read_panel(right, panel, 0, start)
+        multiply_panel(left, panel, out, start if is_symmetric else 0, start, False)
         if is_symmetric:
-            _transpose_panel(out, out, panel, start + _COLUMNS, start)
-
-
-@helper
-def _read_panel(source: NDArray, panel: NDArray, first_row: int, start: int) -> None:
-    """The rows of a matrix may all compete for the same few cache lines, and those of `panel` do not."""
-    for i in range(np.uint64(first_row), np.uint64(len(source))):
-        store(panel, (i, 0), load_padded(source, (i, start), _COLUMNS, 0))
+            _transpose_panel(out, out, panel, start + COLUMNS, start)
 
 
 @helper
 def _transpose_panel(source: NDArray, out: NDArray, panel: NDArray, first_row: int, start: int) -> None:
-    _read_panel(source, panel, first_row, start)
-    for j in range(np.uint64(min(_COLUMNS, len(out) - start))):
+    read_panel(source, panel, first_row, start)
+    for j in range(np.uint64(min(COLUMNS, len(out) - start))):
         for i in range(np.uint64(first_row), np.uint64(len(source))):
             out[np.uint64(start) + j, i] = panel[i, j]
-
-
-@helper
-def _tile(left: NDArray, panel: NDArray, out: NDArray, i: int, start: int) -> None:
-    last = len(left) - 1
-    rows = i, min(i + 1, last), min(i + 2, last), min(i + 3, last), min(i + 4, last), min(i + 5, last)
-    a0, a1, a2, a3, a4, a5 = (
-        left[i],
-        left[rows[1]],
-        left[rows[2]],
-        left[rows[3]],
-        left[rows[4]],
-        left[rows[5]],
-    )
-    s0 = s1 = s2 = s3 = s4 = s5 = full(np.float32(0), _COLUMNS)
-    for k in range(np.uint64(left.shape[1])):
-        b = load(panel, (k, 0), _COLUMNS)
-        s0, s1, s2 = fma(b, a0[k], s0), fma(b, a1[k], s1), fma(b, a2[k], s2)
-        s3, s4, s5 = fma(b, a3[k], s3), fma(b, a4[k], s4), fma(b, a5[k], s5)
-    store(out, (rows[0], start), s0)
-    store(out, (rows[1], start), s1)
-    store(out, (rows[2], start), s2)
-    store(out, (rows[3], start), s3)
-    store(out, (rows[4], start), s4)
-    store(out, (rows[5], start), s5)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from desenat_integrations.models.cpu import has_shortcuts
+from desenat_integrations.models.cpu import has_few_threads, has_shortcuts
 from desenat_integrations.runs import Settings
 from desenat_integrations.training import muon
 from desenat_kernels.backend import numba_or_torch
@@ -76,8 +76,7 @@ class Muon(torch.optim.Optimizer):
 
         tensors = [*matrices, *momenta, *(matrix.grad for matrix in matrices)]
         is_dense = all(x.dtype == torch.float32 and x.is_contiguous() for x in tensors)
-        # The kernel does half the arithmetic, but gives a matrix one thread. With many, BLAS wins.
-        if matrices and has_shortcuts(matrices[0]) and is_dense and torch.get_num_threads() <= 2:
+        if matrices and has_shortcuts(matrices[0]) and is_dense and has_few_threads():
             return numba_or_torch(in_numba, in_torch)
         return in_torch()
 

@@ -38,7 +38,9 @@ def _forward(values: NDArray, neighbours: NDArray, maxima: NDArray, winners: NDA
             for slot in range(k):
                 if np.uint64(rows[slot]) >= np.uint64(size):
                     return False
-            for start in range(0, channels, _LANES):
+            for first in range(0, channels, _LANES):
+                # The last vector overlaps the one before it, as a partial one is several times as slow.
+                start = max(min(first, channels - _LANES), 0)
                 best = load_padded(values, (cloud, rows[0], start), _LANES, 0)
                 winner = full(np.int32(rows[0]), _LANES)
                 for slot in range(np.uint64(1), np.uint64(k)):

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from desenat_integrations.models import cpu
 from desenat_integrations.models.apes import AttentionLayer, GlobalDownsample, LocalDownsample
 from desenat_integrations.models.grouping import BallMLP, EdgeConv
 from desenat_integrations.models.layers import Layer
@@ -68,6 +69,23 @@ def test_pooled_layer(training, slope, shape):
     assert_equals_literal(
         Layer(shape[-1], 70, slope), training, Layer.pooled, literal, torch.randn(shape) + 3
     )
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(("rows", "before", "after"), [(256, 3, 1), (1001, 131, 70), (4000, 64, 96)])
+def test_the_product_kernel_gives_the_values_and_gradients_of_linear(
+    monkeypatch, threads, rows, before, after
+):
+    monkeypatch.setattr(cpu, "_HAS_AVX512", True)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    inputs = torch.randn(rows, 2 * before)[:, ::2], torch.randn(after, before), torch.randn(after)
+    results = []
+    for linear, dtype in ((cpu.linear, torch.float32), (F.linear, torch.float64)):
+        leaves = [value.to(dtype).detach().requires_grad_() for value in inputs]
+        output = linear(*leaves)
+        results.append([output, *torch.autograd.grad(output.square().sum(), leaves)])
+    for ours, expected in zip(*results, strict=True):
+        assert (ours - expected).norm() < 1e-5 * expected.norm()
 
 
 @pytest.mark.parametrize("change", ["cumulative", "synchronised"])

@@ -91,8 +91,8 @@ def test_an_unusual_layer_acts_as_its_modules_do(change):
 @torch.no_grad()
 def test_apes_in_its_published_form_pools_a_bare_linear_layer():
     model, points = calibrated(create_model("apes_local", linear_pools=True)), clouds(2, 12)
-    rows, linear = model.describe(points)[0], model.whole[0].linear
-    assert_close(model.encode(points)[:, :1024], (rows @ linear.weight.T + linear.bias).amax(1))
+    rows, linear = model.point_features(points)[0], model.whole[0].linear
+    assert_close(model.global_features(points)[:, :1024], (rows @ linear.weight.T + linear.bias).amax(1))
     assert not [key for key in model.level_outputs.state_dict() if "norm" in key]
 
 
