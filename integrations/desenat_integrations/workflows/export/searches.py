@@ -18,6 +18,8 @@ from desenat_kernels.geometry.order import _MULTIPLIER
 
 OPSET = op.version
 _TYPES = ir.DataType
+# Up to this size, a table of all distances costs less than the operators that each step would need.
+_FEW_POINTS = 1024
 # Tensors of any rank, as a script declares them.
 Floats: Any = FLOAT[...]
 Integers: Any = INT64[...]
@@ -48,8 +50,28 @@ def _cycled(indices: Any, found: int, count: int) -> Any:
 
 
 def farthest_point_sample(points: Any, count: int, engine: str) -> Any:
-    found = min(count, points.shape[1])
-    return _cycled(_farthest(*_channels(points, 3), constant(found - 1)), found, count)
+    size = points.shape[1]
+    found = min(count, size)
+    if size > _FEW_POINTS:
+        return _cycled(_farthest(*_channels(points, 3), constant(found - 1)), found, count)
+    # A point is at -1 from itself, and so is chosen only once.
+    rows = op.Sub(_squared_distances(points, points, 3), op.EyeLike(_zeros(size, size)))
+    return _cycled(_farthest_in_table(rows, constant(found - 1)), found, count)
+
+
+def _zeros(*shape: int) -> Any:
+    return op.ConstantOfShape(constant(shape))
+
+
+@script(default_opset=op)
+def _farthest_in_table(rows: Floats, steps: Integers) -> Integers:
+    nearest = op.Gather(rows, 0, axis=1)
+    chosen = op.ArgMin(nearest, axis=1)
+    for _ in range(steps):
+        latest = op.ArgMax(nearest, axis=1)
+        nearest = op.Min(nearest, op.GatherND(rows, latest, batch_dims=1))
+        chosen = op.Concat(chosen, latest, axis=1)
+    return chosen
 
 
 @script(default_opset=op)
