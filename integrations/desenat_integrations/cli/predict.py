@@ -15,6 +15,9 @@ from desenat_integrations.cli._models import OF_DATASETS, Data, open_trained
 from desenat_integrations.options.checkpoint import CheckpointOptions
 from desenat_integrations.options.reading import Reading
 
+# Plain torch classifies so many in less time than numba takes to load.
+_FEW_SCANS = 8
+
 
 @option_flags(CheckpointOptions, Reading, without=OF_DATASETS)
 def predict(
@@ -51,6 +54,7 @@ def predict(
         ply_paths,
         segment_files,
     )
+    from desenat_kernels.backend import brief_work
 
     run, suffixes = (
         None if "model" in flags else files.pop(0),
@@ -75,10 +79,11 @@ def predict(
     outputs = [(each, "explanation") for ply in plys.values() for each in (ply, ply.with_suffix(".png"))]
     check_outputs([*outputs, *((each, "labelled PLY") for each in targets), (json, "predictions")], scans)
 
-    trained = trained.upright_for(scans)
     # Only what is to be saved or told is kept, so that memory does not grow with the folder.
     results, ranked = [], top or (None if json else 1)
-    with launch_on(device) as (chosen, is_main):
+    is_brief = len(scans) <= _FEW_SCANS and explain is None
+    with launch_on(device) as (chosen, is_main), brief_work(is_brief):
+        trained = trained.upright_for(scans)
         if out is None:
             found = classify_files(
                 trained, scans, ranked, batch_size=batch_size, device=chosen, distributed=True

@@ -1,8 +1,9 @@
 """The one way from a scan to a model's input, for training, evaluation, prediction and the ONNX graph."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from desenat_integrations.data.columns import (
 )
 from desenat_integrations.data.shapes import SUFFIXES, read_columns, sample_surface
 from desenat_integrations.data.stored import reading
-from desenat_integrations.data.strata import stratified_rows, take
+from desenat_integrations.data.strata import count, stratified_places, stratified_rows, take
 from desenat_integrations.data.strays import without_strays
 from desenat_integrations.options.reading import ALL, AUTO, COLORS, XYZ, ScanOptions
 
@@ -82,6 +83,16 @@ class PreparedBatch(NamedTuple):
     usable: Tensor
 
 
+class _Cleaned(NamedTuple):
+    """A scan that is ready to sample: its `points` are as in `Prepared`, and `valid` is their mask."""
+
+    shape: Shape
+    points: np.ndarray
+    valid: np.ndarray
+    invalid: int
+    wanted: int
+
+
 @dataclass(frozen=True, init=False)
 class Preparation(ScanOptions):
     """Chooses a scan's columns, drops invalid points and strays, samples, centres, scales and rotates it.
@@ -104,64 +115,83 @@ class Preparation(ScanOptions):
         if not isinstance(scan, str | os.PathLike):
             points = scan.detach().cpu().double().numpy() if isinstance(scan, Tensor) else np.asarray(scan)
             return self.prepare(self._from_array(points))
-        if (file := Path(scan)).suffix.lower() not in SUFFIXES:
+        shape = self.read(file := Path(scan))
+        with reading(file):
+            return self.prepare(shape)
+
+    def read(self, file: Path) -> Shape:
+        if file.suffix.lower() not in SUFFIXES:
             raise ValueError(f"{file} is not a shape's file, which ends in one of {', '.join(SUFFIXES)}")
         with reading(file):
-            return self.prepare(read_columns(file, self))
+            return read_columns(file, self)
 
     def prepare(self, shape: Shape, *, in_order: bool = False) -> Prepared:
         """With `in_order` the first points are taken, as the published datasets' protocols say."""
+        return self.prepare_each([shape], in_order=in_order)[0]
+
+    def prepare_each(self, shapes: Sequence[Shape], *, in_order: bool = False) -> list[Prepared]:
+        """Small scans are quicker together, as torch's calls take longer than their arithmetic."""
+
+        def kind(scan: _Cleaned) -> tuple[Any, ...]:
+            return scan.wanted, scan.points.dtype, scan.points.shape[1], scan.shape.faces is None
+
+        runs = groupby(map(self._cleaned, shapes), kind)
+        return [scan for _, alike in runs for scan in self._prepare_alike([*alike], in_order)]
+
+    def _cleaned(self, shape: Shape) -> _Cleaned:
         shape, valid = self._checked(shape)
-        points, invalid, up = shape.points, len(valid) - int(valid.sum()), shape.up or self.up
+        points, left = shape.points, int(np.count_nonzero(valid))
+        invalid = len(valid) - left
         if self.scale_colors:
             shape = shape._replace(names=with_colors_named(points[valid], shape.names))
             scans, masks = torch.tensor(points[None], dtype=torch.float64), torch.from_numpy(valid[None])
             points = _scale_colors(scans, masks, shape.names)[0].numpy()
         if shape.faces is not None:
-            points = sample_surface(shape._replace(points=points), self.num_points or _MESH_POINTS)
+            points = sample_surface(shape._replace(points=points), left := self.num_points or _MESH_POINTS)
             valid = np.ones(len(points), bool)
-        kept = np.flatnonzero(valid)
-        wanted = self.num_points or len(kept)
-        if self._drops_strays and len(kept):
-            xyz = torch.from_numpy(points[kept, :3].astype(np.result_type(points, np.float32).type))[None]
-            kept = kept[without_strays(xyz, torch.ones(xyz.shape[:2], dtype=torch.bool))[0].numpy()]
-        left = points if len(kept) == len(points) else points[kept]
-        # A few points that are neither sampled nor scaled are only being read, and need no extent.
-        is_only_read = self.normalize is False and self.num_points is None and len(points) < _FEWEST
-        _check_usable(left, len(points), needs_extent=not is_only_read)
-        if in_order and wanted > len(left):
-            raise ValueError(f"it has {len(left)} points, fewer than num_points={wanted}")
-        if self.sampling == "random" or in_order or shape.faces is not None:
-            # A scanner writes line by line, so the first points would be a slice of the shape.
-            keeps_order = in_order or shape.faces is not None or wanted == len(left)
-            order = np.arange(len(left)) if keeps_order else np.random.default_rng(0).permutation(len(left))
-            rows = np.resize(order, wanted)
-            sampled = left[rows] if self.normalize is False else in_unit_ball(left[rows])
-            cloud = torch.from_numpy(sampled.astype(np.float32))
-            if self.size:
-                places = left[rows, :3].astype(np.float64)
-                cloud = F.pad(cloud, (0, 1), value=np.linalg.norm(places - places.mean(0), axis=1).max())
+        return _Cleaned(shape, points, valid, invalid, self.num_points or left)
+
+    def _prepare_alike(self, scans: list[_Cleaned], in_order: bool) -> Iterator[Prepared]:
+        wanted, is_mesh = scans[0].wanted, scans[0].shape.faces is not None
+        masks = _padded([scan.valid for scan in scans], bool)
+        if self._drops_strays:
+            precision = np.result_type(scans[0].points, np.float32).type
+            masks = without_strays(_padded([scan.points[:, :3] for scan in scans], precision), masks)
+        kept = [np.flatnonzero(mask) for mask in masks.numpy()]
+        left = [self._usable_points(scan.points, rows) for scan, rows in zip(scans, kept, strict=True)]
+        if self.sampling == "random" or in_order or is_mesh:
+            orders = [_random_rows(len(points), wanted, in_order, is_mesh) for points in left]
+            clouds = [self._frame_with_repeats(a[order]) for a, order in zip(left, orders, strict=True)]
         else:
-            scans = torch.from_numpy(_as_exported(left))[None].double()
-            chosen, once = stratified_rows(torch.ones(1, len(left), dtype=torch.bool), wanted)
-            cloud, rows = self._frame(take(scans, chosen), once)[0], chosen[0].numpy()
-        return Prepared(rotate_upright(cloud, up, shape.names), shape, points, kept, kept[rows], invalid, up)
+            sizes = torch.tensor([[len(points)] for points in left])
+            places, once = stratified_places(sizes, wanted)
+            orders = [*places.numpy()]
+            samples = [_as_exported(a).take(order, 0) for a, order in zip(left, orders, strict=True)]
+            clouds = [*self._frame(_padded(samples, np.float64), once).contiguous()]
+        for (shape, points, _, invalid, _), cloud, rows, order in zip(
+            scans, clouds, kept, orders, strict=True
+        ):
+            up = shape.up or self.up
+            yield Prepared(
+                rotate_upright(cloud, up, shape.names), shape, points, rows, rows[order], invalid, up
+            )
 
     def prepare_batch(self, scans: Tensor) -> PreparedBatch:
         """`prepare` for `(B, N, 3+F)` scans, in their own precision, in operations that export to ONNX."""
         assert self.num_points is not None
         names = default_names(scans.shape[2], self.channel_names)
         valid = (scans * 0).sum(2) == 0
-        scans = scans.where(valid[..., None], 0.0)
         scans = _scale_colors(scans, valid, names) if self.scale_colors else scans
         kept = without_strays(scans[..., :3], valid) if self._drops_strays else valid
         rows, once = stratified_rows(kept, self.num_points)
-        clouds = rotate_upright(self._frame(take(scans, rows), once), self.up, names)
-        left, total = kept.sum(1), torch.ones_like(kept).sum(1)
+        left, total = count(kept)[:, 0], scans.shape[1]
+        # A scan with no point left would give NaN to the searches.
+        samples = take(scans, rows).where(left[:, None, None] > 0, 0.0)
+        clouds = rotate_upright(self._frame(samples, once), self.up, names)
         has_extent = (clouds - clouds[:, :1])[..., :3].abs().amax((1, 2)) > 0
         usable = ((left >= _FEWEST) | (2 * left >= total)) & has_extent
         return PreparedBatch(
-            clouds, rows, once, usable if self.drop_nan else usable & (valid.sum(1) == total)
+            clouds, rows, once, usable if self.drop_nan else usable & (count(valid)[:, 0] == total)
         )
 
     @property
@@ -200,8 +230,36 @@ class Preparation(ScanOptions):
             shape = shape._replace(names=[ours or theirs * (theirs in COLORS) for ours, theirs in pairs])
         if not self.drop_nan:
             check_values(shape.points, advice=": drop_nan=True (--drop-nan) drops such points")
-        valid = np.isfinite(shape.points).all(axis=1)
+        finite = np.isfinite(shape.points)
+        valid = np.ones(len(finite), bool) if finite.all() else finite.all(axis=1)
         return shape, valid if shape.withheld is None else valid & ~shape.withheld
+
+    def _usable_points(self, points: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        left = points if len(kept) == len(points) else points.take(kept, 0)
+        if len(left) < min(_FEWEST, len(points) / 2):
+            raise ValueError(
+                f"only {len(left)} of its {len(points):,} points are left without those that are NaN, "
+                "infinite, withheld, at 0,0,0 or far outside"
+            )
+        if left.dtype.itemsize > 4 and float(np.abs(left).max()) > float(np.finfo(np.float32).max):
+            raise ValueError("it has values too large for float32")
+        # A few points that are neither sampled nor scaled are only being read, and need no extent.
+        is_only_read = self.normalize is False and self.num_points is None and len(points) < _FEWEST
+        if not is_only_read and all((left[:, axis] == left[0, axis]).all() for axis in range(3)):
+            raise ValueError(
+                f"it has no extent: every point lies at {', '.join(f'{x:g}' for x in left[0, :3])}"
+            )
+        return left
+
+    def _frame_with_repeats(self, points: np.ndarray) -> Tensor:
+        """As the published protocols frame a sample, and as stored scores expect it."""
+        cloud = torch.from_numpy(
+            (points if self.normalize is False else in_unit_ball(points)).astype(np.float32)
+        )
+        if not self.size:
+            return cloud
+        xyz = points[:, :3].astype(np.float64)
+        return F.pad(cloud, (0, 1), value=np.linalg.norm(xyz - xyz.mean(0), axis=1).max())
 
     def _frame(self, clouds: Tensor, once: Tensor) -> Tensor:
         if self.normalize is not False:
@@ -226,22 +284,26 @@ def _scale_colors(scans: Tensor, valid: Tensor, names: Sequence[str]) -> Tensor:
     return scans / top.where(torch.tensor([place in colors for place in range(len(names))]), 1.0)
 
 
-def _check_usable(left: np.ndarray, total: int, *, needs_extent: bool) -> None:
-    if len(left) < min(_FEWEST, total / 2):
-        raise ValueError(
-            f"only {len(left)} of its {total:,} points are left without those that are NaN, infinite, "
-            "withheld, at 0,0,0 or far outside"
-        )
-    if left.dtype.itemsize > 4 and float(np.abs(left).max()) > float(np.finfo(np.float32).max):
-        raise ValueError("it has values too large for float32")
-    if needs_extent and (left[:, :3] == left[0, :3]).all():
-        raise ValueError(f"it has no extent: every point lies at {', '.join(f'{x:g}' for x in left[0, :3])}")
+def _padded(arrays: list[np.ndarray], dtype: type) -> Tensor:
+    """`(B, N, ...)`, filled up with zeros. Its channels lie apart, as torch is slow over an axis of three."""
+    batch = np.zeros((len(arrays), *arrays[0].shape[1:], max(map(len, arrays))), dtype)
+    for planes, array in zip(batch, arrays, strict=True):
+        planes[..., : len(array)] = array.T
+    return torch.from_numpy(batch).movedim(-1, 1)
+
+
+def _random_rows(size: int, wanted: int, in_order: bool, is_mesh: bool) -> np.ndarray:
+    if in_order and wanted > size:
+        raise ValueError(f"it has {size} points, fewer than num_points={wanted}")
+    # A scanner writes line by line, so the first points would be a slice of the shape.
+    keeps_order = in_order or is_mesh or wanted == size
+    return np.resize(np.arange(size) if keeps_order else np.random.default_rng(0).permutation(size), wanted)
 
 
 def _as_exported(scan: np.ndarray) -> np.ndarray:
     """A scan `(N, 3+F)` in float32, as an exported model gets it, or in float64 if that would blur it."""
     rounded = scan.astype(np.float32)
-    if scan.dtype == np.float32:
+    if scan.dtype == np.float32 or (rounded == scan).all():
         return rounded
     exact = scan.astype(np.float64)
     harmless = np.abs(rounded[:, :3] - exact[:, :3]).max() <= _HARMLESS * np.ptp(exact[:, :3], axis=0).max()

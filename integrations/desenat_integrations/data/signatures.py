@@ -6,8 +6,8 @@ Rounding barely moves it, while another sample of the very same surface moves ea
 """
 
 import numpy as np
+import scipy
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from desenat_integrations.data.clouds import Shape, rotate_upright
@@ -71,7 +71,7 @@ def are_among(shapes: Tensor, known: Tensor) -> np.ndarray:
     """Which shapes have one of their `(S, K, WIDTH)` signatures among the `(M, WIDTH)` that are `known`."""
     if not len(known):
         return np.zeros(len(shapes), bool)
-    distances = KDTree(_places(known)).query(_places(shapes), distance_upper_bound=_NEAR)[0]
+    distances = scipy.spatial.KDTree(_places(known)).query(_places(shapes), distance_upper_bound=_NEAR)[0]
     return (np.isfinite(distances) & (shapes[..., 0] >= _FEWEST).numpy()).any(axis=1)
 
 
@@ -79,7 +79,8 @@ def copies(shapes: Tensor) -> np.ndarray:
     """The `(P, 2)` pairs of shapes, by their `(S, K, WIDTH)` signatures, that are copies of one another."""
     flat = shapes.flatten(0, 1)
     rows = np.flatnonzero(flat[:, 0] >= _FEWEST)
-    return rows[KDTree(_places(flat)[rows]).query_pairs(_NEAR, output_type="ndarray")] // shapes.shape[1]
+    pairs = scipy.spatial.KDTree(_places(flat)[rows]).query_pairs(_NEAR, output_type="ndarray")
+    return rows[pairs] // shapes.shape[1]
 
 
 def _places(values: Tensor) -> np.ndarray:

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from desenat_integrations.data.source import Source
 from desenat_integrations.options.reading import Reading
@@ -54,7 +53,8 @@ def _groups(source: Source, pattern: str | None, copies: np.ndarray) -> np.ndarr
                 raise ValueError(f"the name of {file} does not match group_by (--group-by) {pattern!r}")
             pairs.append(np.array([[first.setdefault(found[min(1, found.re.groups)], row), row]]))
     links = np.concatenate(pairs)
-    return connected_components(coo_array((np.ones(len(links)), tuple(links.T)), (count, count)), False)[1]
+    graph = scipy.sparse.coo_array((np.ones(len(links)), tuple(links.T)), (count, count))
+    return scipy.sparse.csgraph.connected_components(graph, False)[1]
 
 
 def _rank(source: Source, row: int, seed: int) -> bytes:
@@ -83,7 +83,7 @@ def _held_out(labels: np.ndarray, groups: np.ndarray, wanted: np.ndarray, order:
     sizes, taken = np.bincount(labels, minlength=len(wanted)), np.zeros_like(wanted)
     held = np.zeros(groups.max() + 1, bool)
     # A row for each group, with its number of shapes in each class.
-    table = coo_array((np.ones(len(labels), int), (groups, labels))).tocsr()
+    table = scipy.sparse.coo_array((np.ones(len(labels), int), (groups, labels))).tocsr()
     # A second pass takes groups that are too large, for the classes that have nothing yet.
     for is_last_resort in (False, True):
         for group in dict.fromkeys(groups[list(order)].tolist()):

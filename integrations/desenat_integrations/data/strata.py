@@ -8,23 +8,32 @@ import torch
 from torch import Tensor
 
 
-def stratified_rows(kept: Tensor, wanted: int) -> tuple[Tensor, Tensor]:
-    """`(B, wanted)` rows among the `(B, N)` that are `kept`, and a mask that holds each of them once.
+def stratified_places(sizes: Tensor, wanted: int) -> tuple[Tensor, Tensor]:
+    """`(B, wanted)` places among `(B, 1)` numbers of points, and a mask that holds each of them once.
 
-    One row is drawn from each of `wanted` equal stretches of the scan, and the rows are shuffled. A fixed
-    stride would fall in step with a scanner's lines. A scan of the wanted size stays in order.
+    One is drawn from each of `wanted` equal stretches of the scan, and they are shuffled. A fixed stride
+    would fall in step with a scanner's lines. A scan of the wanted size stays in order.
     """
-    strata, numbers = (torch.tensor(values, device=kept.device) for values in _draws(wanted))
-    ranks = kept.long().cumsum(1)
-    size = ranks[:, -1:]
-    starts = strata * size // wanted
-    widths = (strata + 1) * size // wanted - starts
+    strata, numbers = (torch.tensor(values, device=sizes.device) for values in _draws(wanted))
+    starts = strata * sizes // wanted
+    widths = (strata + 1) * sizes // wanted - starts
     places = starts + numbers % widths.clamp(min=1)
-    places = places.where(size != wanted, torch.arange(wanted, device=kept.device))
+    return places.where(sizes != wanted, torch.arange(wanted, device=sizes.device)), widths > 0
+
+
+def stratified_rows(kept: Tensor, wanted: int) -> tuple[Tensor, Tensor]:
+    """`stratified_places` among the `(B, N)` rows that are `kept`."""
+    ranks = kept.long().cumsum(1)
+    places, once = stratified_places(ranks[:, -1:], wanted)
     # The kept rows in order. The others all land on the spare place 0.
     rows = torch.arange(kept.shape[1], device=kept.device).expand_as(ranks)
     listed = ranks.new_zeros(kept.shape[0], kept.shape[1] + 1).scatter(1, ranks * kept.long(), rows)
-    return listed.gather(1, places + 1), widths > 0
+    return listed.gather(1, places + 1), once
+
+
+def count(mask: Tensor) -> Tensor:
+    """The `(B, 1)` sums of a `(B, N)` mask. ONNX Runtime has a running sum in a quarter of a sum's time."""
+    return mask.long().cumsum(1)[:, -1:] if torch.compiler.is_compiling() else mask.sum(1, keepdim=True)
 
 
 def take(scans: Tensor, rows: Tensor) -> Tensor:
@@ -33,7 +42,7 @@ def take(scans: Tensor, rows: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=8)
-def _draws(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """An order of `count` strata, and a number for each. They come from a hash, which no library changes."""
-    keys, numbers = np.frombuffer(hashlib.shake_128(b"desenat").digest(8 * count), "<u4").reshape(-1, 2).T
+def _draws(strata: int) -> tuple[np.ndarray, np.ndarray]:
+    """An order of the `strata`, and a number for each. They come from a hash, which no library changes."""
+    keys, numbers = np.frombuffer(hashlib.shake_128(b"desenat").digest(8 * strata), "<u4").reshape(-1, 2).T
     return keys.argsort(kind="stable").astype(np.int64), numbers.astype(np.int64)

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from desenat_integrations.data.strata import stratified_rows, take
+from desenat_integrations.data.strata import count, stratified_rows, take
 
 # The object is measured on so many points, and neighbours are sought among the outermost of them.
 _PROBE, _OUTER = 512, 128
@@ -16,6 +16,8 @@ _LINE_NEIGHBOURS, _LINE_REACH, _MOST_LINE_REACH = 4, 6.0, 0.2
 _GAP, _GAP_BEFORE_FEW, _FEW_POINTS, _FEW_SHARE = 3.0, 1.8, 4.5, 0.025
 # Room for the sparse tips of a sound object.
 _MARGIN = 1.25
+# The first look at a scan is at so many of its outermost points.
+_FIRST_LOOK = 8
 # Its square is still finite in float32.
 _FAR = 1e18
 
@@ -27,17 +29,31 @@ def without_strays(xyz: Tensor, valid: Tensor) -> Tensor:
     to its last point that has neighbours and lies before any wide gap, so a thin pole or a small head stays.
     Rows of 0,0,0 stay only if they are few and touch the object.
     """
-    zero = valid & (xyz.abs().sum(2) == 0)
+    x, y, z = xyz.unbind(2)
+    zero = valid & (x.abs() + y.abs() + z.abs() == 0)
     real = valid & ~zero
-    total = real.sum(1, keepdim=True)
     rows, once = stratified_rows(real, _PROBE)
     probe = take(xyz, rows)
-    centre = probe.mT.topk(_PROBE // 2).values[:, None, :, -1]
-    offsets = (probe - centre).clamp(-_FAR, _FAR)
+    centre = probe.mT.topk(_PROBE // 2, sorted=False).values.amin(2)[:, None]
+    distances = _lengths(x - centre[..., 0], y - centre[..., 1], z - centre[..., 2])
+    radii, outer, counted = _outermost(probe, centre, once)
     # Padding may repeat the median point any number of times.
-    tenth = (_lengths(offsets) > 0).sum(1, keepdim=True) // 10
-    radii, spacings = _outermost(offsets, once, _NEIGHBOURS)
-    core = radii.gather(1, tenth)
+    core, total = radii.gather(1, count(distances.gather(1, rows) > 0) // 10), count(real)
+    known = xyz, zero, real, total, probe, centre, distances, radii, outer, counted, core
+    if torch.compiler.is_compiling():
+        return _judge(*known)
+    # No reach is less than this one. Most scans end near a point that has its neighbours within it.
+    supported = _spacings(outer[:, :_FIRST_LOOK], outer, counted, _NEIGHBOURS) <= _LEAST_REACH * core
+    least = _farthest(radii, F.pad(supported, (0, _OUTER - _FIRST_LOOK)), core, total / _PROBE, total)
+    doubtful = (zero | (real & (distances > _MARGIN * least))).any(1)
+    if not doubtful.any():
+        return valid
+    return valid.index_put((doubtful,), _judge(*(values[doubtful] for values in known)))
+
+
+def _judge(*known: Tensor) -> Tensor:
+    xyz, zero, real, total, probe, centre, distances, radii, outer, counted, core = known
+    spacings = _spacings(outer, outer, counted, _NEIGHBOURS)
     usual = spacings.topk(_OUTER // 2).values[:, -1:]
     # The outermost points of a round object lie far apart, but only a sparse scan needs a long reach.
     most = _LEAST_REACH * core * (_PROBE / total.clamp(1, _PROBE)).sqrt()
@@ -47,29 +63,33 @@ def without_strays(xyz: Tensor, valid: Tensor) -> Tensor:
     radius = _farthest(radii, spacings <= reach, core, total / _PROBE, total)
 
     # A cord or a mast may be too thin to show in the probe, so what lies beyond gets a probe of its own.
-    distances = _lengths(xyz - centre)
-    if torch.compiler.is_compiling() or (real & (distances > _MARGIN * radius)).any():
+    if torch.compiler.is_compiling() or (distances > _MARGIN * radius)[real | zero].any():
         beyond = real & (distances > radius)
-        count = beyond.sum(1, keepdim=True)
-        rows, once = stratified_rows(beyond, _OUTER)
-        radii, spacings = _outermost((take(xyz, rows) - centre).clamp(-_FAR, _FAR), once, _LINE_NEIGHBOURS)
-        on_line = spacings <= radii * (_LINE_REACH / count.clamp(1, _OUTER)).clamp(max=_MOST_LINE_REACH)
-        radius = _farthest(radii, on_line, radius, count / _OUTER, total)
+        number, (rows, once) = count(beyond), stratified_rows(beyond, _OUTER)
+        radii, outer, counted = _outermost(take(xyz, rows), centre, once)
+        line_reach = radii * (_LINE_REACH / number.clamp(1, _OUTER)).clamp(max=_MOST_LINE_REACH)
+        on_line = _spacings(outer, outer, counted, _LINE_NEIGHBOURS) <= line_reach
+        radius = _farthest(radii, on_line, radius, number / _OUTER, total)
 
-    inside = distances <= _MARGIN * radius
+    inside, zeros = distances <= _MARGIN * radius, count(zero)
     # A handful of points has no spacing to judge by.
-    touches = (inside & (_lengths(probe).amin(1, keepdim=True) <= reach)) | (reach > _FAR)
-    few = 30 * (zero.sum(1, keepdim=True) - 1) <= valid.sum(1, keepdim=True)
-    return (real & inside) | (zero & touches & few)
+    touches = (inside & (_lengths(*probe.unbind(2)).amin(1, keepdim=True) <= reach)) | (reach > _FAR)
+    return (real & inside) | (zero & touches & (30 * (zeros - 1) <= total + zeros))
 
 
-def _outermost(offsets: Tensor, once: Tensor, neighbours: int) -> tuple[Tensor, Tensor]:
-    """The falling radii of the outermost points, and how far each is from that neighbour among them."""
-    radii, outer = _lengths(offsets).topk(_OUTER)
-    x, y, z = ((axis[:, None] - axis[:, :, None]).square() for axis in take(offsets, outer).unbind(2))
-    apart = x + y + z
-    apart = apart.where((apart > 0) & once.gather(1, outer)[:, None], torch.inf)
-    return radii, apart.topk(neighbours, largest=False).values[..., -1].sqrt()
+def _outermost(points: Tensor, centre: Tensor, once: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The falling radii of the outermost points, their offsets, and which of them are no padding."""
+    offsets = (points - centre).clamp(-_FAR, _FAR)
+    radii, outer = _lengths(*offsets.unbind(2)).topk(_OUTER)
+    return radii, take(offsets, outer), once.gather(1, outer)
+
+
+def _spacings(queries: Tensor, points: Tensor, counted: Tensor, neighbour: int) -> Tensor:
+    """How far each query is from that neighbour among the `counted` points, leaving out its own repeats."""
+    x, y, z = (a[:, None] - b[:, :, None] for a, b in zip(points.unbind(2), queries.unbind(2), strict=True))
+    apart = x * x + y * y + z * z
+    apart = apart.where((apart > 0) & counted[:, None], torch.inf)
+    return apart.topk(neighbour, largest=False).values[..., -1].sqrt()
 
 
 def _farthest(radii: Tensor, supported: Tensor, least: Tensor, weight: Tensor, total: Tensor) -> Tensor:
@@ -81,6 +101,5 @@ def _farthest(radii: Tensor, supported: Tensor, least: Tensor, weight: Tensor, t
     return torch.maximum(radii.where(supported & (radii < gap), least).amax(1, keepdim=True), least)
 
 
-def _lengths(vectors: Tensor) -> Tensor:
-    x, y, z = vectors.unbind(2)
+def _lengths(x: Tensor, y: Tensor, z: Tensor) -> Tensor:
     return (x * x + y * y + z * z).sqrt()

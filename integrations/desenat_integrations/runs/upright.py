@@ -57,7 +57,8 @@ def voter() -> Any:
 @torch.no_grad()
 def upright_log_odds(model: Any, clouds: Tensor) -> Tensor:
     """`(B, 3)`: the log-odds that each of the axes of `ROTATIONS` is up in each cloud."""
-    return torch.stack([model.upright_log_odds(rotate_upright(clouds, up)) for up in ROTATIONS], 1)
+    views = torch.cat([rotate_upright(clouds, up) for up in ROTATIONS])
+    return model.upright_log_odds(views).view(len(ROTATIONS), -1).T
 
 
 def possible_axes(log_odds: Tensor) -> list[str]:

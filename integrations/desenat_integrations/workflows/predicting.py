@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor, nn
 
 from desenat_integrations._support.files import PathLike
@@ -24,6 +24,7 @@ from desenat_integrations.options.reading import AUTO, CONVENTIONS
 from desenat_integrations.runs import Run, load_model, open_run
 from desenat_integrations.runs.upright import judge_up
 from desenat_integrations.tasks import CLASSIFICATION, NO_ANSWER, PARTS, task_of
+from desenat_kernels.backend import brief_work
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Prediction:
     probabilities: dict[str, float]
 
 
+@brief_work()
 def classify(model: nn.Module | PathLike | Run, scan: Scan, **reading: Any) -> Prediction:
     """The class of a raw scan, which is prepared as the model's training data was.
 
@@ -52,10 +54,14 @@ def classify(model: nn.Module | PathLike | Run, scan: Scan, **reading: Any) -> P
     if trained.category_parts is not None:
         raise ValueError("this model labels parts: call segment, with the scan's category")
     prepared = _load(trained, scan)
-    trained.check_upright(scan, prepared)
-    return trained.classify(prepared.cloud[None])[0]
+    name = None if prepared.shape.up else scan
+    (answer,) = trained.classify_upright(prepared.cloud[None], [name])
+    if isinstance(answer, ValueError):
+        raise answer
+    return answer
 
 
+@brief_work()
 def segment(
     model: nn.Module | PathLike | Run, scan: Scan, category: str | int | None = None, **reading: Any
 ) -> np.ndarray:
@@ -131,15 +137,24 @@ class Trained:
         preparation = replace(self.preparation, up=up, conventions=(*CONVENTIONS,))
         return replace(self, preparation=preparation, rival_axes=[axis for axis in possible if axis != up])
 
-    def check_upright(self, name: object, scan: Prepared) -> None:
-        """Refuse a scan whose class would rest on a guess at the up axis."""
-        if not self.rival_axes or scan.shape.up is not None:
-            return
-        stored, axes = rotate_upright(scan.cloud, scan.up), [scan.up, *self.rival_axes]
-        answers = self.classify(torch.stack([rotate_upright(stored, axis) for axis in axes]), 1)
-        if len({answer.name for answer in answers}) > 1:
-            ways = (f"{answer.name} if {axis} is up" for answer, axis in zip(answers, axes, strict=True))
-            raise ValueError(f"{name} shows {', or '.join(ways)}. Say which axis is up, with --up (up=)")
+    def classify_upright(
+        self, clouds: Tensor, names: Sequence[object], top: int | None = None, **options: Any
+    ) -> list[Prediction | ValueError]:
+        """`classify`, with an error for each scan whose class would rest on a guess at the up axis.
+
+        A scan whose format has settled the axis has None among the `names`.
+        """
+        guessed = [row for row, name in enumerate(names) if name is not None and self.rival_axes]
+        stored, axes = rotate_upright(clouds[guessed], self.preparation.up), self.rival_axes
+        views = torch.cat([clouds, *(rotate_upright(stored, axis) for axis in axes)])
+        found = self.classify(views, top, **options)
+        answers: list[Prediction | ValueError] = [*found[: len(clouds)]]
+        for place, row in enumerate(guessed, len(clouds)):
+            shown = [each.name for each in (found[row], *found[place :: len(guessed)])]
+            if len({*shown}) > 1:
+                ways = ", or ".join(map("{} if {} is up".format, shown, [self.preparation.up, *axes]))
+                answers[row] = ValueError(f"{names[row]} shows {ways}. Say which axis is up, with --up (up=)")
+        return answers
 
     def among(self, names: Sequence[str]) -> Self:
         """A classifier that chooses among these of its classes alone."""
@@ -187,7 +202,7 @@ class Trained:
         others = (parts == NO_ANSWER) & np.isfinite(xyz).all(axis=1)
         # The square of a stray's distance must be finite.
         queries = xyz[others].astype(np.float64).clip(-1e150, 1e150)
-        parts[others] = answers[KDTree(scan.points[scan.rows, :3]).query(queries)[1]]
+        parts[others] = answers[scipy.spatial.KDTree(scan.points[scan.rows, :3]).query(queries)[1]]
         return Segmented(xyz, parts, scan.shape.faces)
 
 

@@ -4,16 +4,18 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from desenat_integrations._support.names import check_name
+from desenat_integrations.data.clouds import Shape
 from desenat_integrations.data.formats.labelled_ply import write_labelled_ply
-from desenat_integrations.data.preparation import Prepared
+from desenat_integrations.data.preparation import Preparation, Prepared
 from desenat_integrations.data.shapes import SUFFIXES
-from desenat_integrations.data.stored import visible
+from desenat_integrations.data.stored import reading, visible
 from desenat_integrations.data.tally import Tally
 from desenat_integrations.inference import Device
 from desenat_integrations.workflows.predicting import Trained, warn_of
@@ -22,8 +24,8 @@ from desenat_integrations.workflows.predicting import Trained, warn_of
 Result = dict[str, Any]
 _PARTS, _EXPLAINED = ".parts.ply", ".explained.ply"
 _WRITTEN = (_PARTS, _EXPLAINED, ".explained.png")
-# Files held in memory at a time.
-_CHUNK = 1024
+# Clouds held in memory at a time, and points of raw scans that are prepared together, with their padding.
+_CHUNK, _POINTS = 1024, 2**16
 
 
 def find_scans(paths: Sequence[Path], suffixes: Sequence[str] | None = None) -> list[Path]:
@@ -64,24 +66,53 @@ def classify_files(
     """`options` are those of `Trained.classify`."""
     tally = Tally(trained.sizes)
     for first in range(0, len(files), _CHUNK):
-        results, clouds = [], []
-        for file in files[first : first + _CHUNK]:
-            try:
-                scan = trained.preparation.load(_as_file(file))
-                trained.check_upright(file, scan)
-            except (ValueError, OSError) as error:
-                results.append(_failed(file, error))
+        chunk, results, clouds, names = files[first : first + _CHUNK], [], [], []
+        for file, scan in zip(chunk, _load_each(trained.preparation, chunk), strict=True):
+            if isinstance(scan, Exception):
+                results.append(_failed(file, scan))
+                continue
+            tally.add(file, scan)
+            results.append(_read(file, scan))
+            clouds.append(scan.cloud)
+            names.append(None if scan.shape.up else file)
+        answers = iter(trained.classify_upright(torch.stack(clouds), names, top, **options) if clouds else ())
+        for file, result in zip(chunk, results, strict=True):
+            if "error" in result:
+                yield result
+            elif isinstance(answer := next(answers), ValueError):
+                yield _failed(file, answer)
             else:
-                tally.add(file, scan)
-                results.append(_read(file, scan))
-                clouds.append(scan.cloud)
-        answers = iter(trained.classify(torch.stack(clouds), top, **options) if clouds else ())
-        for result in results:
-            if "error" not in result:
-                answer = next(answers)
-                result |= {"class": answer.name, "probabilities": answer.probabilities}
-            yield result
+                yield result | {"class": answer.name, "probabilities": answer.probabilities}
     warn_of(tally)
+
+
+def _load_each(preparation: Preparation, files: Sequence[Path]) -> Iterator[Prepared | Exception]:
+    shapes: list[tuple[Path, Shape]] = []
+    longest = 0
+    for file in files:
+        try:
+            shape = preparation.read(_as_file(file))
+        except (ValueError, OSError) as error:
+            yield from (*_prepare_each(preparation, shapes), error)
+            shapes, longest = [], 0
+            continue
+        if (len(shapes) + 1) * max(longest, len(shape.points)) > _POINTS:
+            yield from _prepare_each(preparation, shapes)
+            shapes, longest = [], 0
+        shapes.append((file, shape))
+        longest = max(longest, len(shape.points))
+    yield from _prepare_each(preparation, shapes)
+
+
+def _prepare_each(preparation: Preparation, shapes: list[tuple[Path, Shape]]) -> list[Prepared | Exception]:
+    """All at once. If that fails, each half is tried, down to the files that are at fault."""
+    try:
+        with reading(shapes[0][0]) if shapes else nullcontext():
+            return [*preparation.prepare_each([shape for _, shape in shapes])]
+    except (ValueError, OSError) as error:
+        if not (half := len(shapes) // 2):
+            return [error]
+    return _prepare_each(preparation, shapes[:half]) + _prepare_each(preparation, shapes[half:])
 
 
 def ply_paths(given: Sequence[Path], files: Sequence[Path], out: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """The frame: what cannot move it, and what it spares."""
 
 from dataclasses import FrozenInstanceError
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from desenat_integrations.data.clouds import Shape
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.synthetic import synthetic_shapes
 
@@ -105,6 +107,24 @@ def test_z_up_is_a_spelling_of_up_and_nothing_can_be_changed():
         Preparation.spelled_out({"up": "-y", "z_up": True})
     with pytest.raises(FrozenInstanceError):
         PREPARE.up = "z"
+
+
+@given(seeds)
+def test_scans_are_prepared_together_as_each_is_alone_and_as_the_graph_does(seed):
+    random = np.random.default_rng(seed)
+    scans = [make(random) for make in SOUND.values()] + [
+        shape[: random.integers(20, 600)] for shape in SHAPES
+    ]
+    scans += [np.vstack([SHAPES[seed % 10] + 3, fault(random, 3)]) for fault in FAULTS.values()]
+    scans = [scans[number].astype(np.float32) for number in random.permutation(len(scans))[:8]]
+    for scan, prepared in zip(
+        scans, PREPARE.prepare_each([Shape(scan, "xyz") for scan in scans]), strict=True
+    ):
+        assert torch.equal(prepared.cloud, PREPARE(scan))
+        # The graph judges every scan in full, with no first look.
+        with patch("torch.compiler.is_compiling", lambda: True):
+            rows = PREPARE.prepare_batch(torch.from_numpy(scan)[None]).rows[0]
+        assert prepared.rows.tolist() == rows.tolist()
 
 
 def test_a_batch_padded_with_nan_is_prepared_as_each_scan_is():
