@@ -142,15 +142,17 @@ def test_a_loop_that_fails_to_compile_gives_one_warning_and_the_same_result(monk
     assert sum("plain torch" in str(warning.message) for warning in caught) == 1
 
 
-def test_predict_runs_where_numba_cannot_be_imported(tmp_path):
+@pytest.mark.parametrize(("scans", "imports"), [(1, 0), (9, 1)])
+def test_predict_needs_no_numba_and_tries_it_only_for_many_scans(tmp_path, scans, imports):
     (tmp_path / "numba.py").write_text('raise ImportError("Numba needs an older NumPy")')
     np.savetxt(tmp_path / "scan.xyz", np.random.default_rng(0).random((64, 3)))
     command = "from desenat_integrations.cli import app; app()"
-    arguments = [sys.executable, "-c", command, "predict", "pretrained:modelnet40-open", "scan.xyz"]
+    arguments = [sys.executable, "-c", command, "predict", "pretrained:modelnet40-open", "--up=y"]
+    arguments += ["scan.xyz"] * scans
     done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "scan.xyz" in done.stdout
-    assert done.stderr.count("Numba needs an older NumPy") == 1
+    assert done.stderr.count("Numba needs an older NumPy") == imports
 
 
 def test_torch_runs_where_numba_is_told_not_to_compile(monkeypatch):

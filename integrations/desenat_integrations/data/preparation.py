@@ -286,7 +286,7 @@ def _scale_colors(scans: Tensor, valid: Tensor, names: Sequence[str]) -> Tensor:
 
 def _padded(arrays: list[np.ndarray], dtype: type) -> Tensor:
     """`(B, N, ...)`, filled up with zeros. Its channels lie apart, as torch is slow over an axis of three."""
-    batch = np.zeros((len(arrays), *arrays[0].shape[1:], max(map(len, arrays))), dtype)
+    batch: np.ndarray = np.zeros((len(arrays), *arrays[0].shape[1:], max(map(len, arrays))), dtype)
     for planes, array in zip(batch, arrays, strict=True):
         planes[..., : len(array)] = array.T
     return torch.from_numpy(batch).movedim(-1, 1)

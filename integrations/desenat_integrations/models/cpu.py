@@ -100,7 +100,7 @@ class PooledLinear(torch.autograd.Function):
         return maxima, *statistics
 
     @staticmethod
-    def backward(ctx: Any, grad_maxima: Tensor, *grad_moments: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, grad_maxima: Tensor, *grad_moments: Tensor) -> tuple[Tensor | None, ...]:
         groups, weight, winners, *mean = ctx.saved_tensors
         if grad_moments:
             grad_mean, grad_covariance = (grad / groups.shape[:2].numel() for grad in grad_moments)
