@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from desenat_integrations._support.extras import train_extra
+import psutil
+
 from desenat_integrations.options.reading import MAX_BYTES
 
 # Real points compress by a factor of two or three, and a run of zeros by a thousand.
 _EXPANSION = 10
+_CONTAINER_LIMITS = [Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")]
 
 
 def check_size(size: int, max_bytes: int) -> None:
@@ -28,13 +30,18 @@ def check_unpacked(files: Sequence[Path], sizes: Sequence[int], max_bytes: int) 
         )
 
 
+def free_memory() -> int:
+    """The bytes that the machine has free, or that a container's limit leaves this process."""
+    limits = [file.read_text().strip() for file in _CONTAINER_LIMITS if file.exists()]
+    used = psutil.Process().memory_info().rss
+    return min(
+        [psutil.virtual_memory().available, *(int(limit) - used for limit in limits if limit != "max")]
+    )
+
+
 def check_memory(shape: tuple[int, int, int], max_memory: int | None) -> None:
     """Check that float32 points `(S, N, 3+F)` fit in `max_memory`, or else in the memory that is free."""
-    if max_memory is None:
-        with train_extra():
-            import psutil
-        max_memory = psutil.virtual_memory().available
-    shapes, points, channels = shape
+    (shapes, points, channels), max_memory = shape, max_memory or free_memory()
     if (size := 4 * shapes * points * channels) > max_memory:
         raise ValueError(
             f"{shapes:,} shapes of {points:,} points need {size:,} bytes, past max_memory={max_memory:,}: "

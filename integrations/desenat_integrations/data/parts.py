@@ -22,9 +22,12 @@ SHAPENET_PARTS = tuple(
 
 
 def as_parts(values: np.ndarray, max_classes: int) -> np.ndarray:
-    """Stored labels of points as int64. Every negative one becomes `UNLABELLED`."""
+    """Stored labels of points as int64. Every negative one becomes `UNLABELLED`, as does a lone 255."""
     if values.dtype.kind not in "iu" and not (np.isfinite(values).all() and (values % 1 == 0).all()):
         raise ValueError("the parts must be whole numbers: from 0, or negative for a point without one")
+    # It is -1 as a byte, and no part unless the numbers come near it.
+    if not ((values > 127) & (values != 255)).any():
+        values = np.where(values == 255, np.int16(UNLABELLED), values)
     if values.max() >= max_classes:
         raise ValueError(
             f"it has part {values.max():.0f}, past max_classes={max_classes:,}: number the parts "

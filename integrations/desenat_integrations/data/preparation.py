@@ -142,8 +142,9 @@ class Preparation(ScanOptions):
         shape, valid = self._checked(shape)
         points, left = shape.points, int(np.count_nonzero(valid))
         invalid = len(valid) - left
-        if self.scale_colors:
+        if self.scale_colors and points.shape[1] > 3:
             shape = shape._replace(names=with_colors_named(points[valid], shape.names))
+        if self.scale_colors and color_channels(shape.names):
             scans, masks = torch.tensor(points[None], dtype=torch.float64), torch.from_numpy(valid[None])
             points = _scale_colors(scans, masks, shape.names)[0].numpy()
         if shape.faces is not None:

@@ -92,16 +92,12 @@ class Selection:
             self._note_channels(file, scan.shape)
             self.all_meshes &= shape.faces is not None
             tally.add(name or file, scan)
-            if len(shape.names) > 3 and (colors := _unscaled_colors(scan)):
+            if preparation.scale_colors and len(shape.names) > 3 and (colors := _unscaled_colors(scan)):
                 colored.setdefault(colors, file)
             yield scan
         self.notes += tally.dropped()
         ways = [f"channels {[*channels]} of {file} by {top}" for (channels, top), file in colored.items()]
-        if ways and not preparation.scale_colors:
-            self.notes.append(
-                f"colours above 1 outweigh xyz: scale_colors=True (--scale-colors) divides {ways[0]}"
-            )
-        elif sum(len(channels) for channels, _ in colored) > 3:
+        if sum(len(channels) for channels, _ in colored) > 3:
             self.notes.append(
                 f"scale_colors divided {', and '.join(ways[:3])}. If that is wrong, name the colours in a "
                 "header, or leave the other channels out with columns= (--columns)"

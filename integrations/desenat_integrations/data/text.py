@@ -24,6 +24,7 @@ _QUOTED_COMMA = re.compile(r'"[-+]?\d[\d.]*,\d[\d.,eE+-]*"')
 _UNNAMED = re.compile(r"|Unnamed: \d+")
 _SUMMARY = re.compile(r'[ \t,;|"]*(?:(?:grand )?totals?|sum|mean|average):?"? *[\t,;|]', re.IGNORECASE)
 _EMPTY, _WORD = 1, 2
+_EXAMPLE = 16
 _FAULTY = "has a value that is missing or not a number"
 
 
@@ -136,17 +137,14 @@ def _column_numbers(lines: list[str], positions: list[int], named: Columns | Non
     first, second = lines[positions[0]], lines[positions[1]]
     cells = _CELL.findall(first)
     has_index = len(_CELL.findall(second)) == len(cells) + 1
-    if cells != [str(i) for i in range(max(len(cells), 2))]:
-        return []
-    if not ("." in second or (has_index and first[0] != "0")):
-        warnings.warn(
-            f"took the first line, {first!r}, for a point. If it is a header, remove it", stacklevel=2
-        )
+    # Counted from 1, they are a likely first point of a small example.
+    start = int(cells[0] == "1" and len(positions) > _EXAMPLE)
+    if cells != [str(start + i) for i in range(max(len(cells), 2))]:
         return []
     if not (has_index or named):
         raise ValueError(
-            f"line {positions[0] + 1}, {first!r}, could be a header or a point. If it is a point, write 0.0; "
-            f"if a header, {ADVICE}"
+            f"line {positions[0] + 1}, {first!r}, could be a header or a point. "
+            f"If it is a point, write {start}.0; if a header, {ADVICE}"
         )
     return [*['""'] * has_index, *XYZ, *cells[3:]]
 

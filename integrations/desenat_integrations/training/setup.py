@@ -1,7 +1,6 @@
 """Building a run's model and method, and refusing what cannot train."""
 
 import numpy as np
-import psutil
 import torch
 from accelerate import Accelerator
 from accelerate.utils import set_seed
@@ -11,6 +10,7 @@ from torch.nn.parameter import is_lazy
 from desenat_aug.calling import call_model
 from desenat_aug.inference import eval_mode
 from desenat_integrations.data.columns import normal_channels
+from desenat_integrations.data.limits import free_memory
 from desenat_integrations.runs import Run, Settings
 from desenat_integrations.runs.shapes import Shapes
 from desenat_integrations.runs.state import pack_state
@@ -100,7 +100,7 @@ def _set_training(root: nn.Module, frozen: set[nn.Module]) -> None:
 
 
 def _check_length(settings: Settings, steps_an_epoch: int) -> None:
-    limit = settings.max_memory or psutil.virtual_memory().available
+    limit = settings.max_memory or free_memory()
     for name, flag, epochs in (
         ("epochs", "--epochs", settings.epochs),
         ("baseline_epochs", "--option", settings.options.get("baseline_epochs", 0)),

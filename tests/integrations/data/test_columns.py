@@ -93,18 +93,16 @@ def test_points_with_nan_are_dropped_and_counted_or_refused_on_request(tmp_path,
         ("a.csv", "x,y,z,label,R,G,B\n1,2,3,9,65535,0,13107\n", [9, 1, 0, 0.2]),
     ],
 )
-def test_colours_above_one_are_pointed_out_and_scaled_on_request(tmp_path, put, load, name, content, scaled):
-    put(f"a/test/{name}", content)
-    with pytest.warns(UserWarning, match="--scale-colors"):
-        assert load_dataset(tmp_path, "test", columns="all", normalize=False).points.max() >= 255
-    assert load(name, content, columns="all", scale_colors=True)[0, 3:].tolist() == pytest.approx(scaled)
+def test_colours_above_one_are_scaled_unless_asked_not_to(load, name, content, scaled):
+    assert load(name, content, columns="all", scale_colors=False).max() >= 255
+    assert load(name, content, columns="all")[0, 3:].tolist() == pytest.approx(scaled)
     assert load(name, content).tolist() == [[1, 2, 3]]
 
 
 @pytest.mark.parametrize("content", ["1 2 3 0 0 1\n", "1 2 3 0.5 1 0.25\n", "x y z a b\n1 2 3 7 200\n"])
 def test_other_channels_are_not_taken_for_colours(load, content):
-    scaled = load("a.xyz", content, columns="all", scale_colors=True)
-    assert load("a.xyz", content, columns="all").tolist() == scaled.tolist()
+    stored = load("a.xyz", content, columns="all", scale_colors=False)
+    assert load("a.xyz", content, columns="all").tolist() == stored.tolist()
 
 
 def test_named_normals_turn_with_their_points(load):

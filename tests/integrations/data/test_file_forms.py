@@ -209,12 +209,12 @@ def test_crops_of_real_frames_are_read_and_no_layout_of_them_is_scrambled(put, r
     rng = np.random.default_rng(0)
     for path in sorted((real_data / "semantickitti").rglob("*.bin")):
         frame = np.fromfile(path, "f4").reshape(-1, 4)
-        for count in (12, 30, 120, 400, 1020):
+        for count in (8, 12, 30, 120, 400, 1020):
             start = rng.integers(len(frame) - count)
             nearest = np.linalg.norm(frame[:, :3] - frame[start, :3], axis=1).argsort()[:count]
             for crop in (frame[start : start + count], frame[np.sort(nearest)], frame[nearest]):
                 np.testing.assert_array_equal(read(put("a.bin", crop.tobytes())), crop[:, :3])
-                for table in layouts(crop):
+                for table in [*layouts(crop), *(each.astype("f2") for each in layouts(crop)[::2])]:
                     try:
                         points = read(put("a.bin", table.tobytes()))
                     except ValueError:
@@ -233,6 +233,7 @@ DOUBTFUL = {
     "like columns above zero": np.random.default_rng(0).random((400, 5), "f4"),
     "a column at a time": street().T.astype("f4"),
     "float16": street().astype("f2"),
+    "three float16": street()[:, :3].astype("f2"),
     "big-endian": street().astype(">f4"),
     "integers": (1000 * street()).astype("i4"),
     "a short ring": np.rec.fromarrays([*street().T, np.arange(400) % 32], formats="f4,f4,f4,f4,u2"),

@@ -130,3 +130,12 @@ def test_a_changed_byte_in_an_archive_is_found(tmp_path):
     for split in ("train", "fit", "val"):
         with pytest.raises(ValueError, match=r"a\.npz.*CRC"):
             load_dataset(path, split, subset=None if split != "val" else 10)
+
+
+def test_a_containers_limit_bounds_the_free_memory(tmp_path, put, monkeypatch):
+    put("scans/a/train/1.npy")
+    monkeypatch.setattr(limits, "_CONTAINER_LIMITS", [put("memory.max", "max\n"), tmp_path / "absent"])
+    assert len(load_dataset(tmp_path / "scans")) == 1
+    put("memory.max", "10000000\n")
+    with pytest.raises(ValueError, match="--max-memory"):
+        load_dataset(tmp_path / "scans")

@@ -72,3 +72,9 @@ def test_unusable_labels_are_refused_under_the_files_name(tmp_path, label, colum
 def test_labels_that_are_a_channel_too_give_a_warning(tmp_path, columns, column):
     with pytest.warns(UserWarning, match="can read its answers"):
         load_dataset(write(tmp_path, np.eye(4)), columns=columns, part_column=column)
+
+
+@pytest.mark.parametrize(("stored", "read"), [([0, 3, 255], [0, 3, -1]), ([0, 254, 255], [0, 254, 255])])
+def test_255_is_no_part_unless_the_numbers_come_near_it(tmp_path, put, stored, read):
+    put("a/test/1.npy", np.column_stack([np.eye(3), stored]).astype(np.uint8))
+    assert load_dataset(tmp_path, "test", part_column=3).parts.tolist() == [read]

@@ -254,6 +254,11 @@ def test_a_row_that_is_taken_for_a_comment_is_pointed_out(read, name):
         assert read(f"name,x,y,z\na,1,2,3\n{name},4,5,6\n") == [[1, 2, 3]]
 
 
-def test_column_numbers_above_whole_coordinates_are_pointed_out(read):
-    with pytest.warns(UserWarning, match="If it is a header"):
-        assert read("0,1,2\n7,3,9\n") == [[0, 1, 2], [7, 3, 9]]
+@pytest.mark.parametrize("header", ["0,1,2", "1,2,3"])
+@pytest.mark.parametrize("row", [[7, 3, 9], [7.5, 3, 9]])
+def test_column_numbers_are_never_read_as_a_point(load, header, row):
+    rows = [[*row[:2], z] for z in range(20)]
+    text = header + "".join(f"\n{x},{y},{z}" for x, y, z in rows)
+    with pytest.raises(ValueError, match="could be a header or a point"):
+        load("a.csv", text)
+    assert load("a.csv", text, columns="xyz").tolist() == rows

@@ -53,7 +53,7 @@ def test_a_run_remembers_that_its_data_is_published(desenat, flags, protocol):
 
 @pytest.mark.filterwarnings("ignore:dropped")
 def test_a_run_records_how_it_reads_and_later_commands_read_alike(scans, desenat):
-    assert follow_advice(desenat, *TRAIN.split(), "--scale-colors") == list(MENDS)
+    assert follow_advice(desenat, *TRAIN.split()) == list(MENDS)
     run = open_run("run")
     assert run.settings.columns == ("E", "N", "H", "red", "green", "blue")
     assert run.load_data("test").points.shape == (2, 32, 6)

@@ -16,6 +16,8 @@ _ADVICE = (
 _WIDEST, _LONGEST_LAG, _SAMPLE = 7, 18, 2**14
 # A difference between two lags counts from this many standard errors on.
 _SURE = 4
+# In fewer points, chance too easily makes every fourth value positive.
+_FEW = 24
 
 
 def read_kitti(path: Path, max_bytes: int) -> Table:
@@ -33,6 +35,8 @@ def read_kitti(path: Path, max_bytes: int) -> Table:
 def _layout(content: np.ndarray, usual: int) -> tuple[np.dtype, int]:
     """The type of the values and their number a point, where the values leave no doubt."""
     values = content[: len(content) // 4 * 4].view("f4")
+    if _is_float16(values):
+        raise ValueError(f"it has no header, and its values look like float16: {_ADVICE}")
     # The low half of a float64 seldom looks like a float32.
     if len(values) % 2 == 0 and _ordinary(values[::2]).sum() < 0.45 * _ordinary(values[1::2]).sum():
         values = values.view("f8")
@@ -42,6 +46,13 @@ def _layout(content: np.ndarray, usual: int) -> tuple[np.dtype, int]:
             # Normals can pass for every second point.
             return values.dtype, width * (2 if _are_normals(xyz[1::2]) and not _are_normals(xyz[::2]) else 1)
     raise ValueError(f"it has no header, and its values do not show how many belong to a point: {_ADVICE}")
+
+
+def _is_float16(values: np.ndarray) -> bool:
+    """The low half of a float32 is noise. As a float16 it has any exponent, which coordinates do not."""
+    halves = np.unique(values.view("u2")[::2][:_SAMPLE])
+    exponents = halves[halves & 255 != 0] >> 10 & 31
+    return len(exponents) >= 6 and bool(exponents.std() < 4)
 
 
 def _ordinary(values: np.ndarray) -> np.ndarray:
@@ -79,7 +90,10 @@ def _is_usual(values: np.ndarray, width: int, likeness: np.ndarray, error: float
         return False
     leads = own > np.delete(likeness, np.s_[::width]).max() + doubt
     fits_no_other = best < _SURE * error and all(len(values) % other for other in {3, 4, 5} - {width})
-    return bool(leads or fits_no_other or (values < 0).any())
+    fourth = values[3::width]
+    are_intensities = not ((fourth > 1) & (fourth % 1 > 0)).any()
+    is_plausible = (fits_no_other or (values < 0).any()) and (are_intensities or len(fourth) >= _FEW)
+    return bool(leads or is_plausible)
 
 
 def _likeness(values: np.ndarray) -> tuple[np.ndarray, float]:

@@ -70,11 +70,8 @@ def write_onnx(trained: Trained, out: Path) -> float:
             cause = str(_first_cause(error)).strip().partition("\n")[0]
             raise ValueError(f"the model cannot be exported to ONNX: {cause}") from error
         difference = _check(trained, partial)
-    if (
-        preparation.scale_colors
-        and preparation.channel_names[3:]
-        and not color_channels(preparation.channel_names)
-    ):
+    names = preparation.channel_names
+    if preparation.scale_colors and names.count("") >= 3 and not color_channels(names):
         warnings.warn(
             "the model's columns name no colours, so the file scales none: give it colours from 0 to 1",
             stacklevel=3,
