@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +13,7 @@ from desenat_kernels.backend import Backend, check_backend
 from desenat_kernels.checks import check_choice, check_number, check_points, check_tensor
 from desenat_kernels.clouds import exact_dtype
 from desenat_kernels.damage import KINDS, DamageOptions, damage_points
-from desenat_kernels.scanner import SCANNER_KINDS, ScannerOptions, scan_points
-from desenat_kernels.scanner.spec import MAX_VIEWS, MIN_RINGS
+from desenat_kernels.scanner.spec import MAX_VIEWS, MIN_RINGS, SCANNER_KINDS
 
 CHANCE = 0.2
 # Each kind's default strength, and its bounds.
@@ -41,24 +40,13 @@ _STRENGTHS = {
 }
 DEFAULT_KINDS = tuple(kind for kind in KINDS if kind not in ("yaw", "one_sided"))
 _AXES = ("x", "y", "z")
-# Each kind's chance and strength.
-_PRESETS = {
-    "scans": {
-        "stretch": (0.7, 1.3),
-        "yaw": (1.0, 180),
-        "rotate": (0.25, 10),
-        "holes": (0.3, 0.4),
-        "scatter": (0.1, 0.01),
-        "ground": (0.25, 0.5),
-        "wall": (0.06, 0.4),
-        "neighbour": (0.15, 0.7),
-        "views": (0.65, 4),
-        "rings": (0.35, 32),
-        "cut": (0.35, 0.45),
-        "sparse": (0.15, 32),
-        "noise": (0.6, 0.03),
-    }
+# The preset "scans": each kind's chance, and the strengths that are not the default.
+_SCAN_CHANCES = {
+    **{"stretch": 0.7, "yaw": 1.0, "rotate": 0.25, "holes": 0.3, "scatter": 0.1},
+    **{"ground": 0.25, "wall": 0.06, "neighbour": 0.15},
+    **{"views": 0.65, "rings": 0.35, "cut": 0.35, "sparse": 0.15, "noise": 0.6},
 }
+_SCAN_STRENGTHS = {"stretch": 1.3, "rotate": 10, "holes": 0.4, "scatter": 0.01}
 
 
 class Damaged(NamedTuple):
@@ -175,25 +163,12 @@ class RandomDamage(nn.Module):
         >>> scans.norm(dim=2).amax(1).round(decimals=4)
         tensor([1., 1.])
         """
-        check_choice("preset", name, tuple(_PRESETS))
-        chances = {kind: chance for kind, (chance, _) in _PRESETS[name].items()}
-        strengths = {kind: strength for kind, (_, strength) in _PRESETS[name].items()}
+        check_choice("preset", name, ("scans",))
         if not isinstance(chance, Mapping | None):
             raise ValueError(f'a preset\'s chance must name kinds, as in {{"ground": 0.5}}, got {chance!r}')
-        strengths |= {
-            kind: _STRENGTHS[kind][0] for kind in chance or () if kind in _STRENGTHS.keys() - strengths
-        }
-        return cls({**chances, **(chance or {})}, kinds=strengths, **{"frame": True, **options})
-
-    @overload
-    def forward(
-        self, points: Tensor, *, return_indices: Literal[False] = ..., generator: torch.Generator | None = ...
-    ) -> Tensor: ...
-
-    @overload
-    def forward(
-        self, points: Tensor, *, return_indices: Literal[True], generator: torch.Generator | None = ...
-    ) -> tuple[Tensor, Tensor]: ...
+        chances = {**_SCAN_CHANCES, **(chance or {})}
+        strengths = _check_kinds([kind for kind in chances if kind in _STRENGTHS]) | _SCAN_STRENGTHS
+        return cls(chances, kinds=strengths, **{"frame": True, **options})
 
     def forward(
         self, points: Tensor, *, return_indices: bool = False, generator: torch.Generator | None = None
@@ -207,34 +182,26 @@ class RandomDamage(nn.Module):
         single = points.dim() == 2
         clouds = check_points(points[None] if single else points, channels_first=self.channels_first)
         batch, total, channels = clouds.shape
-        options, scales = self._options(channels), clouds.new_ones(batch, dtype=exact_dtype(clouds))
+        options = self._options(channels)
         if self.training:
             seeds = Sampler(points, generator).integers(0, 2**31 - 1, batch)
-            damaged, sources = damage_points(clouds, seeds, options, backend=self.backend)
-            if self.mirror or self.frame or any(kind in self.kinds for kind in SCANNER_KINDS):
-                scanner = self._scanner_options(options)
-                damaged, sources, scales = scan_points(damaged, sources, seeds, scanner, backend=self.backend)
+            damaged, sources, scales = damage_points(clouds, seeds, options, backend=self.backend)
             damaged = damaged.mT.contiguous() if self.channels_first else damaged
             points = damaged[0] if single else damaged
         else:
             sources = torch.arange(total, device=points.device).repeat(batch, 1)
+            scales = clouds.new_ones(batch, dtype=exact_dtype(clouds))
         return Damaged(points, sources[0], scales[0]) if single else Damaged(points, sources, scales)
 
     def _options(self, channels: int) -> DamageOptions:
         normals = 0 if self.normals is None else _checks.check_normals(self.normals, channels)
-        return DamageOptions(*self._table(KINDS), _AXES.index(self.up), normals, bool(self.normalized))
-
-    def _scanner_options(self, options: DamageOptions) -> ScannerOptions:
-        table = self._table(SCANNER_KINDS)
-        return ScannerOptions(*table, options.up, options.normals, bool(self.mirror), bool(self.frame))
-
-    def _table(self, kinds: tuple[str, ...]) -> tuple[list[float], list[float]]:
-        """The chance and the strength of each of `kinds`."""
-        chances = self.chance if isinstance(self.chance, dict) else dict.fromkeys(self.kinds, self.chance)
-        return (
-            [float(chances.get(kind, CHANCE)) if kind in self.kinds else 0.0 for kind in kinds],
-            [float(self.kinds.get(kind, _STRENGTHS[kind][0])) for kind in kinds],
-        )
+        scans = self.mirror or self.frame or any(kind in self.kinds for kind in SCANNER_KINDS)
+        kinds = KINDS + SCANNER_KINDS if scans else KINDS
+        given = self.chance if isinstance(self.chance, dict) else dict.fromkeys(self.kinds, self.chance)
+        chances = [float(given.get(kind, CHANCE)) if kind in self.kinds else 0.0 for kind in kinds]
+        strengths = [float(self.kinds.get(kind, _STRENGTHS[kind][0])) for kind in kinds]
+        flags = bool(self.normalized), bool(self.mirror), bool(self.frame)
+        return DamageOptions(chances, strengths, _AXES.index(self.up), normals, *flags)
 
     def extra_repr(self) -> str:
         return f"chance={self.chance}, kinds={self.kinds}"

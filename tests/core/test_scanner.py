@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from desenat_aug import RandomDamage
-from desenat_kernels.scanner import SCANNER_KINDS
+from desenat_kernels.scanner.spec import SCANNER_KINDS
 
 
 def seeded():

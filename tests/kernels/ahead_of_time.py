@@ -31,6 +31,8 @@ def _spilled_bytes(module, name, types, constants, warps, arch):
     from triton.compiler import ASTSource
 
     kernel = getattr(import_module(module), name)
+    # JSON has made a list of a tuple's types.
+    types = {name: tuple(kind) if isinstance(kind, list) else kind for name, kind in types.items()}
     signature = {
         argument: "constexpr" if argument in constants else types[argument] for argument in kernel.arg_names
     }

@@ -9,15 +9,17 @@ from torch.testing import assert_close
 from desenat_aug import RandomDamage
 from desenat_kernels.damage import KINDS, damage_points
 from desenat_kernels.damage.op import damage_op
-from desenat_kernels.damage.triton_kernels import BLOCK, WARPS, prepare
+from desenat_kernels.damage.triton_kernels import BLOCK, WARPS
 from tests.kernels.ahead_of_time import assert_compiles
+
+N = BLOCK.value + 9
 
 
 def assert_matches_reference(points, backend, chance, seed=0, **settings):
     options = RandomDamage(chance, **{"kinds": KINDS} | settings)._options(points.shape[2])
     seeds = torch.randint(2**32, points.shape[:1], generator=torch.Generator().manual_seed(seed))
-    damaged, sources = damage_points(points, seeds.to(points.device), options, backend=backend)
-    expected, expected_sources = damage_points(points.cpu(), seeds, options, backend="torch")
+    damaged, sources, _ = damage_points(points, seeds.to(points.device), options, backend=backend)
+    expected, expected_sources, _ = damage_points(points.cpu(), seeds, options, backend="torch")
     assert torch.equal(sources.cpu(), expected_sources)
     # On a GPU the strengths are float32, whatever the points are.
     assert_close(damaged.cpu(), expected, atol=2e-5, rtol=1e-5)
@@ -52,7 +54,12 @@ def test_numba_at_the_greatest_strengths():
     [
         ((5, 70, 3), torch.float32, 0.5, {}),
         ((1, 1, 3), torch.float32, 1.0, {"up": "x"}),
-        ((2, BLOCK + 9, 8), torch.float64, 1.0, {"up": "z", "normalized": False, "normals": slice(4, 7)}),
+        (
+            (2, N, 8),
+            torch.float64,
+            1.0,
+            {"up": "z", "normalized": False, "normals": slice(4, 7)},
+        ),
     ],
 )
 def test_triton(device, shape, dtype, chance, settings):
@@ -88,20 +95,21 @@ def test_triton_does_not_fall_back_for_a_gradient(device):
 
 
 @pytest.mark.parametrize("backend", ["auto", "torch"])
-def test_the_op_is_registered_rightly(device, backend):
+@pytest.mark.parametrize("damage", [RandomDamage(0.5), RandomDamage.preset("scans")])
+def test_the_op_is_registered_rightly(device, backend, damage):
     inputs = torch.rand(2, 3, 9, device=device).mT, torch.arange(2, device=device)
-    torch.library.opcheck(damage_op, (*inputs, *RandomDamage(0.5)._options(3), backend))
+    torch.library.opcheck(damage_op, (*inputs, backend, *damage._options(3)))
 
 
 def test_compiles_ahead_of_time():
-    integers = {"seeds": "*i64", "order": "*i64", "sources": "*i64", "keys": "*i32", "counts": "*i32"}
-    integers |= dict.fromkeys(["batch", "total", "side"], "i32")
-    reals = dict.fromkeys(["points", "moved", "frames", "depths", "damaged"], "*fp32")
-    types = dict.fromkeys(prepare.arg_names, "fp32") | integers | reals
+    types = dict.fromkeys(["batch", "total", "side"], "i32")
+    types |= dict.fromkeys(["chances", "strengths"], ["fp32"] * len(KINDS))
+    first = ["*fp32", "*i64", "*fp32", "*fp32", "*i32", "*i32", "*fp32"]
+    second = ["*fp32", "*i64", "*fp32", "*i64", "*i32", "*fp32", "*i64"]
     # These constants leave no line of either kernel out.
-    constants = {"CHANNELS": 8, "NORMALS": 4, "BLOCK": BLOCK}
+    constants = {"CHANNELS": 8, "NORMALS": 4}
     variants = [
-        ("prepare", types, constants | {"UP": 1, "NORMALIZED": False}, WARPS),
-        ("fill", types, constants, WARPS),
+        ("prepare", types | {"tensors": first}, constants | {"UP": 1, "NORMALIZED": False}, WARPS),
+        ("fill", types | {"tensors": second}, constants, WARPS),
     ]
     assert_compiles("desenat_kernels.damage.triton_kernels", variants)

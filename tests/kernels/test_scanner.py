@@ -1,5 +1,7 @@
 """The engines against the reference, value for value. tests/core/test_scanner.py says what they mean."""
 
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import given
@@ -7,11 +9,13 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from desenat_aug import RandomDamage
-from desenat_kernels.scanner import SCANNER_KINDS, scan_points
-from desenat_kernels.scanner.op import scan_op
-from desenat_kernels.scanner.triton_kernels import BLOCK, WARPS, scan_clouds
+from desenat_kernels.backend import dispatch
+from desenat_kernels.damage import KINDS
+from desenat_kernels.scanner.spec import SCANNER_KINDS
+from desenat_kernels.scanner.triton_kernels import BLOCK, WARPS
 from tests.kernels.ahead_of_time import assert_compiles
 
+scan = partial(dispatch, "desenat_kernels.scanner", "scan")
 EVERYTHING = {"up": "z", "normals": slice(4, 7), "mirror": True, "frame": True}
 
 
@@ -20,13 +24,13 @@ def arguments(points, chance, seed=0, **settings):
     generator, (batch, total, channels) = torch.Generator().manual_seed(seed), points.shape
     sources = torch.randint(-1, total, (batch, total), generator=generator)
     seeds = torch.randint(2**32, (batch,), generator=generator)
-    return points, sources, seeds, damage._scanner_options(damage._options(channels))
+    return points, sources, seeds, damage._options(channels).of(slice(len(KINDS), None))
 
 
 def assert_matches_reference(points, backend, chance, seed=0, device="cpu", **settings):
     *tensors, options = arguments(points, chance, seed, **settings)
-    found = scan_points(*(tensor.to(device) for tensor in tensors), options, backend=backend)
-    expected = scan_points(*tensors, options, backend="torch")
+    found = scan(backend, *(tensor.to(device) for tensor in tensors), options)
+    expected = scan("torch", *tensors, options)
     # On a GPU the strengths are float32, whatever the points are.
     assert_close(found, expected, atol=2e-5, rtol=1e-5, check_device=False)
 
@@ -65,7 +69,7 @@ def test_numba_at_the_greatest_strengths():
     [
         ((3, 70, 3), torch.float32, 0.5, {}),
         ((1, 1, 3), torch.float32, 0.5, {}),
-        ((8, BLOCK + 9, 8), torch.float64, 0.5, EVERYTHING),
+        ((8, BLOCK.value + 9, 8), torch.float64, 0.5, EVERYTHING),
     ],
 )
 def test_triton(device, shape, dtype, chance, settings):
@@ -88,20 +92,13 @@ def test_a_point_that_is_not_finite_stays_inside_its_buffers(device, backend):
     assert scanned[1].isfinite().all()
 
 
-@pytest.mark.parametrize("backend", ["auto", "torch"])
-def test_the_op_is_registered_rightly(device, backend):
-    *tensors, options = arguments(torch.rand(2, 3, 9).mT, 0.5)
-    torch.library.opcheck(scan_op, (*(tensor.to(device) for tensor in tensors), *options, backend))
-
-
 def test_compiles_ahead_of_time():
-    types = dict.fromkeys([*scan_clouds.arg_names], "fp32")
-    types |= dict.fromkeys(["points", "frames", "scene", "scanned", "scales"], "*fp32")
-    types |= dict.fromkeys(["sources", "seeds", "buffer", "table", "origins"], "*i64")
-    types |= dict.fromkeys(["distinct", "marks"], "*i32") | dict.fromkeys(["batch", "total", "cells"], "i32")
-    constants = {"CHANNELS": 8, "BLOCK": BLOCK}
+    types = dict.fromkeys(["batch", "total", "cells"], "i32")
+    types |= dict.fromkeys(["chances", "strengths"], ["fp32"] * len(SCANNER_KINDS))
+    inputs, outputs = ["*fp32", "*i64", "*i64", "*i32", "*fp32"], ["*fp32", "*i64", "*fp32"]
+    constants = {"CHANNELS": 8, "UP": 1, "NORMALS": 4, "MIRROR": True, "FRAME": True}
     variants = [
-        ("measure", types, constants, WARPS),
-        ("scan_clouds", types, constants | {"UP": 1, "NORMALS": 4, "MIRROR": True, "FRAME": True}, WARPS),
+        ("measure", types | {"tensors": ["*fp32", "*i32", "*fp32", "*i64"]}, {"CHANNELS": 8}, WARPS),
+        ("scan_clouds", types | {"tensors": [*inputs, "*i64", "*fp32", "*i32", *outputs]}, constants, WARPS),
     ]
     assert_compiles("desenat_kernels.scanner.triton_kernels", variants)

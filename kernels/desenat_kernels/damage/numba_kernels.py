@@ -13,58 +13,39 @@ from torch import Tensor
 
 from desenat_kernels.damage import spec
 from desenat_kernels.damage.spec import DamageOptions
-from desenat_kernels.simd import cached_jit
+from desenat_kernels.simd import cached_jit, helper
 
 _WORD, _LOW_BITS = 2**32 - 1, 2**31 - 1
+_WARPS = np.array([spec.STRETCH, spec.YAW, spec.ROTATE, spec.SHEAR])
 
 Vector = tuple[float, float, float]
 
 
-def damage(points: Tensor, seeds: Tensor, options: DamageOptions) -> tuple[Tensor, Tensor]:
-    damaged, sources = torch.empty_like(points), seeds.new_empty(points.shape[:2])
-    _damage(
-        points.numpy(),
-        seeds.numpy(),
-        np.array(options.chances, np.float64),
-        np.array(options.strengths, np.float64),
-        options.up,
-        options.normals,
-        options.normalized,
-        spec.depth_buffer_side(points.shape[1]),
-        damaged.numpy(),
-        sources.numpy(),
-    )
-    return damaged, sources
+def damage(points: Tensor, seeds: Tensor, options: DamageOptions) -> tuple[Tensor, ...]:
+    side = spec.depth_buffer_side(points.shape[1])
+    return tuple(map(torch.from_numpy, _damage(points.numpy(), seeds.numpy(), _with_arrays(options), side)))
+
+
+def _with_arrays(options: DamageOptions) -> DamageOptions:
+    return DamageOptions(np.array(options.chances), np.array(options.strengths), *options[2:])
 
 
 @cached_jit
-def _damage(
-    points: NDArray,
-    seeds: NDArray,
-    chances: NDArray,
-    strengths: NDArray,
-    up: int,
-    normals: int,
-    normalized: bool,
-    side: int,
-    damaged: NDArray,
-    sources: NDArray,
-) -> None:
-    batch, total, channels = points.shape
-    moved = points.copy()
-    frames = np.zeros((batch, 4))  # a centre and a radius
+def _damage(points: NDArray, seeds: NDArray, options: DamageOptions, side: int) -> tuple[NDArray, NDArray]:
+    (batch, total, channels), chances = points.shape, options.chances
+    moved, damaged, sources = points.copy(), np.empty_like(points), np.empty((batch, total), np.int64)
+    frames = np.zeros((batch, 5))  # as `_measure` writes them
     # NaN marks a kind that spares the cloud, and fails every comparison.
     drawn = np.empty((batch, len(chances)))
     for cloud in range(batch):
         seed, frame = seeds[cloud], frames[cloud]
         for kind in range(len(chances)):
             applies = _uniform(seed, spec.APPLIED, kind) < chances[kind]
-            drawn[cloud, kind] = strengths[kind] if applies else np.nan
+            drawn[cloud, kind] = options.strengths[kind] if applies else np.nan
         frame[3] = 1
-        if not normalized:
-            frame[0], frame[1], frame[2] = mean = _mean(moved[cloud])
-            frame[3] = _radius(moved[cloud], mean, (1.0, 1.0, 1.0))
-        _warp(moved[cloud], seed, drawn[cloud], frame, up, normals)
+        if not options.normalized:
+            _measure(moved[cloud], np.ones(total, np.bool_), frame)
+        _warp(moved[cloud], seed, drawn[cloud], frame, options)
         _jitter(moved[cloud], seed, _level(seed, drawn[cloud], spec.JITTER))
 
     for cloud in range(batch):
@@ -84,7 +65,9 @@ def _damage(
             for channel in range(channels):
                 damaged[cloud, slot, channel] = own[source, channel]
             rank = rank + 1 if rank + 1 < survivors else 0
-        _add_clutter(moved, cloud, seed, drawn[cloud], frames, normals, damaged[cloud], sources[cloud])
+        added = _add_clutter(damaged[cloud], moved, cloud, seed, drawn[cloud], frames, options.normals)
+        sources[cloud, max(total - added, 0) :] = -1
+    return damaged, sources
 
 
 @cached_jit
@@ -111,6 +94,12 @@ def _signed(seed: int, stream: int, counter: int) -> float:
 
 
 @cached_jit
+def _signed_vector(seed: int, stream: int, limit: float, first: int = 0) -> Vector:
+    x, y, z = _signed(seed, stream, first), _signed(seed, stream, first + 1), _signed(seed, stream, first + 2)
+    return limit * x, limit * y, limit * z
+
+
+@cached_jit
 def _integer(seed: int, stream: int, counter: int, limit: int) -> int:
     return _bits(seed, stream, counter) * limit >> 32
 
@@ -125,26 +114,29 @@ def _level(seed: int, drawn: NDArray, kind: int) -> float:
     return _strength(drawn, kind) * _uniform(seed, kind, 0)
 
 
-@cached_jit
-def _mean(cloud: NDArray) -> Vector:
-    x = y = z = 0.0
-    for i in range(len(cloud)):
-        x, y, z = x + cloud[i, 0], y + cloud[i, 1], z + cloud[i, 2]
-    return x / len(cloud), y / len(cloud), z / len(cloud)
+@helper
+def _put(rows: NDArray, i: int, vector: Vector, start: int = 0) -> None:
+    rows[i, start], rows[i, start + 1], rows[i, start + 2] = vector
 
 
-@cached_jit
+@helper
 def _offset(cloud: NDArray, i: int, origin: Vector | NDArray) -> Vector:
     return cloud[i, 0] - origin[0], cloud[i, 1] - origin[1], cloud[i, 2] - origin[2]
 
 
-@cached_jit
-def _radius(cloud: NDArray, centre: Vector, factors: Vector) -> float:
-    squared = 1e-12
+@helper
+def _measure(cloud: NDArray, counted: NDArray, frame: NDArray, factors: Vector = (1.0, 1.0, 1.0)) -> None:
+    """Write the mean of the counted points, the radius with each axis times its factor, and their number."""
+    x = y = z = count = 0.0
     for i in range(len(cloud)):
-        x, y, z = _offset(cloud, i, centre)
+        weight = np.float64(counted[i])
+        x, y, z = x + weight * cloud[i, 0], y + weight * cloud[i, 1], z + weight * cloud[i, 2]
+        count += weight
+    mean, squared = (x / count, y / count, z / count), 1e-12
+    for i in range(len(cloud)):
+        x, y, z = _offset(cloud, i, mean)
         squared = max(squared, (x * factors[0]) ** 2 + (y * factors[1]) ** 2 + (z * factors[2]) ** 2)
-    return math.sqrt(squared)
+    frame[0], frame[1], frame[2], frame[3], frame[4] = (*mean, math.sqrt(squared), count)
 
 
 @cached_jit
@@ -153,13 +145,6 @@ def _rotate_about(matrix: NDArray, axis: int, angle: float) -> None:
     for row in range(3):
         u, v = matrix[row, first], matrix[row, second]
         matrix[row, first], matrix[row, second] = u * cos + v * sin, v * cos - u * sin
-
-
-@cached_jit
-def _identity() -> NDArray:
-    matrix = np.zeros((3, 3))
-    matrix[0, 0] = matrix[1, 1] = matrix[2, 2] = 1
-    return matrix
 
 
 @cached_jit
@@ -172,24 +157,21 @@ def _times(x: float, y: float, z: float, matrix: NDArray) -> Vector:
 
 
 @cached_jit
-def _warp(cloud: NDArray, seed: int, drawn: NDArray, frame: NDArray, up: int, normals: int) -> None:
-    if not (
-        drawn[spec.STRETCH] >= 0 or drawn[spec.YAW] >= 0 or drawn[spec.ROTATE] >= 0 or drawn[spec.SHEAR] >= 0
-    ):
+def _warp(cloud: NDArray, seed: int, drawn: NDArray, frame: NDArray, options: DamageOptions) -> None:
+    if np.isnan(drawn[_WARPS]).all():
         return
-    matrix, origin, fit = _identity(), (frame[0], frame[1], frame[2]), 1.0
+    matrix, origin, fit = np.eye(3), frame.copy(), 1.0
     if drawn[spec.STRETCH] >= 0:
         for axis in range(3):
             matrix[axis, axis] = drawn[spec.STRETCH] ** _signed(seed, spec.STRETCH, axis)
-        origin = _mean(cloud)
-        fit = frame[3] / _radius(cloud, origin, (matrix[0, 0], matrix[1, 1], matrix[2, 2]))
-    _rotate_about(matrix, up, _strength(drawn, spec.YAW) * spec.DEGREE * _signed(seed, spec.YAW, 0))
+        _measure(cloud, np.ones(len(cloud), np.bool_), origin, (matrix[0, 0], matrix[1, 1], matrix[2, 2]))
+        fit = frame[3] / origin[3]
+    _rotate_about(matrix, options.up, _strength(drawn, spec.YAW) * spec.DEGREE * _signed(seed, spec.YAW, 0))
     for axis in range(3):
         angle = _strength(drawn, spec.ROTATE) * spec.DEGREE * _signed(seed, spec.ROTATE, axis)
         _rotate_about(matrix, axis, angle)
     shear = _strength(drawn, spec.SHEAR)
-    b, d = shear * _signed(seed, spec.SHEAR, 0), shear * _signed(seed, spec.SHEAR, 1)
-    e, f = shear * _signed(seed, spec.SHEAR, 2), shear * _signed(seed, spec.SHEAR, 3)
+    (b, d, e), f = _signed_vector(seed, spec.SHEAR, shear), shear * _signed(seed, spec.SHEAR, 3)
     for row in range(3):
         x, y, z = matrix[row, 0], matrix[row, 1], matrix[row, 2]
         matrix[row, 0], matrix[row, 1], matrix[row, 2] = x + f * z, y + e * z, b * x + d * y + z
@@ -197,8 +179,8 @@ def _warp(cloud: NDArray, seed: int, drawn: NDArray, frame: NDArray, up: int, no
         x, y, z = _offset(cloud, i, origin)
         x, y, z = _times(x * fit, y * fit, z * fit, matrix)
         cloud[i, 0], cloud[i, 1], cloud[i, 2] = x + frame[0], y + frame[1], z + frame[2]
-    if normals:
-        _turn_normals(cloud, normals, matrix)
+    if options.normals:
+        _turn_normals(cloud, options.normals, matrix)
 
 
 @cached_jit
@@ -206,13 +188,12 @@ def _turn_normals(cloud: NDArray, start: int, matrix: NDArray) -> None:
     # The cofactors are the inverse transpose times the determinant, which is positive.
     cofactors = np.empty((3, 3))
     for row in range(3):
-        for column in range(3):
-            i, j, u, v = (row + 1) % 3, (row + 2) % 3, (column + 1) % 3, (column + 2) % 3
-            cofactors[row, column] = matrix[i, u] * matrix[j, v] - matrix[i, v] * matrix[j, u]
+        (a, b, c), (d, e, f) = matrix[row - 2], matrix[row - 1]
+        _put(cofactors, row, (b * f - c * e, c * d - a * f, a * e - b * d))
     for i in range(len(cloud)):
         x, y, z = _times(cloud[i, start], cloud[i, start + 1], cloud[i, start + 2], cofactors)
         scale = 1 / max(math.sqrt(x * x + y * y + z * z), 1e-12)
-        cloud[i, start], cloud[i, start + 1], cloud[i, start + 2] = x * scale, y * scale, z * scale
+        _put(cloud, i, (x * scale, y * scale, z * scale), start)
 
 
 @cached_jit
@@ -240,11 +221,8 @@ def _order_keys(cloud: NDArray, seed: int, reach: float, frame: NDArray) -> NDAr
         for i in range(len(cloud)):
             keys[i] = _bits(seed, spec.ORDER, i) >> 1
         return keys
-    scanner = (
-        frame[0] + reach * _signed(seed, spec.SWEEP, 0),
-        frame[1] + reach * _signed(seed, spec.SWEEP, 1),
-        frame[2] + reach * _signed(seed, spec.SWEEP, 2),
-    )
+    x, y, z = _signed_vector(seed, spec.SWEEP, reach)
+    scanner = frame[0] + x, frame[1] + y, frame[2] + z
     flip = _LOW_BITS if _uniform(seed, spec.SWEEP, 3) < spec.FAR_FIRST else 0
     # Floats of at least zero sort as their bits do.
     ranges = keys.view(np.float32)
@@ -280,23 +258,30 @@ def _drop_cells(cloud: NDArray, seed: int, share: float, keys: NDArray) -> None:
 def _drop_hidden(cloud: NDArray, seed: int, thickness: float, side: int, keys: NDArray) -> None:
     if not thickness >= 0:
         return
-    view, total = _identity(), len(cloud)
+    view, total = np.eye(3), len(cloud)
     _rotate_about(view, 2, 2 * math.pi * _uniform(seed, spec.ONE_SIDED, 0))
     _rotate_about(view, 0, math.acos(_signed(seed, spec.ONE_SIDED, 1)))
     seen = np.empty((total, 3))
-    left, right, bottom, top = np.inf, -np.inf, np.inf, -np.inf
     for i in range(total):
-        seen[i, 0], seen[i, 1], seen[i, 2] = x, y, _ = _times(cloud[i, 0], cloud[i, 1], cloud[i, 2], view)
-        left, right, bottom, top = min(left, x), max(right, x), min(bottom, y), max(top, y)
-    scale = side / max(right - left, top - bottom, 1e-6)
+        _put(seen, i, _times(cloud[i, 0], cloud[i, 1], cloud[i, 2], view))
+    low, high = _box(seen)
+    scale = side / max(high[0] - low[0], high[1] - low[1], 1e-6)
     pixels, nearest = np.empty(total, np.int64), np.full(side * side, np.inf)
     for i in range(total):
-        pixels[i] = _pixel((seen[i, 0] - left) * scale, side) * side + _pixel(
-            (seen[i, 1] - bottom) * scale, side
-        )
+        u, v, _ = _offset(seen, i, low)
+        pixels[i] = _pixel(u * scale, side) * side + _pixel(v * scale, side)
         nearest[pixels[i]] = min(nearest[pixels[i]], seen[i, 2])
     for i in range(total):
         keys[i] |= np.int64(seen[i, 2] - nearest[pixels[i]] > thickness) << 31
+
+
+@helper
+def _box(rows: NDArray) -> tuple[Vector, Vector]:
+    low = high = (rows[0, 0], rows[0, 1], rows[0, 2])
+    for i in range(len(rows)):
+        low = min(low[0], rows[i, 0]), min(low[1], rows[i, 1]), min(low[2], rows[i, 2])
+        high = max(high[0], rows[i, 0]), max(high[1], rows[i, 1]), max(high[2], rows[i, 2])
+    return low, high
 
 
 @cached_jit
@@ -309,13 +294,9 @@ def _pixel(position: float, side: int) -> int:
 def _argsort(keys: NDArray) -> NDArray:
     """A stable radix sort, a byte at a time: in linear time, and with no branch to mispredict."""
     total = len(keys)
-    order, spare, starts = (
-        np.empty(total, np.uint32),
-        np.empty(total, np.uint32),
-        np.zeros((4, 257), np.uint32),
-    )
+    order, spare = np.arange(total, dtype=np.uint32), np.empty(total, np.uint32)
+    starts = np.zeros((4, 257), np.uint32)
     for i in range(total):
-        order[i] = i
         for byte in range(4):
             starts[byte, (keys[i] >> 8 * byte & 255) + 1] += 1
     for byte in range(4):
@@ -331,21 +312,13 @@ def _argsort(keys: NDArray) -> NDArray:
 
 @cached_jit
 def _add_clutter(
-    moved: NDArray,
-    cloud: int,
-    seed: int,
-    drawn: NDArray,
-    frames: NDArray,
-    normals: int,
-    row: NDArray,
-    sources: NDArray,
-) -> None:
+    row: NDArray, moved: NDArray, cloud: int, seed: int, drawn: NDArray, frames: NDArray, normals: int
+) -> int:
+    """Overwrite the end of the row, and return how many points that took."""
     batch, total, channels = moved.shape
     share = _level(seed, drawn, spec.SCATTER)
     scattered, added = int(share * total), int((share + _level(seed, drawn, spec.CLUMPS)) * total)
-    if added == 0:
-        return
-    rotation = _identity()
+    rotation = np.eye(3)
     for axis in range(3):
         _rotate_about(rotation, axis, 2 * math.pi * _uniform(seed, spec.CLUTTER_ANGLE, axis))
     clumps = 1 + _integer(seed, spec.CLUMPS, 1, spec.MAX_CLUMPS)
@@ -365,6 +338,6 @@ def _add_clutter(
         for channel in range(3, channels):
             row[slot, channel] = moved[donor, point, channel]
         if normals:
-            turned = _times(row[slot, normals], row[slot, normals + 1], row[slot, normals + 2], rotation)
-            row[slot, normals], row[slot, normals + 1], row[slot, normals + 2] = turned
-        sources[slot] = -1
+            x, y, z = row[slot, normals : normals + 3]
+            _put(row, slot, _times(x, y, z, rotation), normals)
+    return added

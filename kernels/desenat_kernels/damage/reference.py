@@ -13,20 +13,23 @@ from desenat_kernels.damage.spec import DamageOptions
 _WORD, _LOW_BITS = 2**32 - 1, 2**31 - 1
 
 
-class _Streams:
-    """The first `count` numbers of a stream, for each cloud: `(B, count)`."""
+class Streams:
+    """Each cloud's random numbers: a few in a `short` stream, and one a point in a `long` one."""
 
-    def __init__(self, seeds: Tensor, options: DamageOptions, points: Tensor) -> None:
-        self._options, self._dtype = options, points.dtype
-        # The streams of a few numbers, and those of a number for each point.
-        self._short = _hash(seeds, 0, spec.ORDER, spec.CELLS)
-        self._long = _hash(seeds, spec.ORDER, spec.NOISE + 4, points.shape[1])
-        self._applied = self.uniform(spec.APPLIED, len(spec.KINDS))
+    APPLIED = spec.APPLIED
 
-    def bits(self, stream: int, count: int) -> Tensor:
-        return (self._short[stream] if stream < spec.ORDER else self._long[stream - spec.ORDER])[:, :count]
+    def __init__(
+        self, seeds: Tensor, options: DamageOptions, points: Tensor, short: range, long: range
+    ) -> None:
+        self.options, self._dtype = options, points.dtype
+        words = *_hash(seeds, short, spec.CELLS), *_hash(seeds, long, points.shape[1])
+        self._words = dict(zip((*short, *long), words, strict=True))
 
-    def uniform(self, stream: int, count: int) -> Tensor:
+    def bits(self, stream: int, count: int | None = None) -> Tensor:
+        """The `(B, count)` first words of a stream."""
+        return self._words[stream][:, :count]
+
+    def uniform(self, stream: int, count: int | None = None) -> Tensor:
         return (self.bits(stream, count) >> 8).to(self._dtype) * 2**-24
 
     def signed(self, stream: int, count: int) -> Tensor:
@@ -35,22 +38,26 @@ class _Streams:
     def integers(self, stream: int, count: int, limit: int | Tensor) -> Tensor:
         return self.bits(stream, count) * limit >> 32
 
+    def one(self, stream: int, counter: int) -> Tensor:
+        """One uniform number for each cloud, `(B, 1)`."""
+        return self.uniform(stream)[:, counter, None]
+
     def applies(self, kind: int) -> Tensor:
-        return self._applied[:, kind, None] < self._options.chances[kind]
+        return self.one(self.APPLIED, kind) < self.options.chances[kind]
 
     def strength(self, kind: int) -> Tensor:
         """`(B, 1)`, and 0 for a cloud that the kind spares."""
-        return self.applies(kind).to(self._dtype) * self._options.strengths[kind]
+        return self.applies(kind).to(self._dtype) * self.options.strengths[kind]
 
     def level(self, kind: int) -> Tensor:
         return self.strength(kind) * self.uniform(kind, 1)
 
 
-def _hash(seeds: Tensor, first: int, stop: int, count: int) -> Tensor:
+def _hash(seeds: Tensor, streams: range, count: int) -> Tensor:
     """`(streams, B, count)` words."""
     word = seeds[:, None]
-    streams = torch.arange(first, stop, device=seeds.device)[:, None, None]
-    for steps in (streams, torch.arange(count, device=seeds.device)):
+    numbers = torch.arange(streams.start, streams.stop, device=seeds.device)[:, None, None]
+    for steps in (numbers, torch.arange(count, device=seeds.device)):
         word = word + steps * spec.STEP
         word &= _WORD
         for shift, factor in ((16, spec.MIX_FIRST), (15, spec.MIX_SECOND)):
@@ -63,12 +70,12 @@ def _hash(seeds: Tensor, first: int, stop: int, count: int) -> Tensor:
 
 def damage(points: Tensor, seeds: Tensor, options: DamageOptions) -> tuple[Tensor, Tensor]:
     batch, total, _ = points.shape
-    streams = _Streams(seeds, options, points)
+    streams = Streams(seeds, options, points, range(spec.ORDER), range(spec.ORDER, spec.NOISE + 4))
     centre, radius = points.new_zeros(batch, 1, 3), points.new_ones(batch, 1, 1)
     if not options.normalized:
         centre = points[..., :3].mean(1, keepdim=True)
         radius = (points[..., :3] - centre).norm(dim=2, keepdim=True).amax(1, keepdim=True).clamp(min=1e-6)
-    moved = _move(points, centre, radius, streams, options)
+    moved = _move(points, centre, radius, streams)
 
     xyz = (moved[..., :3] - centre).detach()
     dropped = _dropped(xyz, streams, options)
@@ -80,18 +87,15 @@ def damage(points: Tensor, seeds: Tensor, options: DamageOptions) -> tuple[Tenso
     scatter_share = streams.level(spec.SCATTER)
     scattered = total - slots <= (scatter_share * total).long()
     added = total - slots <= ((scatter_share + streams.level(spec.CLUMPS)) * total).long()
-    clutter = _clutter(moved, centre, radius, scattered, streams, options.normals)
+    clutter = _clutter(moved, centre, radius, scattered, streams)
     return clutter.where(added[..., None], gather_points(moved, sources)), sources.masked_fill(added, -1)
 
 
-def _move(
-    points: Tensor, centre: Tensor, radius: Tensor, streams: _Streams, options: DamageOptions
-) -> Tensor:
-    xyz = points[..., :3]
+def _move(points: Tensor, centre: Tensor, radius: Tensor, streams: Streams) -> Tensor:
+    xyz, options = points[..., :3], streams.options
     stretched = streams.applies(spec.STRETCH)[..., None]
-    factors = (options.strengths[spec.STRETCH] ** streams.signed(spec.STRETCH, 3))[:, None].where(
-        stretched, 1
-    )
+    factors = options.strengths[spec.STRETCH] ** streams.signed(spec.STRETCH, 3)[:, None]
+    factors = factors.where(stretched, 1)
     yaw = streams.strength(spec.YAW) * spec.DEGREE * streams.signed(spec.YAW, 1)
     angles = streams.strength(spec.ROTATE) * spec.DEGREE * streams.signed(spec.ROTATE, 3)
     angles, axes = torch.cat([yaw, angles], dim=1), (options.up, 0, 1, 2)
@@ -116,14 +120,14 @@ def _move(
     return _with_channels(moved, options.normals, turned.where(warped, normals))
 
 
-def _gaussian(streams: _Streams, total: int) -> Tensor:
+def _gaussian(streams: Streams, total: int) -> Tensor:
     """`(B, N, 3)`, by the Box–Muller transform."""
     first, second = ((-2 * (1 - streams.uniform(spec.NOISE + i, total)).log()).sqrt() for i in (0, 1))
     phase, other = (math.tau * streams.uniform(spec.NOISE + i, total) for i in (2, 3))
     return torch.stack([first * phase.cos(), first * phase.sin(), second * other.cos()], dim=2)
 
 
-def _dropped(xyz: Tensor, streams: _Streams, options: DamageOptions) -> Tensor:
+def _dropped(xyz: Tensor, streams: Streams, options: DamageOptions) -> Tensor:
     total = xyz.shape[1]
     centres = gather_points(xyz, streams.integers(spec.CELL_CENTRE, spec.CELLS, total))
     x, y, z = (xyz[:, :, None, axis] - centres[:, None, :, axis] for axis in range(3))
@@ -151,7 +155,7 @@ def _depth_behind_surface(xyz: Tensor, draws: Tensor) -> Tensor:
     return depth - nearest.gather(1, pixels)
 
 
-def _order_keys(xyz: Tensor, streams: _Streams, options: DamageOptions) -> Tensor:
+def _order_keys(xyz: Tensor, streams: Streams, options: DamageOptions) -> Tensor:
     scanner = options.strengths[spec.SWEEP] * streams.signed(spec.SWEEP, 3)
     squares = (xyz - scanner[:, None]).square().sum(2).float().detach().nan_to_num().clamp(min=2.0**-126)
     # Positive floats sort as their bits do. torch 2.7 cannot view them as integers under `vmap`.
@@ -161,9 +165,7 @@ def _order_keys(xyz: Tensor, streams: _Streams, options: DamageOptions) -> Tenso
     return ranges.where(streams.applies(spec.SWEEP), streams.bits(spec.ORDER, xyz.shape[1]) >> 1)
 
 
-def _clutter(
-    moved: Tensor, centre: Tensor, radius: Tensor, scattered: Tensor, streams: _Streams, normals: int
-) -> Tensor:
+def _clutter(moved: Tensor, centre: Tensor, radius: Tensor, scattered: Tensor, streams: Streams) -> Tensor:
     """For every place in the row, a point borrowed from anywhere in the batch."""
     batch, total, _ = moved.shape
     donors = streams.integers(spec.DONOR_CLOUD, total, batch)
@@ -177,7 +179,7 @@ def _clutter(
     sizes = spec.MIN_CLUMP + (spec.MAX_CLUMP - spec.MIN_CLUMP) * sizes
     in_clump = gather_points(moved[..., :3], anchors) + sizes * offsets
     xyz = (centre + spec.SCATTER_SPREAD * offsets).where(scattered[..., None], in_clump)
-    if normals:
+    if normals := streams.options.normals:
         turned = torch.stack(_rotate(borrowed[..., normals : normals + 3], angles), dim=2)
         borrowed = _with_channels(borrowed, normals, turned)
     return _with_channels(borrowed, 0, xyz)

@@ -9,7 +9,7 @@ Clutter then overwrites the end of the row.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 KINDS = (
     *("stretch", "rotate", "shear", "jitter", "sweep", "holes", "thin", "clumps", "scatter"),
@@ -36,11 +36,17 @@ DEGREE = math.pi / 180
 
 
 class DamageOptions(NamedTuple):
-    chances: list[float]  # one for each of `KINDS`
-    strengths: list[float]
+    chances: Any  # one for each of `KINDS`, and then for each of the scanner's if that is to run
+    strengths: Any
     up: int  # an axis
     normals: int  # their first channel, or 0 for none
     normalized: bool  # the centre is the origin and the radius 1; otherwise each cloud's own are measured
+    mirror: bool
+    frame: bool
+
+    def of(self, kinds: slice) -> "DamageOptions":
+        """For the engines of one stage."""
+        return DamageOptions(self.chances[kinds], self.strengths[kinds], *self[2:])
 
 
 def depth_buffer_side(total: int) -> int:

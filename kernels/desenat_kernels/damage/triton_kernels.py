@@ -11,7 +11,7 @@ from desenat_kernels.damage import spec
 from desenat_kernels.damage.spec import DamageOptions
 from desenat_kernels.triton_jit import kernel
 
-BLOCK, WARPS = 512, 16
+BLOCK, WARPS = tl.constexpr(512), 16
 
 _TAU = tl.constexpr(math.tau)
 _LOW_BITS = tl.constexpr(2**31 - 1)
@@ -20,44 +20,18 @@ _INFINITY = tl.constexpr(math.inf)
 
 @kernel(do_not_specialize=["total", "side"])
 def prepare(
-    points: tl.tensor,
-    seeds: tl.tensor,
-    moved: tl.tensor,
-    frames: tl.tensor,
-    keys: tl.tensor,
-    counts: tl.tensor,
-    depths: tl.tensor,
+    tensors: tl.tuple,
     total: tl.tensor,
     side: tl.tensor,
-    stretch_chance: tl.tensor,
-    rotate_chance: tl.tensor,
-    shear_chance: tl.tensor,
-    jitter_chance: tl.tensor,
-    sweep_chance: tl.tensor,
-    holes_chance: tl.tensor,
-    thin_chance: tl.tensor,
-    clumps_chance: tl.tensor,
-    scatter_chance: tl.tensor,
-    yaw_chance: tl.tensor,
-    one_sided_chance: tl.tensor,
-    stretch: tl.tensor,
-    rotate: tl.tensor,
-    shear: tl.tensor,
-    jitter: tl.tensor,
-    sweep: tl.tensor,
-    holes: tl.tensor,
-    thin: tl.tensor,
-    clumps: tl.tensor,
-    scatter: tl.tensor,
-    yaw: tl.tensor,
-    one_sided: tl.tensor,
+    chances: tl.tuple,
+    strengths: tl.tuple,
     CHANNELS: tl.constexpr,
     UP: tl.constexpr,
     NORMALS: tl.constexpr,
     NORMALIZED: tl.constexpr,
-    BLOCK: tl.constexpr,
 ) -> None:
     """One program moves one cloud, and writes its centre and radius, its sort keys and its three counts."""
+    points, seeds, moved, frames, keys, counts, depths = tensors
     real: tl.constexpr = points.dtype.element_ty
     cloud = tl.program_id(0).to(tl.int64)
     seed = tl.load(seeds + cloud).to(tl.uint32)
@@ -69,38 +43,36 @@ def prepare(
     one = tl.full((), 1, real)
     cx, cy, cz, radius = 0 * one, 0 * one, 0 * one, one
     if not NORMALIZED:
-        cx, cy, cz = _mean(points, total, CHANNELS, BLOCK)
-        radius = _radius(points, total, cx, cy, cz, one, one, one, CHANNELS, BLOCK)
+        cx, cy, cz, radius, _ = _frame(points, None, total, (one, one, one), CHANNELS)
     _store(frames + cloud * 4, cx, cy, cz, None)
     tl.store(frames + cloud * 4 + 3, radius)
 
-    stretched = _applies(seed, spec.STRETCH, stretch_chance)
+    stretched = _applies(seed, spec.STRETCH, chances)
     ox, oy, oz, sx, sy, sz, fit = cx, cy, cz, one, one, one, one
     if stretched:
-        sx, sy, sz = _signed_vector(seed, spec.STRETCH, tl.log(one * stretch))
+        sx, sy, sz = _signed_vector(seed, spec.STRETCH, tl.log(one * strengths[spec.STRETCH]))
         sx, sy, sz = tl.exp(sx), tl.exp(sy), tl.exp(sz)
-        ox, oy, oz = _mean(points, total, CHANNELS, BLOCK)
-        fit = radius / _radius(points, total, ox, oy, oz, sx, sy, sz, CHANNELS, BLOCK)
-    yawed = _applies(seed, spec.YAW, yaw_chance)
-    rotated = _applies(seed, spec.ROTATE, rotate_chance)
-    sheared = _applies(seed, spec.SHEAR, shear_chance)
+        ox, oy, oz, reach, _count = _frame(points, None, total, (sx, sy, sz), CHANNELS)
+        fit = radius / reach
+    yawed = _applies(seed, spec.YAW, chances)
+    rotated = _applies(seed, spec.ROTATE, chances)
+    sheared = _applies(seed, spec.SHEAR, chances)
     warped = stretched | yawed | rotated | sheared
-    heading, _, _ = _signed_vector(seed, spec.YAW, tl.where(yawed, one * yaw * spec.DEGREE, 0))
-    ax, ay, az = _signed_vector(seed, spec.ROTATE, tl.where(rotated, one * rotate * spec.DEGREE, 0))
-    most_shear = tl.where(sheared, one * shear, 0)
+    heading = _signed_vector(seed, spec.YAW, one * yawed * strengths[spec.YAW] * spec.DEGREE)[0]
+    angles = _signed_vector(seed, spec.ROTATE, one * rotated * strengths[spec.ROTATE] * spec.DEGREE)
+    most_shear = one * sheared * strengths[spec.SHEAR]
     b, d, e = _signed_vector(seed, spec.SHEAR, most_shear)
     f = most_shear * (2 * _uniform(seed, spec.SHEAR, 3, real) - 1)
-    sigma = _level(seed, spec.JITTER, jitter_chance, one * jitter)
+    sigma = _level(seed, spec.JITTER, chances, strengths, one)
     start = 0
     while start < total:
         i = start + lane
         inside, source, target = i < total, points + i * CHANNELS, moved + i * CHANNELS
         x, y, z = _load(source, inside)
         if warped:
-            x, y, z = _rotate_about(
-                (x - ox) * sx * fit, (y - oy) * sy * fit, (z - oz) * sz * fit, UP, heading
-            )
-            x, y, z = _rotate(x, y, z, ax, ay, az)
+            x, y, z = (x - ox) * sx * fit, (y - oy) * sy * fit, (z - oz) * sz * fit
+            x, y, z = _rotate_about(x, y, z, UP, heading)
+            x, y, z = _rotate(x, y, z, angles)
             x, y, z = x + f * z + cx, y + e * z + cy, b * x + d * y + z + cz
         if sigma > 0:
             # The literal goes first: Triton 3.3 cannot add one to a module's constant.
@@ -117,28 +89,25 @@ def prepare(
             if warped:
                 # Normals take each step's inverse transpose: for the shear, its cofactors.
                 x, y, z = _rotate_about(x / sx, y / sy, z / sz, UP, heading)
-                x, y, z = _rotate(x, y, z, ax, ay, az)
-                x, y, z = (
-                    (1 - d * e) * x + b * (e * y - z),
-                    (1 - b * f) * y + d * (f * x - z),
-                    z - f * x - e * y,
-                )
+                x, y, z = _rotate(x, y, z, angles)
+                u, v = (1 - d * e) * x + b * (e * y - z), (1 - b * f) * y + d * (f * x - z)
+                x, y, z = u, v, z - f * x - e * y
                 length = tl.maximum(tl.sqrt(x * x + y * y + z * z), 1e-12)
                 x, y, z = x / length, y / length, z / length
             _store(target + NORMALS, x, y, z, inside)
         start += BLOCK
     tl.debug_barrier()  # other threads moved the points that this one reads
 
-    hidden = _applies(seed, spec.ONE_SIDED, one_sided_chance)
+    hidden = _applies(seed, spec.ONE_SIDED, chances)
     depths += cloud * side * side
     left, bottom, scale = one, one, one
     if hidden:
-        left, bottom, scale = _render(moved, depths, total, side, seed, CHANNELS, BLOCK)
-    swept = _applies(seed, spec.SWEEP, sweep_chance)
-    px, py, pz = _signed_vector(seed, spec.SWEEP, one * sweep)
+        left, bottom, scale = _render(moved, depths, total, side, seed, CHANNELS)
+    swept = _applies(seed, spec.SWEEP, chances)
+    px, py, pz = _signed_vector(seed, spec.SWEEP, one * strengths[spec.SWEEP])
     flip = tl.where(_uniform(seed, spec.SWEEP, 3, real) < spec.FAR_FIRST, _LOW_BITS, 0)
-    in_holes = _level(seed, spec.HOLES, holes_chance, one * holes)
-    thinning = _level(seed, spec.THIN, thin_chance, one * thin)
+    in_holes = _level(seed, spec.HOLES, chances, strengths, one)
+    thinning = _level(seed, spec.THIN, chances, strengths, one)
     survivors = 0
     start = 0
     while start < total:
@@ -147,13 +116,17 @@ def prepare(
         x, y, z = _load(moved + i * CHANNELS, inside)
         dropped = _uniform(seed, spec.POINT_DROPPED, i, real) < thinning
         if in_holes > 0:
-            cell = _nearest_cell(moved, total, seed, x, y, z, CHANNELS)
-            dropped |= _uniform(seed, spec.CELL_DROPPED, cell, real) < in_holes
+            least, nearest = tl.full((BLOCK,), _INFINITY, real), tl.zeros((BLOCK,), tl.int32)
+            for cell in range(spec.CELLS):
+                hx, hy, hz = _load(moved + _integer(seed, spec.CELL_CENTRE, cell, total) * CHANNELS, None)
+                distance = (x - hx) * (x - hx) + (y - hy) * (y - hy) + (z - hz) * (z - hz)
+                least, nearest = tl.minimum(least, distance), tl.where(distance < least, cell, nearest)
+            dropped |= _uniform(seed, spec.CELL_DROPPED, nearest, real) < in_holes
         if hidden:
             u, v, depth = _view(x, y, z, seed)
             pixel = _pixel((u - left) * scale, (v - bottom) * scale, side)
             # Volatile: the atomics went past this processor's cache.
-            dropped |= depth - tl.load(depths + pixel, volatile=True) > one_sided
+            dropped |= depth - tl.load(depths + pixel, volatile=True) > strengths[spec.ONE_SIDED]
         x, y, z = x - cx - px, y - cy - py, z - cz - pz
         # Floats of at least zero sort as their bits do.
         ranges = (x * x + y * y + z * z).to(tl.float32).to(tl.int32, bitcast=True) & _LOW_BITS
@@ -163,30 +136,19 @@ def prepare(
         survivors += tl.sum(tl.where(dropped, 0, inside.to(tl.int32)))
         start += BLOCK
 
-    scattered = _level(seed, spec.SCATTER, scatter_chance, one * scatter)
-    added = scattered + _level(seed, spec.CLUMPS, clumps_chance, one * clumps)
+    scattered = _level(seed, spec.SCATTER, chances, strengths, one)
+    added = scattered + _level(seed, spec.CLUMPS, chances, strengths, one)
     survivors = tl.maximum(tl.maximum(survivors, total // spec.MAX_THINNING), 1)
-    _store(
-        counts + cloud * 3, survivors, (scattered * total).to(tl.int32), (added * total).to(tl.int32), None
-    )
+    counts += cloud * 3
+    _store(counts, survivors, (scattered * total).to(tl.int32), (added * total).to(tl.int32), None)
 
 
 @kernel(do_not_specialize=["batch", "total"])
 def fill(
-    moved: tl.tensor,
-    seeds: tl.tensor,
-    frames: tl.tensor,
-    order: tl.tensor,
-    counts: tl.tensor,
-    damaged: tl.tensor,
-    sources: tl.tensor,
-    batch: tl.tensor,
-    total: tl.tensor,
-    CHANNELS: tl.constexpr,
-    NORMALS: tl.constexpr,
-    BLOCK: tl.constexpr,
+    tensors: tl.tuple, batch: tl.tensor, total: tl.tensor, CHANNELS: tl.constexpr, NORMALS: tl.constexpr
 ) -> None:
     """One program fills one block of a row, with survivors or with clutter."""
+    moved, seeds, frames, order, counts, damaged, sources = tensors
     real: tl.constexpr = moved.dtype.element_ty
     blocks = (total + BLOCK - 1) // BLOCK
     cloud = (tl.program_id(0) // blocks).to(tl.int64)
@@ -203,29 +165,24 @@ def fill(
     source = moved + tl.where(is_added, borrowed, row + survivor) * CHANNELS
     target = damaged + (row + slot) * CHANNELS
     x, y, z = _load(source, None)
-    ax = _uniform(seed, spec.CLUTTER_ANGLE, 0, real) * _TAU
-    ay = _uniform(seed, spec.CLUTTER_ANGLE, 1, real) * _TAU
-    az = _uniform(seed, spec.CLUTTER_ANGLE, 2, real) * _TAU
+    ax, ay, az = _uniform_vector(seed, spec.CLUTTER_ANGLE, 0, real)
+    angles = ax * _TAU, ay * _TAU, az * _TAU
     if added > 0:
         clump = _integer(seed, spec.CLUMP, slot, 1 + _integer(seed, spec.CLUMPS, 1, spec.MAX_CLUMPS))
         anchor = moved + (row + _integer(seed, spec.CLUMP_CENTRE, clump, total)) * CHANNELS
-        size = spec.MIN_CLUMP + (spec.MAX_CLUMP - spec.MIN_CLUMP) * _uniform(
-            seed, spec.CLUMP_SIZE, clump, real
-        )
+        size = _uniform(seed, spec.CLUMP_SIZE, clump, real)
+        size = spec.MIN_CLUMP + (spec.MAX_CLUMP - spec.MIN_CLUMP) * size
         size = tl.where(is_scattered, tl.full((), spec.SCATTER_SPREAD, real), size)
         size *= tl.load(frames + cloud * 4 + 3) / tl.load(frames + donor * 4 + 3)
         u, v, w = _load(frames + donor * 4, None)
-        u, v, w = _rotate(x - u, y - v, z - w, ax, ay, az)
+        u, v, w = _rotate(x - u, y - v, z - w, angles)
         cx, cy, cz = _load(tl.where(is_scattered, frames + cloud * 4, anchor), None)
-        x = tl.where(is_added, cx + size * u, x)
-        y = tl.where(is_added, cy + size * v, y)
-        z = tl.where(is_added, cz + size * w, z)
+        x, y, z = _choose(is_added, (cx + size * u, cy + size * v, cz + size * w), (x, y, z))
     _store(target, x, y, z, inside)
     _carry(source, target, inside, CHANNELS, NORMALS)
     if NORMALS:
         x, y, z = _load(source + NORMALS, None)
-        u, v, w = _rotate(x, y, z, ax, ay, az)
-        x, y, z = tl.where(is_added, u, x), tl.where(is_added, v, y), tl.where(is_added, w, z)
+        x, y, z = _choose(is_added, _rotate(x, y, z, angles), (x, y, z))
         _store(target + NORMALS, x, y, z, inside)
 
 
@@ -251,22 +208,37 @@ def _integer(seed: tl.tensor, stream: tl.tensor, counter: tl.tensor, limit: tl.t
 
 
 @triton.jit
+def _uniform_vector(seed: tl.tensor, stream: tl.tensor, first: tl.tensor, real: tl.constexpr) -> tuple:
+    x, y = _uniform(seed, stream, first, real), _uniform(seed, stream, 1 + first, real)
+    return x, y, _uniform(seed, stream, 2 + first, real)
+
+
+@triton.jit
 def _signed_vector(seed: tl.tensor, stream: tl.tensor, limit: tl.tensor) -> tuple:
-    return (
-        limit * (2 * _uniform(seed, stream, 0, limit.dtype) - 1),
-        limit * (2 * _uniform(seed, stream, 1, limit.dtype) - 1),
-        limit * (2 * _uniform(seed, stream, 2, limit.dtype) - 1),
-    )
+    x, y, z = _uniform_vector(seed, stream, 0, limit.dtype)
+    return limit * (2 * x - 1), limit * (2 * y - 1), limit * (2 * z - 1)
 
 
 @triton.jit
-def _applies(seed: tl.tensor, kind: tl.tensor, chance: tl.tensor) -> tl.tensor:
-    return _uniform(seed, spec.APPLIED, kind, tl.float32) < chance
+def _applies(seed: tl.tensor, KIND: tl.constexpr, chances: tl.tuple) -> tl.tensor:
+    return _uniform(seed, spec.APPLIED, KIND, tl.float32) < chances[KIND]
 
 
 @triton.jit
-def _level(seed: tl.tensor, kind: tl.tensor, chance: tl.tensor, strength: tl.tensor) -> tl.tensor:
-    return tl.where(_applies(seed, kind, chance), strength * _uniform(seed, kind, 0, strength.dtype), 0)
+def _level(
+    seed: tl.tensor, KIND: tl.constexpr, chances: tl.tuple, strengths: tl.tuple, one: tl.tensor
+) -> tl.tensor:
+    return one * _applies(seed, KIND, chances) * strengths[KIND] * _uniform(seed, KIND, 0, one.dtype)
+
+
+@triton.jit
+def _choose(first: tl.tensor, a: tl.tuple, b: tl.tuple) -> tuple:
+    return tl.where(first, a[0], b[0]), tl.where(first, a[1], b[1]), tl.where(first, a[2], b[2])
+
+
+@triton.jit
+def _widen(low: tl.tensor, high: tl.tensor, values: tl.tensor) -> tuple:
+    return tl.minimum(low, tl.min(values)), tl.maximum(high, tl.max(values))
 
 
 @triton.jit
@@ -292,49 +264,34 @@ def _carry(
 
 
 @triton.jit
-def _mean(points: tl.tensor, total: tl.tensor, CHANNELS: tl.constexpr, BLOCK: tl.constexpr) -> tuple:
-    sum_x = tl.zeros((BLOCK,), points.dtype.element_ty)
-    sum_y, sum_z = sum_x, sum_x
-    start = 0
-    while start < total:
-        i = start + tl.arange(0, BLOCK)
-        x, y, z = _load(points + i * CHANNELS, i < total)
-        sum_x += tl.where(i < total, x, 0)
-        sum_y += tl.where(i < total, y, 0)
-        sum_z += tl.where(i < total, z, 0)
-        start += BLOCK
-    return tl.sum(sum_x) / total, tl.sum(sum_y) / total, tl.sum(sum_z) / total
-
-
-@triton.jit
-def _load_block(
-    points: tl.tensor, start: tl.tensor, total: tl.tensor, CHANNELS: tl.constexpr, BLOCK: tl.constexpr
-) -> tuple:
+def _load_block(points: tl.tensor, start: tl.tensor, total: tl.tensor, CHANNELS: tl.constexpr) -> tuple:
     """Padded with the last point, which changes no minimum or maximum."""
     return _load(points + tl.minimum(start + tl.arange(0, BLOCK), total - 1) * CHANNELS, None)
 
 
 @triton.jit
-def _radius(
-    points: tl.tensor,
-    total: tl.tensor,
-    cx: tl.tensor,
-    cy: tl.tensor,
-    cz: tl.tensor,
-    sx: tl.tensor,
-    sy: tl.tensor,
-    sz: tl.tensor,
-    CHANNELS: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> tl.tensor:
-    squared = tl.full((BLOCK,), 1e-12, cx.dtype)
+def _frame(
+    points: tl.tensor, counted: tl.tensor, total: tl.tensor, factors: tl.tuple, CHANNELS: tl.constexpr
+) -> tuple:
+    """The mean of the counted points or of all, the radius with each axis times its factor, and the count."""
+    zero = 0 * factors[0]
+    cx, cy, cz, count, squared = zero, zero, zero, zero, zero + 1e-12
     start = 0
     while start < total:
-        x, y, z = _load_block(points, start, total, CHANNELS, BLOCK)
-        x, y, z = (x - cx) * sx, (y - cy) * sy, (z - cz) * sz
-        squared = tl.maximum(squared, x * x + y * y + z * z)
+        i = start + tl.arange(0, BLOCK)
+        weight = (i < total if counted is None else tl.load(counted + i, i < total, 0)).to(zero.dtype)
+        x, y, z = _load_block(points, start, total, CHANNELS)
+        cx, cy, cz = cx + tl.sum(weight * x), cy + tl.sum(weight * y), cz + tl.sum(weight * z)
+        count += tl.sum(weight)
         start += BLOCK
-    return tl.sqrt(tl.max(squared))
+    cx, cy, cz = cx / count, cy / count, cz / count
+    start = 0
+    while start < total:
+        x, y, z = _load_block(points, start, total, CHANNELS)
+        x, y, z = (x - cx) * factors[0], (y - cy) * factors[1], (z - cz) * factors[2]
+        squared = tl.maximum(squared, tl.max(x * x + y * y + z * z))
+        start += BLOCK
+    return cx, cy, cz, tl.sqrt(squared), count
 
 
 @triton.jit
@@ -366,29 +323,10 @@ def _rotate_about(x: tl.tensor, y: tl.tensor, z: tl.tensor, AXIS: tl.constexpr, 
 
 
 @triton.jit
-def _rotate(x: tl.tensor, y: tl.tensor, z: tl.tensor, ax: tl.tensor, ay: tl.tensor, az: tl.tensor) -> tuple:
-    x, y, z = _rotate_about(x, y, z, 0, ax)
-    x, y, z = _rotate_about(x, y, z, 1, ay)
-    return _rotate_about(x, y, z, 2, az)
-
-
-@triton.jit
-def _nearest_cell(
-    moved: tl.tensor,
-    total: tl.tensor,
-    seed: tl.tensor,
-    x: tl.tensor,
-    y: tl.tensor,
-    z: tl.tensor,
-    CHANNELS: tl.constexpr,
-) -> tl.tensor:
-    least, nearest = tl.full(x.shape, _INFINITY, x.dtype), tl.zeros(x.shape, tl.int32)
-    for cell in range(spec.CELLS):
-        cx, cy, cz = _load(moved + _integer(seed, spec.CELL_CENTRE, cell, total) * CHANNELS, None)
-        distance = (x - cx) * (x - cx) + (y - cy) * (y - cy) + (z - cz) * (z - cz)
-        nearest = tl.where(distance < least, cell, nearest)
-        least = tl.minimum(least, distance)
-    return nearest
+def _rotate(x: tl.tensor, y: tl.tensor, z: tl.tensor, angles: tl.tuple) -> tuple:
+    for axis in tl.static_range(3):
+        x, y, z = _rotate_about(x, y, z, axis, angles[axis])
+    return x, y, z
 
 
 @triton.jit
@@ -415,17 +353,16 @@ def _render(
     side: tl.tensor,
     seed: tl.tensor,
     CHANNELS: tl.constexpr,
-    BLOCK: tl.constexpr,
 ) -> tuple:
     """Fill the depth buffer, and return the image's corner and its pixels per unit of length."""
     far = tl.full((), _INFINITY, moved.dtype.element_ty)
     left, right, bottom, top = far, -far, far, -far
     start = 0
     while start < total:
-        x, y, z = _load_block(moved, start, total, CHANNELS, BLOCK)
+        x, y, z = _load_block(moved, start, total, CHANNELS)
         u, v, depth = _view(x, y, z, seed)
-        left, right = tl.minimum(left, tl.min(u)), tl.maximum(right, tl.max(u))
-        bottom, top = tl.minimum(bottom, tl.min(v)), tl.maximum(top, tl.max(v))
+        left, right = _widen(left, right, u)
+        bottom, top = _widen(bottom, top, v)
         # There are no more pixels than points, so this loop also clears them all.
         pixel = start + tl.arange(0, BLOCK)
         tl.store(depths + pixel, far, pixel < side * side)
@@ -434,7 +371,7 @@ def _render(
     tl.debug_barrier()
     start = 0
     while start < total:
-        x, y, z = _load_block(moved, start, total, CHANNELS, BLOCK)
+        x, y, z = _load_block(moved, start, total, CHANNELS)
         u, v, depth = _view(x, y, z, seed)
         tl.atomic_min(depths + _pixel((u - left) * scale, (v - bottom) * scale, side), depth, scope="cta")
         start += BLOCK
@@ -452,12 +389,12 @@ def damage(points: Tensor, seeds: Tensor, options: DamageOptions) -> tuple[Tenso
     moved, frames = torch.empty_like(points), points.new_empty((batch, 4))
     keys, counts = (points.new_empty((batch, size), dtype=torch.int32) for size in (total, 3))
     depths = points.new_empty((batch, side * side))
-    settings = {"CHANNELS": channels, "NORMALS": options.normals, "BLOCK": BLOCK, "num_warps": WARPS}
+    settings = {"CHANNELS": channels, "NORMALS": options.normals, "num_warps": WARPS}
     tensors = points, seeds, moved, frames, keys, counts, depths
-    numbers = total, side, *options.chances, *options.strengths
-    prepare[(batch,)](*tensors, *numbers, UP=options.up, NORMALIZED=options.normalized, **settings)
+    numbers = total, side, tuple(options.chances), tuple(options.strengths)
+    prepare[(batch,)](tensors, *numbers, UP=options.up, NORMALIZED=options.normalized, **settings)
     order = keys.argsort(dim=1, stable=True)
     damaged, sources = torch.empty_like(points), torch.empty_like(order)
-    grid = (batch * triton.cdiv(total, BLOCK),)
-    fill[grid](moved, seeds, frames, order, counts, damaged, sources, batch, total, **settings)
+    grid = (batch * triton.cdiv(total, BLOCK.value),)
+    fill[grid]((moved, seeds, frames, order, counts, damaged, sources), batch, total, **settings)
     return damaged, sources

@@ -7,51 +7,33 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from desenat_kernels.damage.numba_kernels import Vector, _bits, _integer, _mix, _signed, _uniform
+from desenat_kernels.damage import numba_kernels as shared
+from desenat_kernels.damage.numba_kernels import Vector, _bits, _box, _measure, _put, _signed, _uniform
+from desenat_kernels.damage.spec import DamageOptions
 from desenat_kernels.scanner import spec
-from desenat_kernels.scanner.spec import ScannerOptions
 from desenat_kernels.simd import cached_jit, helper
 
 Angle = tuple[float, float]  # its cosine and sine
+Box = tuple[Vector, Vector]
 Grid = tuple[float, float, float]  # a cell's width and height, and where the first row of cells starts
 
 
-def scan(
-    points: Tensor, sources: Tensor, seeds: Tensor, options: ScannerOptions
-) -> tuple[Tensor, Tensor, Tensor]:
-    outputs = torch.empty_like(points), torch.empty_like(sources), points.new_empty(len(points))
-    arrays = (tensor.numpy() for tensor in (points, sources, seeds, *outputs))
-    chances, strengths = np.array(options[:2], np.float64)
-    _scan(*arrays, chances, strengths, *options[2:], spec.buffer_size(points.shape[1]))
-    return outputs
+def scan(points: Tensor, sources: Tensor, seeds: Tensor, options: DamageOptions) -> tuple[Tensor, ...]:
+    arrays, cells = (points.numpy(), sources.numpy(), seeds.numpy()), spec.buffer_size(points.shape[1])
+    return tuple(map(torch.from_numpy, _scan(*arrays, shared._with_arrays(options), cells)))
 
 
 @cached_jit
-def _scan(
-    points: NDArray,
-    sources: NDArray,
-    seeds: NDArray,
-    scanned: NDArray,
-    origins: NDArray,
-    scales: NDArray,
-    chances: NDArray,
-    strengths: NDArray,
-    up: int,
-    normals: int,
-    mirror: bool,
-    frame: bool,
-    cells: int,
-) -> None:
-    batch, total, channels = points.shape
-    frames = np.empty((batch, 5))  # a centre, a radius and the number of distinct points
-    distinct, buffer = np.empty((batch, total), np.bool_), np.empty(cells, np.int64)
+def _scan(points: NDArray, sources: NDArray, seeds: NDArray, options: DamageOptions, cells: int) -> tuple:
+    (batch, total, channels), (chances, strengths, up, normals, _, mirror, frame) = points.shape, options
+    scanned, origins, scales = np.empty_like(points), np.empty_like(sources), np.ones(batch, points.dtype)
+    distinct, frames, buffer = first_copies(points), np.empty((batch, 5)), np.empty(cells, np.int64)
     for cloud in range(batch):
-        _mark_distinct(points[cloud], buffer, distinct[cloud])
         _measure(points[cloud], distinct[cloud], frames[cloud])
     scene, row, own_frame = np.empty((total, 3)), np.empty((total, 3)), np.empty(5)
     roles, order = np.empty(total, np.uint8), np.empty(total, np.int64)
     kept, fresh = np.empty(total, np.bool_), np.empty(total, np.bool_)
-    levels, amounts, keys = np.empty(len(chances)), np.empty(len(chances)), np.empty(total, np.int64)
+    levels, amounts = np.empty(len(chances)), np.empty(len(chances))
     for cloud in range(batch):
         seed, count = seeds[cloud], frames[cloud, 4]
         # -1 marks a kind that spares the cloud.
@@ -64,27 +46,22 @@ def _scan(
         for i in range(total):
             _put(scene, i, _to_sensor(points[cloud], i, frames[cloud], up, flip, heading))
             roles[i] = spec.OWN if distinct[cloud, i] else spec.REPEAT
-        low, high = _box(scene)
+        low, high = box = _box(scene)
         direction, limit = _cutting_plane(scene, seed, amounts[spec.CUT])
-        donor = _integer(seed, spec.DRAW, spec.DONOR, batch)
+        donor = shared._integer(seed, spec.DRAW, spec.DONOR, batch)
         if amounts[spec.NEIGHBOUR] > 0:
             for i in range(total):
                 _put(row, i, _to_sensor(points[donor], i, frames[donor], up, flip, heading))
             share = amounts[spec.NEIGHBOUR] * count / frames[donor, 4]
-            _add_neighbour(scene, roles, row, distinct[donor], seed, share, low, high)
+            _add_neighbour(scene, roles, row, distinct[donor], seed, share, box)
         ground, wall = amounts[spec.GROUND] * count / total, amounts[spec.WALL] * count / total
-        _add_planes(scene, roles, seed, ground, wall, low, high)
+        _add_planes(scene, roles, seed, ground, wall, box)
 
         lidar, spacing, height = levels[spec.RINGS] >= 0, 1 / math.sqrt(count), _draw(seed, spec.ELEVATION)
         elevation = spec.LIDAR_ELEVATION * height**3 if lidar else spec.CAMERA_ELEVATION * height
         tilt, grid = _angle(elevation), (spec.PIXEL * spacing, spec.PIXEL * spacing, 0.0)
-        views = (
-            1
-            if lidar
-            else 1 + int(amounts[spec.VIEWS] * levels[spec.VIEWS])
-            if levels[spec.VIEWS] >= 0
-            else 0
-        )
+        cameras = 1 + int(amounts[spec.VIEWS] * levels[spec.VIEWS]) if levels[spec.VIEWS] >= 0 else 0
+        views = 1 if lidar else cameras
         thickness = 1.0 if lidar else _draw(seed, spec.THICKNESS)
         thickness = spec.MIN_THICKNESS + (spec.MAX_THICKNESS - spec.MIN_THICKNESS) * thickness
         laps = 1 + int(spec.MAX_LAPS * _draw(seed, spec.LAPS))
@@ -92,7 +69,10 @@ def _scan(
             kept[i] = views == 0 and roles[i] != spec.REPEAT
         # The first view comes last, as its buffer is read again.
         for view in range(views - 1, -1, -1):
-            _look(scene, roles, kept, buffer, order, keys, seed, view, elevation, spacing, thickness)
+            further = min(view, 1)
+            azimuth = further * spec.AZIMUTH_SPREAD * _signed(seed, spec.VIEW_AZIMUTH, view)
+            pitch = elevation + further * spec.ELEVATION_SPREAD * _signed(seed, spec.VIEW_ELEVATION, view)
+            kept |= _seen(scene, roles, buffer, _angle(azimuth), _angle(pitch), grid, thickness * spacing)
         if amounts[spec.CUT] > 0:
             for i in range(total):
                 kept[i] &= _dot(scene, i, direction) <= limit
@@ -116,10 +96,10 @@ def _scan(
         if spared or thinned or views == 0 or 2 * count < total:
             laps = 1
         snaps, sigma = lidar and not spared, amounts[spec.NOISE]
-        _fill(row, fresh, scene, order[:survivors], buffer, seed, tilt, grid, snaps, laps, sigma)
+        _fill(row, fresh, scene, order[:survivors], buffer, seed, (tilt, grid, snaps, laps, sigma))
 
         scale, (x, y, z) = frames[cloud, 3], (frames[cloud, 0], frames[cloud, 1], frames[cloud, 2])
-        own_frame[:], scales[cloud] = 0, 1
+        own_frame[:] = 0
         if frame:
             _measure(row, fresh, own_frame)
             scale, x, y, z = 1 / own_frame[3], 0.0, 0.0, 0.0
@@ -143,6 +123,7 @@ def _scan(
                     normal[across], normal[up], normal[along] = 0, 1, 0
                 elif roles[i] == spec.ON_WALL:
                     normal[across], normal[up], normal[along] = heading[1], 0, -heading[0]
+    return scanned, origins, scales
 
 
 @helper
@@ -161,42 +142,27 @@ def _spin(u: float, v: float, angle: Angle) -> tuple[float, float]:
 
 
 @helper
-def _put(rows: NDArray, i: int, vector: Vector) -> None:
-    rows[i, 0], rows[i, 1], rows[i, 2] = vector
-
-
-@helper
 def _dot(rows: NDArray, i: int, vector: Vector) -> float:
     return rows[i, 0] * vector[0] + rows[i, 1] * vector[1] + rows[i, 2] * vector[2]
 
 
-@helper
-def _mark_distinct(cloud: NDArray, table: NDArray, distinct: NDArray) -> None:
-    """Mark the first of each point's copies, through a hash table of rows."""
-    table[:] = -1
-    for i in range(len(cloud)):
-        x, y, z = cloud[i, 0], cloud[i, 1], cloud[i, 2]
-        bits = np.float64(x + math.pi * y + math.e * z + 0.0).view(np.int64)
-        place = _mix(bits ^ bits >> 32) * len(table) >> 32
-        j = table[place]
-        while j >= 0 and (cloud[j, 0], cloud[j, 1], cloud[j, 2]) != (x, y, z):
-            place = place + 1 if place + 1 < len(table) else 0
+@cached_jit
+def first_copies(clouds: NDArray) -> NDArray:
+    """`(B, N)` bools: whether no earlier point has the same xyz. By a hash table of rows."""
+    first, table = np.empty(clouds.shape[:2], np.bool_), np.empty(4 * clouds.shape[1], np.int32)
+    for row, cloud in enumerate(clouds):
+        table[:] = -1
+        for i in range(len(cloud)):
+            x, y, z = cloud[i, 0], cloud[i, 1], cloud[i, 2]
+            bits = np.float64(x + math.pi * y + math.e * z + 0.0).view(np.int64)
+            place = shared._mix(bits ^ bits >> 32) * len(table) >> 32
             j = table[place]
-        distinct[i] = j < 0
-        table[place] = i if j < 0 else j
-
-
-@helper
-def _measure(cloud: NDArray, counted: NDArray, frame: NDArray) -> None:
-    x = y = z = count = 0.0
-    for i in range(len(cloud)):
-        weight = np.float64(counted[i])
-        x, y, z = x + weight * cloud[i, 0], y + weight * cloud[i, 1], z + weight * cloud[i, 2]
-        count += weight
-    x, y, z, squared = x / count, y / count, z / count, 1e-12
-    for i in range(len(cloud)):
-        squared = max(squared, (cloud[i, 0] - x) ** 2 + (cloud[i, 1] - y) ** 2 + (cloud[i, 2] - z) ** 2)
-    frame[0], frame[1], frame[2], frame[3], frame[4] = x, y, z, math.sqrt(squared), count
+            while j >= 0 and (cloud[j, 0], cloud[j, 1], cloud[j, 2]) != (x, y, z):
+                place = place + 1 if place + 1 < len(table) else 0
+                j = table[place]
+            first[row, i] = j < 0
+            table[place] = i if j < 0 else j
+    return first
 
 
 @helper
@@ -207,22 +173,10 @@ def _to_sensor(cloud: NDArray, i: int, frame: NDArray, up: int, flip: float, hea
 
 
 @helper
-def _box(scene: NDArray) -> tuple[Vector, Vector]:
-    low = high = (scene[0, 0], scene[0, 1], scene[0, 2])
-    for i in range(len(scene)):
-        low = min(low[0], scene[i, 0]), min(low[1], scene[i, 1]), min(low[2], scene[i, 2])
-        high = max(high[0], scene[i, 0]), max(high[1], scene[i, 1]), max(high[2], scene[i, 2])
-    return low, high
-
-
-@helper
 def _cutting_plane(scene: NDArray, seed: int, share: float) -> tuple[Vector, float]:
     # Cubed, since most cuts run along an axis: the edge of a view, or of what stands in front.
-    direction = (
-        _signed(seed, spec.DRAW, spec.CUT_DIRECTION) ** 3,
-        _signed(seed, spec.DRAW, spec.CUT_DIRECTION + 1) ** 3,
-        _signed(seed, spec.DRAW, spec.CUT_DIRECTION + 2) ** 3,
-    )
+    u, v, w = shared._signed_vector(seed, spec.DRAW, 1.0, spec.CUT_DIRECTION)
+    direction = u**3, v**3, w**3
     low, high = np.inf, -np.inf
     for i in range(len(scene) if share > 0 else 0):
         low, high = min(low, _dot(scene, i, direction)), max(high, _dot(scene, i, direction))
@@ -236,15 +190,9 @@ def _margin(seed: int) -> float:
 
 @helper
 def _add_neighbour(
-    scene: NDArray,
-    roles: NDArray,
-    other: NDArray,
-    distinct: NDArray,
-    seed: int,
-    share: float,
-    low: Vector,
-    high: Vector,
+    scene: NDArray, roles: NDArray, other: NDArray, distinct: NDArray, seed: int, share: float, box: Box
 ) -> None:
+    low, high = box
     size, margin = spec.MIN_NEIGHBOUR + (1 - spec.MIN_NEIGHBOUR) * _draw(seed, spec.SIZE), _margin(seed)
     cos, sin = _angle(2 * math.pi * _draw(seed, spec.SIDE))
     middle_u, half_u = (high[0] + low[0]) / 2, (high[0] - low[0]) / 2
@@ -260,9 +208,8 @@ def _add_neighbour(
 
 
 @helper
-def _add_planes(
-    scene: NDArray, roles: NDArray, seed: int, ground: float, wall: float, low: Vector, high: Vector
-) -> None:
+def _add_planes(scene: NDArray, roles: NDArray, seed: int, ground: float, wall: float, box: Box) -> None:
+    low, high = box
     # Half of all ground lies in a few lines, as under a LiDAR's scan.
     margin, lines = _margin(seed), int(spec.MAX_GROUND_LINES * _signed(seed, spec.DRAW, spec.LINES) + 1)
     for i in range(len(scene) if ground + wall > 0 else 0):
@@ -292,10 +239,8 @@ def _columns(grid: Grid) -> int:
 
 @helper
 def _cell(u: float, v: float, grid: Grid, cells: int, right: int = 0, above: int = 0) -> int:
-    column, line = (
-        math.floor((u + spec.FIELD) * (1 / grid[0])),
-        math.floor((v + spec.FIELD - grid[2]) * (1 / grid[1])),
-    )
+    column = math.floor((u + spec.FIELD) * (1 / grid[0]))
+    line = math.floor((v + spec.FIELD - grid[2]) * (1 / grid[1]))
     cell = (line + above) * _columns(grid) + column + right
     return cell if 0 <= cell < cells else cell % cells
 
@@ -305,24 +250,12 @@ def _key(depth: float, i: int) -> int:
     return math.floor(depth * spec.DEPTH_STEPS) << 32 | i
 
 
-@helper
-def _look(
-    scene: NDArray,
-    roles: NDArray,
-    kept: NDArray,
-    buffer: NDArray,
-    places: NDArray,
-    keys: NDArray,
-    seed: int,
-    view: int,
-    elevation: float,
-    spacing: float,
-    thickness: float,
-) -> None:
-    """Also keep what one view sees."""
-    further, grid = min(view, 1), (spec.PIXEL * spacing, spec.PIXEL * spacing, 0.0)
-    heading = _angle(further * spec.AZIMUTH_SPREAD * _signed(seed, spec.VIEW_AZIMUTH, view))
-    tilt = _angle(elevation + further * spec.ELEVATION_SPREAD * _signed(seed, spec.VIEW_ELEVATION, view))
+@cached_jit
+def _seen(
+    scene: NDArray, roles: NDArray, buffer: NDArray, heading: Angle, tilt: Angle, grid: Grid, thickness: float
+) -> NDArray:
+    """What one view sees."""
+    places, keys, seen = np.empty(len(scene), np.int64), np.empty(len(scene), np.int64), roles != spec.REPEAT
     buffer[:] = spec.EMPTY
     for i in range(len(scene)):
         u, w = _spin(scene[i, 0], scene[i, 2], heading)
@@ -330,13 +263,14 @@ def _look(
         places[i] = _cell(u, v, grid, len(buffer))
         keys[i] = spec.EMPTY if roles[i] == spec.REPEAT else _key(depth, i)
         buffer[places[i]] = min(buffer[places[i]], keys[i])
-    limit, columns = thickness * spacing * spec.DEPTH_STEPS, _columns(grid)
+    limit, columns = thickness * spec.DEPTH_STEPS, _columns(grid)
     for i in range(len(scene)):
         # Negative indices wrap, as cells do.
         cell, cells = places[i], len(buffer)
         front = min(buffer[cell], max(buffer[cell - 1], buffer[cell + 1 - cells]))
         front = min(front, max(buffer[cell - columns], buffer[cell + columns - cells]))
-        kept[i] |= (roles[i] != spec.REPEAT) & ((keys[i] >> 32) - (front >> 32) < limit)
+        seen[i] &= (keys[i] >> 32) - (front >> 32) < limit
+    return seen
 
 
 @helper
@@ -390,18 +324,9 @@ def _error(seed: int, axis: int, slot: int) -> float:
 
 @helper
 def _fill(
-    row: NDArray,
-    fresh: NDArray,
-    scene: NDArray,
-    order: NDArray,
-    buffer: NDArray,
-    seed: int,
-    tilt: Angle,
-    grid: Grid,
-    snaps: bool,
-    laps: int,
-    sigma: float,
+    row: NDArray, fresh: NDArray, scene: NDArray, order: NDArray, buffer: NDArray, seed: int, sensor: tuple
 ) -> None:
+    tilt, grid, snaps, laps, sigma = sensor
     rank = lap = 0
     for slot in range(len(row)):
         fresh[slot] = lap == 0

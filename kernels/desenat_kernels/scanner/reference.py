@@ -6,45 +6,32 @@ import torch
 from torch import Tensor
 
 from desenat_kernels.clouds import gather_points
-from desenat_kernels.damage.reference import _hash, _with_channels
+from desenat_kernels.damage.reference import Streams, _rotate, _with_channels
+from desenat_kernels.damage.spec import DamageOptions
 from desenat_kernels.geometry.distinct import distinct_points
 from desenat_kernels.scanner import spec
-from desenat_kernels.scanner.spec import ScannerOptions
 
 Grid = tuple[Tensor, Tensor, Tensor | float]  # a cell's width and height, and where the first row starts
 
 
-class _Draws:
-    """What each cloud draws, as `(B, 1)` columns, and what its rows draw, as `(B, N)`."""
+class _Draws(Streams):
+    """What each cloud draws, as `(B, 1)` columns."""
 
-    def __init__(self, seeds: Tensor, options: ScannerOptions, points: Tensor) -> None:
-        self._options, self._dtype = options, points.dtype
-        self._short = _hash(seeds, spec.APPLIED, spec.ROLE, spec.DRAWS)
-        self._long = _hash(seeds, spec.ROLE, spec.ERROR + 3, points.shape[1])
-
-    def bits(self, stream: int, counter: int | None = None) -> Tensor:
-        if counter is None:
-            return self._long[stream - spec.ROLE]
-        return self._short[stream - spec.APPLIED, :, counter, None]
-
-    def uniform(self, stream: int, counter: int | None = None) -> Tensor:
-        return (self.bits(stream, counter) >> 8).to(self._dtype) * 2**-24
+    APPLIED = spec.APPLIED
 
     def __call__(self, which: int, low: float = 0, high: float = 1) -> Tensor:
-        return low + (high - low) * self.uniform(spec.DRAW, which)
-
-    def applies(self, kind: int) -> Tensor:
-        return self.uniform(spec.APPLIED, kind) < self._options.chances[kind]
+        return low + (high - low) * self.one(spec.DRAW, which)
 
     def amount(self, kind: int) -> Tensor:
-        return self.applies(kind) * self.uniform(spec.LEVEL, kind) * self._options.strengths[kind]
+        return self.strength(kind) * self.one(spec.LEVEL, kind)
 
 
 def scan(
-    points: Tensor, sources: Tensor, seeds: Tensor, options: ScannerOptions
+    points: Tensor, sources: Tensor, seeds: Tensor, options: DamageOptions
 ) -> tuple[Tensor, Tensor, Tensor]:
     batch, total, _ = points.shape
-    draws, up = _Draws(seeds, options, points), options.up
+    short, long = range(spec.APPLIED, spec.ROLE), range(spec.ROLE, spec.ERROR + 3)
+    draws, up = _Draws(seeds, options, points, short, long), options.up
     firsts = distinct_points(points[..., :3].detach())[0]
     distinct = torch.zeros_like(sources, dtype=torch.bool).scatter(1, firsts, True)
     centre, radius = _measure(points[..., :3], distinct)
@@ -52,7 +39,7 @@ def scan(
     heading, flip = draws(spec.AZIMUTH, 0, math.tau), torch.ones_like(count)
     if options.mirror:
         flip = flip.where(draws(spec.MIRROR) >= 0.5, -1)
-    donors = draws.bits(spec.DRAW, spec.DONOR)[:, 0] * batch >> 32
+    donors = draws.integers(spec.DRAW, spec.DRAWS, batch)[:, spec.DONOR]
     unit = ((points[..., :3] - centre) / radius).roll(1 - up, 2)
     own, other = (_yaw(_mirrored(each, flip), heading) for each in (unit, unit[donors]))
     shares = [draws.amount(kind) * count / total for kind in (spec.GROUND, spec.WALL)]
@@ -61,7 +48,7 @@ def scan(
 
     lidar, spacing, height = draws.applies(spec.RINGS), count.rsqrt(), draws(spec.ELEVATION)
     elevation = torch.where(lidar, spec.LIDAR_ELEVATION * height**3, spec.CAMERA_ELEVATION * height)
-    further = (draws.amount(spec.VIEWS) * draws.uniform(spec.LEVEL, spec.VIEWS)).long()
+    further = (draws.amount(spec.VIEWS) * draws.one(spec.LEVEL, spec.VIEWS)).long()
     views = (draws.applies(spec.VIEWS) + further).masked_fill(lidar, 1)
     thickness = draws(spec.THICKNESS, spec.MIN_THICKNESS, spec.MAX_THICKNESS)
     thickness = thickness.masked_fill(lidar, spec.MAX_THICKNESS) * spacing * spec.DEPTH_STEPS
@@ -69,13 +56,8 @@ def scan(
     kept, pixels = present & (views == 0), (spec.PIXEL * spacing, spec.PIXEL * spacing, 0.0)
     # The first view comes last, as its buffer is read again.
     for view in reversed(range(max(1, math.ceil(options.strengths[spec.VIEWS])))):
-        azimuth, pitch = (
-            min(view, 1) * spread * (2 * draws.uniform(stream, view) - 1)
-            for stream, spread in [
-                (spec.VIEW_AZIMUTH, spec.AZIMUTH_SPREAD),
-                (spec.VIEW_ELEVATION, spec.ELEVATION_SPREAD),
-            ]
-        )
+        azimuth = min(view, 1) * spec.AZIMUTH_SPREAD * (2 * draws.one(spec.VIEW_AZIMUTH, view) - 1)
+        pitch = min(view, 1) * spec.ELEVATION_SPREAD * (2 * draws.one(spec.VIEW_ELEVATION, view) - 1)
         seen = _tilt(_yaw(scene, azimuth), elevation + pitch)
         buffer = _render(seen, present, pixels)
         kept = kept | present & (view < views) & (_behind(seen, buffer, pixels) < thickness)
@@ -84,9 +66,8 @@ def scan(
     sides = own.amax(1) - own.amin(1)
     extent = sides[:, 1:2] * elevation.cos() + sides[:, 2:] * elevation.sin()
     ratio = options.strengths[spec.RINGS] / spec.MIN_RINGS
-    beams, laps = _beams(
-        extent / (spec.MIN_RINGS * ratio ** draws.uniform(spec.LEVEL, spec.RINGS)), spacing, draws
-    )
+    rings = spec.MIN_RINGS * ratio ** draws.one(spec.LEVEL, spec.RINGS)
+    beams, laps = _beams(extent / rings, spacing, draws)
     snapped = _on_beam(image, beams)
     hit = kept & ((image - snapped).abs().amax(2) < spec.BEAM * spacing)
     returns = _render(image, hit, beams)
@@ -98,7 +79,7 @@ def scan(
     kept = present.where(spared, kept)
     survivors, least = kept.sum(1, keepdim=True).to(points.dtype), options.strengths[spec.SPARSE]
     thinned = draws.applies(spec.SPARSE) & (survivors > least)
-    fewer = survivors * (least / survivors) ** draws.uniform(spec.LEVEL, spec.SPARSE)
+    fewer = survivors * (least / survivors) ** draws.one(spec.LEVEL, spec.SPARSE)
     survivors = fewer.where(thinned, survivors).long()
     laps = laps.where(lidar, 1 + draws(spec.LAPS, 0, spec.MAX_LAPS).floor())
     # A cloud that was mostly padding is too sparse to say where its surface runs.
@@ -142,13 +123,11 @@ def _mirrored(vectors: Tensor, flip: Tensor) -> Tensor:
 
 
 def _yaw(vectors: Tensor, angle: Tensor) -> Tensor:
-    (u, v, w), cos, sin = vectors.unbind(2), angle.cos(), angle.sin()
-    return torch.stack([u * cos + w * sin, v, w * cos - u * sin], 2)
+    return torch.stack(_rotate(vectors, -angle, (1,)), 2)
 
 
 def _tilt(vectors: Tensor, angle: Tensor) -> Tensor:
-    (u, v, w), cos, sin = vectors.unbind(2), angle.cos(), angle.sin()
-    return torch.stack([u, v * cos + w * sin, w * cos - v * sin], 2)
+    return torch.stack(_rotate(vectors, angle, (0,)), 2)
 
 
 def _surround(
@@ -158,11 +137,8 @@ def _surround(
     (left, bottom, front), (right, top, back) = own.amin(1).split(1, 1), own.amax(1).split(1, 1)
     margin, role = draws(spec.MARGIN, spec.MIN_MARGIN, spec.MAX_MARGIN), draws.uniform(spec.ROLE)
     size, side = draws(spec.SIZE, spec.MIN_NEIGHBOUR, 1), draws(spec.SIDE, 0, math.tau)
-    half_u, half_w, reach = (
-        (right - left) / 2,
-        (back - front) / 2,
-        1 / side.cos().abs().maximum(side.sin().abs()),
-    )
+    half_u, half_w = (right - left) / 2, (back - front) / 2
+    reach = 1 / side.cos().abs().maximum(side.sin().abs())
     u = side.cos() * reach * (half_u + size / 2) + size * other[..., 0]
     w = side.sin() * reach * (half_w + size / 2) + size * other[..., 2]
     v = size * (other[..., 1] + 0.5)
@@ -177,12 +153,8 @@ def _surround(
     lined = (((along * lines).floor() + draws(spec.PHASE)) / lines.clamp(min=1)).where(lines > 0, along)
     v = bottom.where(ground, bottom + (top - bottom + margin) * along)
     w = (front - margin + 2 * (half_w + margin) * lined).where(ground, back)
-    return (
-        torch.stack([u, v, w], 2).where(planar[..., None], scene),
-        ground,
-        planar & ~ground,
-        planar | beside,
-    )
+    scene = torch.stack([u, v, w], 2).where(planar[..., None], scene)
+    return scene, ground, planar & ~ground, planar | beside
 
 
 def _beyond_cut(scene: Tensor, own: Tensor, draws: _Draws) -> Tensor:

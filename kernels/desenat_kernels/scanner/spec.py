@@ -14,7 +14,6 @@ or a column. A repeated point counts once throughout.
 """
 
 import math
-from typing import NamedTuple
 
 SCANNER_KINDS = ("ground", "wall", "neighbour", "views", "rings", "cut", "sparse", "noise")
 GROUND, WALL, NEIGHBOUR, VIEWS, RINGS, CUT, SPARSE, NOISE = range(8)
@@ -55,15 +54,6 @@ LATERAL_NOISE = 0.4
 ERROR_UNIT = math.sqrt(6) / 2**16
 # A buffer's cell holds the least `depth << 32 | row`, with this many steps of depth to a radius.
 DEPTH_STEPS, EMPTY = 4096, 2**62
-
-
-class ScannerOptions(NamedTuple):
-    chances: list[float]  # one for each of `SCANNER_KINDS`
-    strengths: list[float]
-    up: int  # an axis
-    normals: int  # their first channel, or 0 for none
-    mirror: bool
-    frame: bool
 
 
 def buffer_size(total: int) -> int:

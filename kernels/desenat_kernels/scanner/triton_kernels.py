@@ -3,47 +3,41 @@
 A barrier ends each pass over a cloud, since the next reads what other threads wrote.
 """
 
-import math
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from desenat_kernels.damage.spec import DamageOptions
 from desenat_kernels.damage.triton_kernels import (
+    _INFINITY,
+    _TAU,
     BLOCK,
     WARPS,
     _bits,
     _carry,
+    _choose,
     _cos_sin,
+    _frame,
     _integer,
     _load,
     _load_block,
-    _radius,
     _spin,
     _store,
     _uniform,
+    _uniform_vector,
+    _widen,
 )
 from desenat_kernels.scanner import spec
-from desenat_kernels.scanner.spec import ScannerOptions
 from desenat_kernels.triton_jit import kernel
 
-_TAU, _INFINITY = tl.constexpr(math.tau), tl.constexpr(math.inf)
 _UNDECIDED = tl.constexpr(2)
 
 
 @kernel(do_not_specialize=["total", "cells"])
-def measure(
-    points: tl.tensor,
-    distinct: tl.tensor,
-    frames: tl.tensor,
-    table: tl.tensor,
-    total: tl.tensor,
-    cells: tl.tensor,
-    CHANNELS: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> None:
+def measure(tensors: tl.tuple, total: tl.tensor, cells: tl.tensor, CHANNELS: tl.constexpr) -> None:
     """Mark the first of each point's copies, and write their mean, their radius and their number."""
+    points, distinct, frames, table = tensors
     cloud, lane = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
     points += cloud * total * CHANNELS
     distinct += cloud * total
@@ -51,15 +45,14 @@ def measure(
     # The first row in each cell of a hash table settles its copies. The others try another hash.
     attempt, pending = 0, total
     while pending > 0:
-        _clear(table, cells, BLOCK)
+        _clear(table, cells)
         pending = 0
         for reads in tl.static_range(2):
             start = 0
             while start < total:
                 i = start + lane
-                undecided = (i < total) & (
-                    tl.load(distinct + i, i < total * tl.minimum(attempt, 1), 2) == _UNDECIDED
-                )
+                mark = tl.load(distinct + i, i < total * tl.minimum(attempt, 1), _UNDECIDED)
+                undecided = (i < total) & (mark == _UNDECIDED)
                 x, y, z = _load(points + i * CHANNELS, undecided)
                 word = _bits(_bits(_word(x), attempt, _word(y)), 0, _word(z))
                 cell = table + (word.to(tl.int64) * cells >> 32)
@@ -67,16 +60,16 @@ def measure(
                     first = tl.load(cell, undecided, 0, volatile=True)
                     u, v, w = _load(points + first * CHANNELS, None)
                     settled = (first == i) | (u == x) & (v == y) & (w == z)
-                    tl.store(
-                        distinct + i, tl.where(settled, (first == i).to(tl.int32), _UNDECIDED), undecided
-                    )
+                    mark = tl.where(settled, (first == i).to(tl.int32), _UNDECIDED)
+                    tl.store(distinct + i, mark, undecided)
                     pending += tl.sum((undecided & (settled == 0)).to(tl.int32))
                 else:
                     tl.atomic_min(cell, i.to(tl.int64), undecided, scope="cta")
                 start += BLOCK
             tl.debug_barrier()
         attempt += 1
-    x, y, z, radius, count = _frame(points, distinct, total, CHANNELS, BLOCK)
+    one = tl.full((), 1, points.dtype.element_ty)
+    x, y, z, radius, count = _frame(points, distinct, total, (one, one, one), CHANNELS)
     _store(frames + cloud * 5, x, y, z, None)
     tl.store(frames + cloud * 5 + 3, radius)
     tl.store(frames + cloud * 5 + 4, count)
@@ -84,43 +77,19 @@ def measure(
 
 @kernel(do_not_specialize=["batch", "total", "cells"])
 def scan_clouds(
-    points: tl.tensor,
-    sources: tl.tensor,
-    seeds: tl.tensor,
-    distinct: tl.tensor,
-    frames: tl.tensor,
-    buffer: tl.tensor,
-    scene: tl.tensor,
-    marks: tl.tensor,
-    scanned: tl.tensor,
-    origins: tl.tensor,
-    scales: tl.tensor,
+    tensors: tl.tuple,
     batch: tl.tensor,
     total: tl.tensor,
     cells: tl.tensor,
-    ground_chance: tl.tensor,
-    wall_chance: tl.tensor,
-    neighbour_chance: tl.tensor,
-    views_chance: tl.tensor,
-    rings_chance: tl.tensor,
-    cut_chance: tl.tensor,
-    sparse_chance: tl.tensor,
-    noise_chance: tl.tensor,
-    ground: tl.tensor,
-    wall: tl.tensor,
-    neighbour: tl.tensor,
-    most_views: tl.tensor,
-    most_rings: tl.tensor,
-    cut: tl.tensor,
-    fewest: tl.tensor,
-    noise: tl.tensor,
+    chances: tl.tuple,
+    strengths: tl.tuple,
     CHANNELS: tl.constexpr,
     UP: tl.constexpr,
     NORMALS: tl.constexpr,
     MIRROR: tl.constexpr,
     FRAME: tl.constexpr,
-    BLOCK: tl.constexpr,
 ) -> None:
+    points, sources, seeds, distinct, frames, buffer, scene, marks, scanned, origins, scales = tensors
     real: tl.constexpr = points.dtype.element_ty
     ACROSS: tl.constexpr = (UP + 2) % 3
     ALONG: tl.constexpr = (UP + 1) % 3
@@ -139,9 +108,9 @@ def scan_clouds(
     flip = tl.where(_draw(seed, spec.MIRROR, one) < 0.5, -one, one) if MIRROR else one
 
     # Cubed, since most cuts run along an axis: the edge of a view, or of what stands in front.
-    cut_u = _cube(2 * _draw(seed, spec.CUT_DIRECTION, one) - 1)
-    cut_v = _cube(2 * _draw(seed, 1 + spec.CUT_DIRECTION, one) - 1)
-    cut_w = _cube(2 * _draw(seed, 2 + spec.CUT_DIRECTION, one) - 1)
+    cut_u, cut_v, cut_w = _uniform_vector(seed, spec.DRAW, spec.CUT_DIRECTION, real)
+    cut_u, cut_v, cut_w = 2 * cut_u - 1, 2 * cut_v - 1, 2 * cut_w - 1
+    cut_u, cut_v, cut_w = cut_u * cut_u * cut_u, cut_v * cut_v * cut_v, cut_w * cut_w * cut_w
     far = one * _INFINITY
     left, right, bottom, top, front, back, low, high = far, -far, far, -far, far, -far, far, -far
     start = 0
@@ -153,16 +122,16 @@ def scan_clouds(
         front, back = _widen(front, back, w)
         low, high = _widen(low, high, u * cut_u + v * cut_v + w * cut_w)
         start += BLOCK
-    cut_share = _amount(seed, spec.CUT, cut_chance, one * cut)
+    cut_share = _amount(seed, spec.CUT, chances, strengths, one)
     limit = tl.where(cut_share > 0, high - cut_share * (high - low), far)
 
-    lidar, spacing = _applies(seed, spec.RINGS, rings_chance), 1 / tl.sqrt(count)
+    lidar, spacing = _applies(seed, spec.RINGS, chances), 1 / tl.sqrt(count)
     level = _uniform(seed, spec.LEVEL, spec.VIEWS, real)
-    views = 1 + (most_views * level * level).to(tl.int32)
-    views = tl.where(lidar, 1, tl.where(_applies(seed, spec.VIEWS, views_chance), views, 0))
-    ground_share = _amount(seed, spec.GROUND, ground_chance, one * ground) * count / total
-    planar_share = ground_share + _amount(seed, spec.WALL, wall_chance, one * wall) * count / total
-    beside_share = _amount(seed, spec.NEIGHBOUR, neighbour_chance, one * neighbour)
+    views = 1 + (strengths[spec.VIEWS] * level * level).to(tl.int32)
+    views = tl.where(lidar, 1, tl.where(_applies(seed, spec.VIEWS, chances), views, 0))
+    ground_share = _amount(seed, spec.GROUND, chances, strengths, one) * count / total
+    planar_share = ground_share + _amount(seed, spec.WALL, chances, strengths, one) * count / total
+    beside_share = _amount(seed, spec.NEIGHBOUR, chances, strengths, one)
     beside_share *= count / tl.load(other_frame + 4)
     margin = spec.MIN_MARGIN + (spec.MAX_MARGIN - spec.MIN_MARGIN) * _draw(seed, spec.MARGIN, one)
     size = spec.MIN_NEIGHBOUR + (1 - spec.MIN_NEIGHBOUR) * _draw(seed, spec.SIZE, one)
@@ -182,17 +151,18 @@ def scan_clouds(
         y = size * (y + 0.5)
         beside = (tl.abs(x) < half_u + margin) & (tl.abs(z) < half_w + margin) & (y > 0)
         beside &= (tl.load(distinct + donor * total + i) > 0) & (1 - chosen < beside_share)
-        u, v, w = _choose(beside, left + half_u + x, bottom + y, front + half_w + z, u, v, w)
+        u, v, w = _choose(beside, (left + half_u + x, bottom + y, front + half_w + z), (u, v, w))
         role = tl.where(beside, spec.ON_NEIGHBOUR, role)
         x = left - margin + 2 * (half_u + margin) * _uniform(seed, spec.ACROSS, i, real)
         along = _uniform(seed, spec.ALONG, i, real)
-        u, v, w = _choose(chosen < planar_share, x, bottom + (top - bottom + margin) * along, back, u, v, w)
+        u, v, w = _choose(
+            chosen < planar_share, (x, bottom + (top - bottom + margin) * along, back), (u, v, w)
+        )
         lined = (tl.floor(along * lines) + _draw(seed, spec.PHASE, one)) / tl.maximum(lines, 1)
         z = front - margin + 2 * (half_w + margin) * tl.where(lines > 0, lined, along)
-        u, v, w = _choose(chosen < ground_share, x, bottom, z, u, v, w)
-        role = tl.where(
-            chosen < ground_share, spec.ON_GROUND, tl.where(chosen < planar_share, spec.ON_WALL, role)
-        )
+        u, v, w = _choose(chosen < ground_share, (x, bottom, z), (u, v, w))
+        role = tl.where(chosen < planar_share, spec.ON_WALL, role)
+        role = tl.where(chosen < ground_share, spec.ON_GROUND, role)
         _store(scene + i * 3, u, v, w, inside)
         tl.store(roles + i, role, inside)
         uncut = (u * cut_u + v * cut_v + w * cut_w > limit) == 0
@@ -207,14 +177,17 @@ def scan_clouds(
     laps = 1 + (spec.MAX_LAPS * _draw(seed, spec.LAPS, one)).to(tl.int32)
     thickness = tl.where(lidar, one, _draw(seed, spec.THICKNESS, one))
     thickness = spec.MIN_THICKNESS + (spec.MAX_THICKNESS - spec.MIN_THICKNESS) * thickness
-    view = views
+    view, arrays = views, (scene, roles, kept, buffer, total, cells)
     # The first view comes last, as its buffer is read again.
     while view > 0:
         view -= 1
-        _look(scene, roles, kept, buffer, total, cells, seed, view, elevation, spacing, thickness, BLOCK)
+        azimuth = spec.AZIMUTH_SPREAD * (2 * _uniform(seed, spec.VIEW_AZIMUTH, view, real) - 1)
+        higher = spec.ELEVATION_SPREAD * (2 * _uniform(seed, spec.VIEW_ELEVATION, view, real) - 1)
+        angles = tl.where(view > 0, azimuth, 0), elevation + tl.where(view > 0, higher, 0)
+        _look(arrays, angles, (width, pitch, phase), thickness * spacing)
     if lidar:
         level = _uniform(seed, spec.LEVEL, spec.RINGS, real)
-        rings = spec.MIN_RINGS * tl.exp(level * tl.log(one * most_rings / spec.MIN_RINGS))
+        rings = spec.MIN_RINGS * tl.exp(level * tl.log(one * strengths[spec.RINGS] / spec.MIN_RINGS))
         pitch = ((top - bottom) * tilt[0] + (back - front) * tilt[1]) / rings
         pitch = tl.minimum(tl.maximum(pitch, spec.MIN_PITCH * spacing), spec.MAX_PITCH * spacing)
         aspect = tl.exp(_draw(seed, spec.ASPECT, one) * tl.log(one * spec.MAX_ASPECT / spec.MIN_ASPECT))
@@ -222,17 +195,18 @@ def scan_clouds(
         area = spec.MIN_CELL * spec.MIN_CELL / count
         width = tl.maximum(step, area / tl.minimum(pitch, 2 * spec.BEAM * spacing))
         phase, laps = pitch * _draw(seed, spec.PHASE, one), (width / step + 0.5).to(tl.int32)
-        _keep_returns(scene, kept, buffer, total, cells, tilt, (width, pitch, phase), spacing, BLOCK)
+        _keep_returns(arrays, tilt, (width, pitch, phase), spacing)
     grid = width, pitch, phase
     tl.debug_barrier()
 
-    survivors, spared = _list_survivors(roles, kept, order, total, BLOCK)
-    thinned = _applies(seed, spec.SPARSE, sparse_chance) & (survivors > fewest)
+    survivors, spared = _list_survivors(roles, kept, order, total)
+    fewest = strengths[spec.SPARSE]
+    thinned = _applies(seed, spec.SPARSE, chances) & (survivors > fewest)
     share = tl.exp(_uniform(seed, spec.LEVEL, spec.SPARSE, real) * tl.log(one * fewest / survivors))
     survivors = tl.where(thinned, (survivors * share).to(tl.int32), survivors)
     # A cloud that was mostly padding is too sparse to say where its surface runs.
     laps = tl.where(spared | thinned | (views == 0) | (2 * count < total), 1, laps)
-    snaps, sigma = lidar & (spared == 0), _amount(seed, spec.NOISE, noise_chance, one * noise)
+    snaps, sigma = lidar & (spared == 0), _amount(seed, spec.NOISE, chances, strengths, one)
     start = 0
     while start < total:
         slot, inside = start + lane, start + lane < total
@@ -246,7 +220,7 @@ def scan_clouds(
         x, y, z = x - u, y - v, z - depth
         between = (key != spec.EMPTY) & (x * x + y * y + z * z < spec.REACH * spec.REACH * width * width)
         part = tl.where(snaps, one * lap / laps, spec.MAX_BETWEEN * _uniform(seed, spec.BETWEEN, slot, real))
-        u, v, depth = _choose(between, u + part * x, v + part * y, depth + part * z, u, v, depth)
+        u, v, depth = _choose(between, (u + part * x, v + part * y, depth + part * z), (u, v, depth))
         original = tl.where(between, slot, rank)
         u += spec.LATERAL_NOISE * _error(seed, 0, original, sigma)
         v += spec.LATERAL_NOISE * _error(seed, 1, original, sigma)
@@ -262,15 +236,15 @@ def scan_clouds(
         if NORMALS:
             source += NORMALS
             u, v, w = flip * tl.load(source + ACROSS), tl.load(source + UP), tl.load(source + ALONG)
-            u, v, w = _choose(role == spec.ON_GROUND, 0 * one, one, 0 * one, u, v, w)
-            u, v, w = _choose(role == spec.ON_WALL, heading[1], 0 * one, -heading[0], u, v, w)
+            u, v, w = _choose(role == spec.ON_GROUND, (0 * one, one, 0 * one), (u, v, w))
+            u, v, w = _choose(role == spec.ON_WALL, (heading[1], 0 * one, -heading[0]), (u, v, w))
             _store_upright(target + NORMALS, u, v, w, inside, UP)
         start += BLOCK
     tl.debug_barrier()
 
     scale = tl.load(own_frame + 3)
     if FRAME:
-        cx, cy, cz, radius, _ = _frame(scanned, fresh, total, CHANNELS, BLOCK)
+        cx, cy, cz, radius, _ = _frame(scanned, fresh, total, (one, one, one), CHANNELS)
         tl.store(scales + cloud, 1 / (radius * scale))
         tl.debug_barrier()
     else:
@@ -293,15 +267,15 @@ def _draw(seed: tl.tensor, which: tl.tensor, like: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _applies(seed: tl.tensor, kind: tl.tensor, chance: tl.tensor) -> tl.tensor:
-    return _uniform(seed, spec.APPLIED, kind, tl.float32) < chance
+def _applies(seed: tl.tensor, KIND: tl.constexpr, chances: tl.tuple) -> tl.tensor:
+    return _uniform(seed, spec.APPLIED, KIND, tl.float32) < chances[KIND]
 
 
 @triton.jit
-def _amount(seed: tl.tensor, kind: tl.tensor, chance: tl.tensor, strength: tl.tensor) -> tl.tensor:
-    return tl.where(
-        _applies(seed, kind, chance), strength * _uniform(seed, spec.LEVEL, kind, strength.dtype), 0
-    )
+def _amount(
+    seed: tl.tensor, KIND: tl.constexpr, chances: tl.tuple, strengths: tl.tuple, one: tl.tensor
+) -> tl.tensor:
+    return one * _applies(seed, KIND, chances) * strengths[KIND] * _uniform(seed, spec.LEVEL, KIND, one.dtype)
 
 
 @triton.jit
@@ -315,42 +289,6 @@ def _word(value: tl.tensor) -> tl.tensor:
     """The same for equal floats, zeros of either sign too."""
     bits = tl.where(value == 0, 0, value.to(tl.float64).to(tl.int64, bitcast=True))
     return (bits ^ bits >> 32).to(tl.uint32)
-
-
-@triton.jit
-def _cube(value: tl.tensor) -> tl.tensor:
-    return value * value * value
-
-
-@triton.jit
-def _widen(low: tl.tensor, high: tl.tensor, values: tl.tensor) -> tuple:
-    return tl.minimum(low, tl.min(values)), tl.maximum(high, tl.max(values))
-
-
-@triton.jit
-def _choose(
-    first: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor, u: tl.tensor, v: tl.tensor, w: tl.tensor
-) -> tuple:
-    return tl.where(first, x, u), tl.where(first, y, v), tl.where(first, z, w)
-
-
-@triton.jit
-def _frame(
-    points: tl.tensor, counted: tl.tensor, total: tl.tensor, CHANNELS: tl.constexpr, BLOCK: tl.constexpr
-) -> tuple:
-    """The mean of the counted points, the radius about it, and their number."""
-    one = tl.full((), 1, points.dtype.element_ty)
-    cx, cy, cz, count = 0 * one, 0 * one, 0 * one, 0 * one
-    start = 0
-    while start < total:
-        i = start + tl.arange(0, BLOCK)
-        weight = tl.load(counted + i, i < total, 0) * one
-        x, y, z = _load_block(points, start, total, CHANNELS, BLOCK)
-        cx, cy, cz = cx + tl.sum(weight * x), cy + tl.sum(weight * y), cz + tl.sum(weight * z)
-        count += tl.sum(weight)
-        start += BLOCK
-    cx, cy, cz = cx / count, cy / count, cz / count
-    return cx, cy, cz, _radius(points, total, cx, cy, cz, one, one, one, CHANNELS, BLOCK), count
 
 
 @triton.jit
@@ -374,7 +312,7 @@ def _store_upright(
 
 
 @triton.jit
-def _clear(buffer: tl.tensor, cells: tl.tensor, BLOCK: tl.constexpr) -> None:
+def _clear(buffer: tl.tensor, cells: tl.tensor) -> None:
     start = 0
     while start < cells:
         cell = start + tl.arange(0, BLOCK)
@@ -399,33 +337,17 @@ def _key(depth: tl.tensor, i: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _look(
-    scene: tl.tensor,
-    roles: tl.tensor,
-    kept: tl.tensor,
-    buffer: tl.tensor,
-    total: tl.tensor,
-    cells: tl.tensor,
-    seed: tl.tensor,
-    view: tl.tensor,
-    elevation: tl.tensor,
-    spacing: tl.tensor,
-    thickness: tl.tensor,
-    BLOCK: tl.constexpr,
-) -> None:
+def _look(arrays: tl.tuple, angles: tl.tuple, grid: tl.tuple, thickness: tl.tensor) -> None:
     """Also keep what one view sees."""
-    azimuth = spec.AZIMUTH_SPREAD * (2 * _uniform(seed, spec.VIEW_AZIMUTH, view, spacing.dtype) - 1)
-    higher = spec.ELEVATION_SPREAD * (2 * _uniform(seed, spec.VIEW_ELEVATION, view, spacing.dtype) - 1)
-    heading = _cos_sin(tl.where(view > 0, azimuth, 0))
-    tilt = _cos_sin(elevation + tl.where(view > 0, higher, 0))
-    grid = spec.PIXEL * spacing, spec.PIXEL * spacing, 0 * spacing
-    _clear(buffer, cells, BLOCK)
+    scene, roles, kept, buffer, total, cells = arrays
+    heading, tilt = _cos_sin(angles[0]), _cos_sin(angles[1])
+    _clear(buffer, cells)
     for reads in tl.static_range(2):
         start = 0
         while start < total:
             i = start + tl.arange(0, BLOCK)
             present = tl.load(roles + i, i < total, spec.REPEAT) != spec.REPEAT
-            u, v, w = _load_block(scene, start, total, 3, BLOCK)
+            u, v, w = _load_block(scene, start, total, 3)
             u, w = _spin(u, w, heading[0], heading[1])
             v, depth = _spin(v, w, tilt[0], tilt[1])
             cell, key = _cell(u, v, grid, cells, 0, 0), _key(depth, i)
@@ -436,7 +358,7 @@ def _look(
                     first = tl.load(buffer + _cell(u, v, grid, cells, sideways, 1 - sideways), volatile=True)
                     last = tl.load(buffer + _cell(u, v, grid, cells, -sideways, sideways - 1), volatile=True)
                     front = tl.minimum(front, tl.maximum(first, last))
-                seen = (key >> 32) - (front >> 32) < thickness * spacing * spec.DEPTH_STEPS
+                seen = (key >> 32) - (front >> 32) < thickness * spec.DEPTH_STEPS
                 tl.store(kept + i, 1, seen & (tl.load(kept + i, present, -1) == 0))
             else:
                 tl.atomic_min(buffer + cell, key, present, scope="cta")
@@ -456,19 +378,10 @@ def _measured(rows: tl.tensor, tilt: tl.tuple, grid: tl.tuple, snaps: tl.tensor)
 
 
 @triton.jit
-def _keep_returns(
-    scene: tl.tensor,
-    kept: tl.tensor,
-    buffer: tl.tensor,
-    total: tl.tensor,
-    cells: tl.tensor,
-    tilt: tl.tuple,
-    grid: tl.tuple,
-    spacing: tl.tensor,
-    BLOCK: tl.constexpr,
-) -> None:
+def _keep_returns(arrays: tl.tuple, tilt: tl.tuple, grid: tl.tuple, spacing: tl.tensor) -> None:
     """Keep only the nearest point within each beam."""
-    _clear(buffer, cells, BLOCK)
+    scene, _roles, kept, buffer, total, cells = arrays
+    _clear(buffer, cells)
     for reads in tl.static_range(2):
         start = 0
         while start < total:
@@ -489,9 +402,7 @@ def _keep_returns(
 
 
 @triton.jit
-def _list_survivors(
-    roles: tl.tensor, kept: tl.tensor, order: tl.tensor, total: tl.tensor, BLOCK: tl.constexpr
-) -> tuple:
+def _list_survivors(roles: tl.tensor, kept: tl.tensor, order: tl.tensor, total: tl.tensor) -> tuple:
     """Write their rows to `order`. Returns their number, and whether the scan had to spare the cloud."""
     own, survivors = 0, 0
     for writes in tl.static_range(2):
@@ -511,7 +422,7 @@ def _list_survivors(
 
 
 def scan(
-    points: Tensor, sources: Tensor, seeds: Tensor, options: ScannerOptions
+    points: Tensor, sources: Tensor, seeds: Tensor, options: DamageOptions
 ) -> tuple[Tensor, Tensor, Tensor]:
     batch, total, channels = points.shape
     cells = spec.buffer_size(total)
@@ -519,15 +430,10 @@ def scan(
     frames, scene = points.new_empty((batch, 5)), points.new_empty((batch, total, 3))
     buffer = sources.new_empty((batch, cells))
     outputs = torch.empty_like(points), torch.empty_like(sources), points.new_empty(batch)
-    settings = {"CHANNELS": channels, "BLOCK": BLOCK, "num_warps": WARPS}
-    measure[(batch,)](points, distinct, frames, buffer, total, cells, **settings)
+    settings = {"CHANNELS": channels, "num_warps": WARPS}
+    measure[(batch,)]((points, distinct, frames, buffer), total, cells, **settings)
     tensors = points, sources, seeds, distinct, frames, buffer, scene, marks, *outputs
-    numbers = batch, total, cells, *options.chances, *options.strengths
-    settings |= {
-        "UP": options.up,
-        "NORMALS": options.normals,
-        "MIRROR": options.mirror,
-        "FRAME": options.frame,
-    }
-    scan_clouds[(batch,)](*tensors, *numbers, **settings)
+    numbers = batch, total, cells, tuple(options.chances), tuple(options.strengths)
+    settings |= {"UP": options.up, "NORMALS": options.normals}
+    scan_clouds[(batch,)](tensors, *numbers, MIRROR=options.mirror, FRAME=options.frame, **settings)
     return outputs
