@@ -34,7 +34,20 @@ class OneHotCategories(ModelWrapper):
         return self.model(points, nn.functional.one_hot(categories, self.num_categories).to(points.dtype))
 
 
-class OpenPointsModel(ModelWrapper):
+class FeatureWrapper(ModelWrapper):
+    def __init__(self, model: nn.Module, *, features: slice = slice(None)) -> None:
+        super().__init__(model)
+        if not isinstance(features, slice):
+            raise TypeError(f"features must be a slice of channels, such as slice(3, 6), got {features!r}")
+        self.features = features
+
+    def _features(self, points: Tensor) -> Tensor:
+        if not range(points.shape[-1])[self.features] or (self.features.stop or 0) > points.shape[-1]:
+            raise ValueError(f"features is {self.features}, but points have {points.shape[-1]} channels")
+        return points[..., self.features]
+
+
+class OpenPointsModel(FeatureWrapper):
     """Call a model with `{"pos": (B, N, 3), "x": (B, C, N)}`, both contiguous, and return what it returns.
 
     It is tested on a model with this interface, since OpenPoints itself needs compiled CUDA extensions.
@@ -44,16 +57,8 @@ class OpenPointsModel(ModelWrapper):
         features: the channels of the `(B, N, 3+F)` points that make up `x`. By default all, xyz included.
     """
 
-    def __init__(self, model: nn.Module, *, features: slice = slice(None)) -> None:
-        super().__init__(model)
-        if not isinstance(features, slice):
-            raise TypeError(f"features must be a slice of channels, such as slice(3, 6), got {features!r}")
-        self.features = features
-
     def forward(self, points: Tensor) -> Any:
-        x = check_points(points)[..., self.features]
-        if x.shape[2] == 0 or (self.features.stop or 0) > points.shape[2]:
-            raise ValueError(f"features is {self.features}, but points have {points.shape[2]} channels")
+        x = self._features(check_points(points))
         return self.model({"pos": points[..., :3].contiguous(), "x": x.transpose(1, 2).contiguous()})
 
 

@@ -16,7 +16,6 @@ from desenat_integrations.benchmarks.definition import Definition
 from desenat_integrations.benchmarks.layout import CLEAN, MAX_BYTES, Layout, SetName, is_marked, read_manifest
 from desenat_integrations.corruptions import SEVERITIES, Corruption, scans
 from desenat_integrations.corruptions.generate import generate_set, generator_version
-from desenat_integrations.corruptions.loops import first_copies
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.data import PointDataset
 from desenat_integrations.data.parts import (
@@ -28,6 +27,7 @@ from desenat_integrations.data.parts import (
 )
 from desenat_integrations.data.signatures import WIDTH, signatures
 from desenat_integrations.tasks import CLASSIFICATION, Task
+from desenat_kernels.scanner.numba_kernels import first_copies
 
 # Any benchmark can add it to generated sets. It enters no mean.
 VIEWPOINT = Corruption(

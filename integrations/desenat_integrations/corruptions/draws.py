@@ -28,22 +28,15 @@ class Draws:
 
     def uniform(self, low: float, high: float, *shape: int) -> np.ndarray:
         values = self._bits(*shape).view(np.int32).astype(np.float32)
-        values *= (high - low) / 2**32
-        values += (high + low) / 2
-        return values
+        return values * ((high - low) / 2**32) + (high + low) / 2
 
     def normal(self, deviation: float, *shape: int) -> np.ndarray:
         """By Box–Muller, whose functions vectorise."""
         count = prod(shape)
         pairs = (count + 1) // 2
         radius, angle = self.uniform(2**-24, 1, pairs), self.uniform(-np.pi, np.pi, pairs)
-        np.log(radius, out=radius)
-        radius *= -2 * deviation**2
-        np.sqrt(radius, out=radius)
-        values = np.empty((len(radius), 2, pairs), np.float32)
-        np.multiply(radius, np.cos(angle), out=values[:, 0])
-        np.multiply(radius, np.sin(angle, out=angle), out=values[:, 1])
-        return values.reshape(len(radius), -1)[:, :count].reshape(-1, *shape)
+        radius = np.sqrt(np.log(radius) * (-2 * deviation**2))
+        return np.hstack([radius * np.cos(angle), radius * np.sin(angle)])[:, :count].reshape(-1, *shape)
 
     def signs(self, *shape: int) -> np.ndarray:
         return np.copysign(np.float32(1), self.uniform(-1, 1, *shape))
@@ -93,10 +86,8 @@ def _fill(words: np.ndarray, key: np.uint64, call: int, first_shape: int) -> Non
 def _shuffle(bits: np.ndarray, total: int) -> np.ndarray:
     """The first steps of a Fisher–Yates shuffle of `range(total)`, one step for each uint32 in a row."""
     chosen = np.empty(bits.shape, np.int64)
-    pool = np.empty(total, np.int32)
     for row in range(bits.shape[0]):
-        for i in range(total):
-            pool[i] = i
+        pool = np.arange(total, dtype=np.int32)
         for i in range(bits.shape[1]):
             j = np.uint64(i + (np.int64(bits[row, i]) * (total - i) >> 32))
             chosen[row, i] = pool[j]

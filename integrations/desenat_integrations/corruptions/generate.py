@@ -7,24 +7,23 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from desenat_integrations.corruptions.draws import Draws
-from desenat_integrations.corruptions.loops import first_copies
 from desenat_integrations.corruptions.steps import FEWEST_POINTS, take, to_cube, with_channels
 from desenat_integrations.data.meshes import Mesh
 from desenat_kernels.checks import check_count, check_points
 from desenat_kernels.clouds import exact_dtype
+from desenat_kernels.scanner.numba_kernels import first_copies
 
 SEVERITIES = (1, 2, 3, 4, 5)
 
 # So many shapes are corrupted at a time, which keeps them in cache.
 _BLOCK = 128
-# With fewer, a thread costs more to start than it saves.
-_BLOCKS_A_THREAD = 4
 # The corners of the cube [−1, 1]³ are within it.
 _LARGEST_RADIUS = 2.0
 # A scanner's rounding makes a few points coincide, which is not padding.
@@ -78,13 +77,18 @@ def generate_set(
     if subset is None and stored > count:
         _warn_of_slices(source[:4, :, :3], count)
         source = source[:, :count]
-    if corruption.needs_meshes:
-        _check_meshes(name, meshes, len(points))
+    if corruption.needs_meshes and len(meshes or ()) != len(points):
+        raise ValueError(
+            f"{name} scans one mesh for each of {len(points)} clouds, got {len(meshes or ())}: pass meshes="
+            "dataset.meshes from a dataset of meshes, or use 'viewpoint', which needs only points"
+        )
 
     def change(clouds: np.ndarray, draws: Draws) -> np.ndarray:
         if corruption.needs_meshes and meshes is not None:
-            scans = _scan(partial(corruption.apply, num_points=num_points), meshes, severity, draws)
-            return with_channels(scans, to_cube(clouds))
+            scan = partial(corruption.apply, num_points=num_points)
+            pairs = zip(draws.shapes, draws.generators(), strict=True)
+            scans = [_scan(scan, index, meshes[index], severity, rng) for index, rng in pairs]
+            return with_channels(np.stack(scans), to_cube(clouds))
         options = {"num_points": num_points} if corruption.oversample > 1 else {}
         return corruption.apply(clouds, severity, draws, **options)
 
@@ -97,38 +101,19 @@ def generate_set(
             return _thin_distinct_points(change, clouds, draws, _is_padded(whole))
         return change(clouds, draws)
 
-    return torch.from_numpy(_join_blocks(block, len(source))).to(points)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return torch.from_numpy(np.concatenate([*pool.map(block, range(0, len(source), _BLOCK))])).to(points)
 
 
 def _to_numpy(points: Tensor) -> np.ndarray:
     return points.detach().to("cpu", exact_dtype(points)).contiguous().numpy()
 
 
-def _join_blocks(block: Callable[[int], np.ndarray], shapes: int) -> np.ndarray:
-    """Join `block(start)` over all blocks, on as many threads as torch uses."""
-    first = block(0)
-    result = np.empty((shapes, *first.shape[1:]), first.dtype)
-    result[:_BLOCK] = first
-
-    def fill(start: int) -> None:
-        result[start : start + _BLOCK] = block(start)
-
-    starts = range(_BLOCK, shapes, _BLOCK)
-    threads = max(1, min(torch.get_num_threads(), len(starts) // _BLOCKS_A_THREAD))
-    with ThreadPoolExecutor(threads) as pool:
-        # Handing the blocks to a single other thread only costs time.
-        list(pool.map(fill, starts) if threads > 1 else map(fill, starts))
-    return result
-
-
-def _scan(scan: Callable[..., np.ndarray], meshes: Sequence[Mesh], severity: int, draws: Draws) -> np.ndarray:
-    scans = []
-    for index, rng in zip(draws.shapes, draws.generators(), strict=True):
-        try:
-            scans.append(scan(meshes[index], severity, rng))
-        except ValueError as error:
-            raise ValueError(f"cannot scan mesh {index}: {error}") from error
-    return np.stack(scans)
+def _scan(scan: Callable[..., np.ndarray], index: int, *arguments: Any) -> np.ndarray:
+    try:
+        return scan(*arguments)
+    except ValueError as error:
+        raise ValueError(f"cannot scan mesh {index}: {error}") from error
 
 
 def _check_source(points: Tensor, seed: int, num_points: int) -> None:
@@ -146,16 +131,6 @@ def _check_source(points: Tensor, seed: int, num_points: int) -> None:
         )
     if not isinstance(seed, Integral):
         raise ValueError(f"seed must be an integer, got {seed!r}")
-
-
-def _check_meshes(name: str, meshes: Sequence[Mesh] | None, shapes: int) -> None:
-    if meshes is None:
-        raise ValueError(
-            f"{name} scans meshes: pass meshes=dataset.meshes from a dataset of meshes, "
-            "or use 'viewpoint', which needs only points"
-        )
-    if len(meshes) != shapes:
-        raise ValueError(f"meshes must hold one mesh for each of {shapes} clouds, got {len(meshes)}")
 
 
 def _check_radii(block: np.ndarray, start: int) -> None:

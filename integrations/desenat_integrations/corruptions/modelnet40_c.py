@@ -3,61 +3,62 @@
 Each takes clouds `(B, N, 3+F)` that it may overwrite, a severity from 1 to 5 and a source of random numbers.
 """
 
-from functools import cache
+from functools import cache, partial
 from itertools import product
+from math import comb, prod
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from desenat_integrations.corruptions import steps
 from desenat_integrations.corruptions.draws import Draws
-from desenat_integrations.corruptions.loops import free_form_deform, rbf_deform
-from desenat_integrations.corruptions.steps import (
-    append,
-    remove_patches,
-    rotations,
-    scaled,
-    take,
-    to_cube,
-    transform,
-)
+from desenat_integrations.corruptions.steps import append, remove_patches, scaled, take, to_cube
 
-_NODES = np.array(list(product(np.linspace(-1, 1, 5), repeat=3)), np.float32)
+_TICKS = np.linspace(-1, 1, 5, dtype=np.float32)
+_NODES = np.array(list(product(_TICKS, repeat=3)))
 
 
 def rotation(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
     middle = (2.5, 5, 7.5, 10, 15)[severity - 1]
     angles = draws.uniform(middle - 2.5, middle + 2.5, 3) * draws.signs(3)
-    return to_cube(transform(clouds, rotations(angles)))
+    return to_cube(steps.transform(clouds, steps.rotations(angles)))
 
 
 def shear(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
     matrices = np.tile(np.eye(3, dtype=np.float32), (len(clouds), 1, 1))
     amounts = draws.uniform(0.05 * (severity - 1), 0.05 * (severity + 1), 4) * draws.signs(4)
     matrices[:, [0, 1, 1, 2], [2, 0, 2, 0]] = amounts
-    return to_cube(transform(clouds, matrices))
+    return to_cube(steps.transform(clouds, matrices))
 
 
 def distortion(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
     # The benchmark gives its shifts as shares of the lattice's side, which is 2.
     shifts = 2 * draws.uniform(-0.1 * severity, 0.1 * severity, 5, 5, 5, 3)
-    return to_cube(free_form_deform(clouds, shifts))
+    rows = np.ascontiguousarray(clouds[..., :3].swapaxes(1, 2), np.float32)
+    t, s = 0.5 + 0.5 * rows, 0.5 - 0.5 * rows
+    # Bernstein's polynomials along each axis, of which a point outside the lattice has none.
+    x, y, z = np.stack([comb(4, i) * prod([t] * i + [s] * (4 - i)) for i in range(5)], axis=2).swapaxes(0, 1)
+    z *= (np.abs(rows) <= 1).all(axis=1, keepdims=True)
+    across = (x[:, :, None] * y[:, None]).reshape(len(rows), 25, -1)
+    columns = shifts.reshape(-1, 25, 15).swapaxes(1, 2) @ across
+    clouds[..., :3] += (columns.reshape(len(rows), 5, 3, -1) * z[:, :, None]).sum(axis=1).swapaxes(1, 2)
+    return to_cube(clouds)
 
 
-def distortion_rbf(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
-    return _interpolate_shifts(clouds, severity, draws, inverse=False)
-
-
-def distortion_rbf_inv(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
-    return _interpolate_shifts(clouds, severity, draws, inverse=True)
-
-
-def _interpolate_shifts(clouds: np.ndarray, severity: int, draws: Draws, *, inverse: bool) -> np.ndarray:
+def distortion_rbf(clouds: np.ndarray, severity: int, draws: Draws, *, inverse: bool = False) -> np.ndarray:
+    """Interpolate a shift of each node by multiquadrics, or by their `inverse`."""
     alpha, gamma = draws.uniform(-np.pi, np.pi, 2, len(_NODES)).swapaxes(0, 1)
-    directions = np.stack(
-        [np.cos(alpha) * np.sin(gamma), np.sin(alpha) * np.sin(gamma), np.cos(gamma)], axis=2
-    )
-    weights = _shifts_to_weights(inverse) @ (0.025 * severity * directions.astype(np.float64))
-    return to_cube(rbf_deform(clouds, _NODES, weights.astype(np.float32), inverse))
+    shifts = np.stack([np.cos(alpha) * np.sin(gamma), np.sin(alpha) * np.sin(gamma), np.cos(gamma)], axis=2)
+    weights = _shifts_to_weights(inverse) @ (0.025 * severity * shifts.astype(np.float64))
+    # A cloud at a time, as its field fills the cache. The last weights are a constant and a linear map.
+    for xyz, own in zip(clouds[..., :3], weights.astype(np.float32), strict=True):
+        x, y, z = np.square(xyz.T.astype(np.float32, order="C")[:, None] - _TICKS[:, None])
+        field = np.sqrt((x[:, None] + y)[:, :, None] + (z + 0.25)).reshape(len(_NODES), -1)
+        xyz += (1 / field if inverse else field).T @ own[:-4] + own[-4] + xyz @ own[-3:]
+    return to_cube(clouds)
+
+
+distortion_rbf_inv = partial(distortion_rbf, inverse=True)
 
 
 @cache

@@ -43,10 +43,9 @@ def dropout_global(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarra
 def dropout_local(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
     count = scaled(100 * severity, clouds.shape[1])
     order, distances = remove_patches(clouds, draws.multinomial(count, _MOST_CLUSTERS), draws)
-    # Farthest first. The index in the low bits settles ties alike on every machine.
-    keys = (-distances[:, count:] << 32) | order[:, count:]
-    keys.sort()
-    return take(clouds, keys & 0xFFFFFFFF)
+    left = order[:, count:]
+    farthest_first = np.take_along_axis(-distances, left, axis=1).argsort(kind="stable")
+    return take(clouds, np.take_along_axis(left, farthest_first, axis=1))
 
 
 def add_global(clouds: np.ndarray, severity: int, draws: Draws, append: Append = append) -> np.ndarray:

@@ -1,17 +1,101 @@
 """What scanners do: ModelNet40-C's `occlusion` and `lidar`, our `viewpoint`, strays and missing returns.
 
-The first three see one side. Their severity chooses one of five sectors from which to look, not a strength.
+The first three see one side, through ModelNet40-C's pinhole camera, whose world is z up. Their severity
+chooses one of five sectors from which to look, not a strength.
 """
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from scipy.spatial import ConvexHull
 
-from desenat_integrations.corruptions.camera import Camera
 from desenat_integrations.corruptions.draws import Draws
 from desenat_integrations.corruptions.steps import scaled, take, to_cube
 from desenat_integrations.data.clouds import z_up_to_y_up
 from desenat_integrations.data.meshes import Mesh
+from desenat_kernels.simd import cached_jit
+
+WIDTH, HEIGHT, FOCAL = 1080, 720, 365.0
+_CENTRE = (WIDTH - 1) / 2, (HEIGHT - 1) / 2
+# In pixels. Without it, rounding could let a ray through the edge between two triangles.
+_OVERLAP = 1e-7
+
+
+class Camera(NamedTuple):
+    """A `position`, and as rows of `axes` the image's right, the image's down and the line of sight."""
+
+    position: np.ndarray
+    axes: np.ndarray
+
+    @classmethod
+    def facing_origin(cls, azimuth: float, elevation: float, distance: float) -> "Camera":
+        """Angles are in degrees. At azimuth 0 the camera stands on the +y side."""
+        a, e = np.radians([azimuth, elevation])
+        forward = -np.array([-np.cos(e) * np.sin(a), np.cos(e) * np.cos(a), np.sin(e)])
+        right = np.array([np.cos(a), np.sin(a), 0])
+        return cls(-distance * forward, np.stack([right, np.cross(forward, right), forward]))
+
+    def first_hits(self, vertices: np.ndarray, faces: np.ndarray, pick: Callable = np.asarray) -> np.ndarray:
+        """Where the pixels' rays first meet a mesh that lies wholly in front of the camera, as `(M, 3)`.
+
+        `pick` chooses among the numbers of the pixels that see the mesh.
+        """
+        seen = (vertices - self.position) @ self.axes.T
+        inverse_depth = 1 / seen[:, 2]
+        pixels = FOCAL * seen[:, :2] * inverse_depth[:, None] + _CENTRE
+        # Only the part of the image that the mesh can cover is drawn.
+        corner = np.ceil(pixels.min(axis=0) - _OVERLAP).clip(0, (WIDTH, HEIGHT))
+        beyond = np.floor(pixels.max(axis=0) + 1 + _OVERLAP).clip(0, (WIDTH, HEIGHT))
+        width, height = (beyond - corner).astype(int)
+        image = np.zeros((height, width))
+        projected = np.column_stack([pixels - corner, inverse_depth])
+        _rasterise(projected, np.ascontiguousarray(faces, np.int32), image)
+        row, column = np.divmod(pick(np.flatnonzero(image > 0)), width)
+        rays = (np.column_stack([column, row]) + corner - _CENTRE) / FOCAL
+        seen = np.column_stack([rays, np.ones(len(rays))]) / image[row, column, None]
+        return seen @ self.axes + self.position
+
+
+@cached_jit
+def _rasterise(projected: np.ndarray, faces: np.ndarray, image: np.ndarray) -> None:
+    """Give each pixel the largest 1/depth of the triangles over it. Vertices are (column, row, 1/depth).
+
+    All rays share one origin, so this finds the hits of casting each at every triangle, in time that grows
+    with the pixels covered. 1/depth is linear in the image, which makes the interpolation exact.
+    """
+    height, width = image.shape
+    for face in range(len(faces)):
+        a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
+        if projected[a, 1] > projected[b, 1]:
+            a, b = b, a
+        if projected[b, 1] > projected[c, 1]:
+            b, c = c, b
+        if projected[a, 1] > projected[b, 1]:
+            a, b = b, a
+        x, y, inverse_depth = projected[a, 0], projected[a, 1], projected[a, 2]
+        bx, by, bn = projected[b, 0] - x, projected[b, 1] - y, projected[b, 2] - inverse_depth
+        cx, cy, cn = projected[c, 0] - x, projected[c, 1] - y, projected[c, 2] - inverse_depth
+        area = bx * cy - cx * by
+        if abs(area) < _OVERLAP:
+            continue
+        per_column, per_row = (bn * cy - cn * by) / area, (cn * bx - bn * cx) / area
+        for row in range(max(0, int(np.ceil(y))), min(height, int(np.floor(y + cy)) + 1)):
+            down = row - y
+            long_edge = cx * down / cy
+            if down < by:
+                short_edge = bx * down / by
+            else:
+                short_edge = bx + (cx - bx) * (down - by) / (cy - by) if cy > by else bx
+            first = max(0, int(np.ceil(x + min(long_edge, short_edge) - _OVERLAP)))
+            last = min(width - 1, int(np.floor(x + max(long_edge, short_edge) + _OVERLAP)))
+            span = image[row, first : max(first, last + 1)]
+            start = inverse_depth + per_row * down + per_column * (first - x)
+            for i in range(len(span)):
+                here = start + per_column * i
+                span[i] = here if here > span[i] else span[i]
+
 
 # The radius of hidden point removal's sphere, in distances to the farthest point. A larger one keeps more of
 # a hollow, but lets points of the far side through the gaps of a sparse cloud.
@@ -33,9 +117,7 @@ def lidar(mesh: Mesh, severity: int, rng: Generator, num_points: int) -> np.ndar
     # A sliver of a shape can fall between two beams.
     kept = rng.choice(on_beam if len(on_beam) else len(rays), scaled(768, num_points))
     beam, azimuth = np.radians(polar.min() + band[kept] + 0.5), np.arctan2(rays[kept, 1], rays[kept, 0])
-    directions = np.column_stack(
-        [np.sin(beam) * np.cos(azimuth), np.sin(beam) * np.sin(azimuth), np.cos(beam)]
-    )
+    directions = np.stack([np.sin(beam) * np.cos(azimuth), np.sin(beam) * np.sin(azimuth), np.cos(beam)], 1)
     return _swap_up_axis(camera.position + distance[kept, None] * directions, mesh).astype(np.float32)
 
 
@@ -72,12 +154,14 @@ def _swap_up_axis(xyz: np.ndarray, mesh: Mesh) -> np.ndarray:
 
 
 def _scan(mesh: Mesh, camera: Camera, rng: Generator, count: int) -> np.ndarray:
+    def pick(hits: np.ndarray) -> np.ndarray:
+        if not len(hits):
+            raise ValueError("the camera sees nothing of it: it is thinner than a pixel")
+        return rng.choice(hits, count, replace=len(hits) < count)
+
     mesh.check()
     vertices = to_cube(np.array(_swap_up_axis(mesh.vertices, mesh), np.float64, order="C")[None])[0]
-    hits = camera.first_hits(vertices, mesh.faces, count, rng)
-    if not len(hits):
-        raise ValueError("the camera sees nothing of it: it is thinner than a pixel")
-    return hits
+    return camera.first_hits(vertices, mesh.faces, pick)
 
 
 def strays(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:

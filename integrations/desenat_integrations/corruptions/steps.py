@@ -5,7 +5,6 @@ import torch
 from scipy.spatial import KDTree
 
 from desenat_aug.functional import rotation_matrix
-from desenat_integrations.corruptions import loops
 from desenat_integrations.corruptions.draws import Draws
 from desenat_integrations.data.parts import UNLABELLED
 
@@ -71,14 +70,24 @@ def append_unlabelled(clouds: np.ndarray, xyz: np.ndarray) -> np.ndarray:
 def remove_patches(
     clouds: np.ndarray, sizes: np.ndarray, draws: Draws, *, keep: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Remove patches of `sizes` `(B, P)` around random points, except for `keep` random points of each.
+    """Remove in turn patches of `sizes` `(B, P)` around random points, but `keep` random points of each.
 
-    Returns the results of `loops.remove_patches`. With `keep`, all patches must be of one size.
+    Returns `(B, N)` indices, first of the removed points patch by patch and then of the others in their
+    order, and each point's squared distance from the last centre. With `keep`, patches must be of one size.
     """
-    removed = sizes - keep
-    remaining = clouds.shape[1] - (removed.cumsum(axis=1) - removed)
-    centres = draws.integers(remaining, sizes.shape[1])
-    kept = np.empty((*sizes.shape, keep), np.int64)
-    for patch in range(sizes.shape[1] if keep else 0):
-        kept[:, patch] = draws.subset(int(sizes[0, 0]), keep)
-    return loops.remove_patches(clouds, centres, sizes, kept)
+    (shapes, total, _), patches, removed = clouds.shape, sizes.shape[1], sizes - keep
+    centres = draws.integers(total - (removed.cumsum(axis=1) - removed), patches)
+    axes, rows = np.ascontiguousarray(clouds[..., :3].transpose(2, 0, 1), np.float32), np.arange(shapes)
+    removed_by, distances = np.full((shapes, total), patches, np.uint8), np.zeros_like(axes[0])
+    for patch, size in enumerate(sizes.T):
+        left = removed_by == patches
+        centre = np.flatnonzero(left)[left.sum(axis=1).cumsum() - left.sum(axis=1) + centres[:, patch]]
+        squared = np.square(axes - axes.reshape(3, -1)[:, centre, None]).sum(axis=0)
+        # Positive floats sort as their bits do, and the index in the low bits settles ties.
+        keys = np.where(left, squared, np.inf).view(np.int32).astype(np.int64) << 32 | np.arange(total)
+        inside = keys < np.sort(keys)[rows, size, None]
+        if keep:
+            members = inside.nonzero()[1].reshape(shapes, -1)
+            inside[rows[:, None], members[rows[:, None], draws.subset(int(size[0]), keep)]] = False
+        removed_by[inside], distances[size > 0] = patch, squared[size > 0]
+    return removed_by.argsort(kind="stable"), distances

@@ -12,9 +12,9 @@ from hypothesis.strategies import integers, sampled_from, tuples
 
 from desenat_integrations import ModelNet40C, PointCloudC, PointDataset, Report, corrupt, evaluate
 from desenat_integrations.benchmarks import write_benchmark
-from desenat_integrations.corruptions.loops import first_copies
 from desenat_integrations.evaluation import compare
 from desenat_integrations.workflows.reports import report_path
+from desenat_kernels.scanner.numba_kernels import first_copies
 
 WHOLE = torch.rand(3, 1024, 3, generator=torch.Generator().manual_seed(0)) - 0.5
 PADDINGS = {

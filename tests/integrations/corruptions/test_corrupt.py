@@ -34,7 +34,6 @@ def test_shapes_are_independent_of_each_other_and_of_blocks_and_threads(name, mo
     assert torch.equal(corrupted(torch.cat([POINTS[:2] / 3, POINTS[2:]]), name)[2:], result[2:])
     assert len(corrupted(POINTS[:1].expand(4, -1, -1), name).unique(dim=0)) == 4
     monkeypatch.setattr(generate, "_BLOCK", 2)
-    monkeypatch.setattr(generate, "_BLOCKS_A_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     assert torch.equal(corrupted(POINTS, name), result)
 

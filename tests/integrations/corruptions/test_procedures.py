@@ -2,6 +2,7 @@
 
 from itertools import product
 from math import comb
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
 from desenat_integrations.benchmarks import corrupt
-from desenat_integrations.corruptions import loops, modelnet40_c, pointcloud_c
+from desenat_integrations.corruptions import modelnet40_c, pointcloud_c, steps
 from desenat_integrations.corruptions.draws import Draws, _splitmix
 from desenat_integrations.data.synthetic import synthetic_shapes
 
@@ -74,8 +75,8 @@ def test_carving_equals_a_stable_sort(seed, sizes, levels):
         nearest = np.argsort(cdist(cloud[left], cloud[left[centres[-1]], None])[:, 0], kind="stable")[:size]
         gone += sorted(left[nearest])
         left = np.delete(left, nearest)
-    nobody = np.empty((1, len(sizes), 0), np.int64)
-    order, _ = loops.remove_patches(cloud[None], np.array([centres]), np.array([sizes]), nobody)
+    drawn = SimpleNamespace(integers=lambda *_: np.array([centres]))
+    order, _ = steps.remove_patches(cloud[None], np.array([sizes]), drawn)
     assert order[0].tolist() == [*gone, *left]
 
 

@@ -6,8 +6,7 @@ import torch
 from scipy.spatial import KDTree
 
 from desenat_integrations.benchmarks import corrupt
-from desenat_integrations.corruptions.camera import Camera
-from desenat_integrations.corruptions.scans import lidar, visible_points
+from desenat_integrations.corruptions.scans import Camera, lidar, visible_points
 from desenat_integrations.data import Mesh, load_dataset
 
 trimesh = pytest.importorskip("trimesh")

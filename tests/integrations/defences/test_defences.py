@@ -11,8 +11,13 @@ from scipy.spatial import KDTree
 from scipy.stats import entropy
 from torch import nn
 
-from desenat_integrations.defences import DEFENCES, AverageViews, Refocus, RemoveOutliers
-from desenat_integrations.defences.refocus import _rows_beyond_entropy
+from desenat_integrations.defences import (
+    DEFENCES,
+    AverageViews,
+    Refocus,
+    RemoveOutliers,
+    _rows_beyond_entropy,
+)
 from desenat_integrations.models import MODELS, create_model
 from tests.core.test_protocols import Dtypes
 

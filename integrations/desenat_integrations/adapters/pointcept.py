@@ -1,5 +1,10 @@
-"""Our augmentations on a flat batch of scenes of unequal size."""
+"""Pointcept's flat batches: `coord` `(P, 3)`, `feat` `(P, C)`, and `offset` `(B,)`, the end of each scene.
 
+Pointcept is not imported. These are tested on models with its interface, as its own need CUDA extensions.
+Its sparse convolutions need one point a voxel, which moved or repeated points would break.
+"""
+
+import math
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
@@ -9,8 +14,60 @@ from torch import Tensor, nn
 
 from desenat_aug import RandomDamage, ShapleyFilter, SpatialPerturb
 from desenat_integrations._support.wrapper import ShowsSettings
-from desenat_integrations.adapters.pointcept._voxels import first_of_each, revoxelise
-from desenat_kernels.checks import check_floating, check_integer, check_number
+from desenat_integrations.adapters.wrappers import FeatureWrapper
+from desenat_kernels.checks import check_floating, check_integer, check_number, check_points
+
+
+class PointceptModel(FeatureWrapper):
+    """Hand `(B, N, 3+F)` points to a model as a flat batch, and return `(B, C, N)` logits.
+
+    Keyword arguments of a call, such as `condition`, join the batch.
+
+    Args:
+        model: maps a dictionary of `coord`, `feat` and `offset` to a row of logits for each point, as the
+            `backbone` of a `DefaultSegmentor` does. The segmentor itself gives only a loss in train mode.
+        features: the channels that make up `feat`. By default all, xyz included.
+        grid_size: give the model `grid_coord` too, and only the first point of each voxel of this side.
+            The others share that point's logits.
+
+    >>> class Net(nn.Linear):
+    ...     def forward(self, batch):
+    ...         return super().forward(batch["feat"])
+    >>> PointceptModel(Net(4, 19), grid_size=0.05)(torch.rand(2, 100, 4)).shape
+    torch.Size([2, 19, 100])
+    """
+
+    def __init__(
+        self, model: nn.Module, *, features: slice = slice(None), grid_size: float | None = None
+    ) -> None:
+        super().__init__(model, features=features)
+        if grid_size is not None:
+            check_number("grid_size", grid_size, 0, above=True)
+        self.grid_size = grid_size
+
+    def forward(self, points: Tensor, **entries: Any) -> Tensor:
+        scenes, total, _ = check_points(points).shape
+        if not scenes:
+            raise ValueError("points must hold at least one scene")
+        rows, counts, inverse = points.flatten(0, 1), [total] * scenes, None
+        if self.grid_size is not None:
+            voxels = [_voxelise(each[:, :3], self.grid_size) for each in points]
+            firsts, cells, inverses = zip(*voxels, strict=True)
+            rows = torch.cat([each[first] for each, first in zip(points, firsts, strict=True)])
+            counts, inverse = list(map(len, firsts)), torch.stack(inverses)
+            entries["grid_coord"] = torch.cat(cells)
+        sizes = torch.tensor(counts, device=points.device)
+        coord, feat = rows[:, :3].contiguous(), self._features(rows).contiguous()
+        logits = self.model({**entries, "coord": coord, "feat": feat, "offset": sizes.cumsum(0)})
+        if not isinstance(logits, Tensor) or logits.dim() != 2 or len(logits) != len(rows):
+            got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            raise ValueError(
+                f"the model must return ({len(rows)}, C) logits, a row for each point, got {got}. "
+                "Of a Pointcept segmentor, give the backbone and its head, without the criteria"
+            )
+        if inverse is not None:
+            logits = logits.index_select(0, (inverse + (sizes.cumsum(0) - sizes)[:, None]).flatten())
+        return logits.unflatten(0, (scenes, total)).mT
 
 
 class PointceptView(ShowsSettings):
@@ -68,7 +125,7 @@ class PointceptView(ShowsSettings):
             scene, source = self._augment(points[start:end], rows[start:end], batch.get("scores"), generator)
             if self.grid_size is not None:
                 grid = batch["grid_coord"][start:end] if "grid_coord" in batch else None
-                first, voxels = revoxelise(
+                first, voxels = _revoxelise(
                     scene[:, :3], source - start, coord[start:end], grid, self.grid_size
                 )
                 scene, source = scene[first], source[first]
@@ -99,7 +156,7 @@ class PointceptView(ShowsSettings):
             (scene,), (index,) = each(scene[None], *given, return_indices=True, generator=generator)
             # Repeats share an index. Each added point gets a key of its own.
             added = index < 0
-            first, _ = first_of_each(index.where(~added, -added.cumsum(0)))
+            first, _ = _first_of_each(index.where(~added, -added.cumsum(0)))
             scene, source = scene[first], source[index].masked_fill(added, -1)[first]
         return scene, source
 
@@ -131,3 +188,51 @@ def _check_batch(batch: Mapping[str, Any]) -> list[int]:
             f"offset must hold the end of each scene, rising from above 0 to {len(coord)}, got {offset}"
         )
     return bounds
+
+
+def _first_of_each(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """The increasing places where each of `(N,)` keys first occurs, and each key's rank among those."""
+    distinct, inverse = keys.unique(return_inverse=True)
+    places = torch.arange(len(keys), device=keys.device)
+    first = places.new_full(distinct.shape, len(keys)).scatter_reduce_(0, inverse, places, "amin")
+    first, order = first.sort()
+    return first, order.argsort()[inverse]
+
+
+def _voxelise(xyz: Tensor, grid_size: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Of `(N, 3)` points: the first in each voxel, those voxels counted from 0, and each point's voxel."""
+    cells = (xyz.detach().to(torch.promote_types(xyz.dtype, torch.float32)) / grid_size).floor()
+    cells = cells - cells.amin(0)
+    sides = (cells.amax(0) + 1).tolist()
+    if not math.prod(sides) < 2**62:
+        raise ValueError(f"a scene has non-finite points, or too many voxels of grid_size={grid_size}")
+    cells = cells.long()
+    first, inverse = _first_of_each((cells[:, 0] * int(sides[1]) + cells[:, 1]) * int(sides[2]) + cells[:, 2])
+    return first, cells[first], inverse
+
+
+def _revoxelise(
+    xyz: Tensor, source: Tensor, coord: Tensor, grid_coord: Tensor | None, grid_size: float
+) -> tuple[Tensor, Tensor]:
+    """The first of `xyz` in each voxel of a scene's own grid, and those voxels.
+
+    `source` is each point's row in the scene's `coord` and `grid_coord`, or negative if it was added.
+    """
+    if grid_coord is None:
+        return _voxelise(xyz, grid_size)[:2]
+    dtype = torch.promote_types(xyz.dtype, torch.float32)
+    xyz, coord = xyz.detach().to(dtype), coord.detach().to(dtype)
+    # Pointcept shifts `coord` after it has drawn the grid, and may clip some of it.
+    offsets = coord / grid_size - grid_coord
+    origin = offsets.median(0).values - 0.5
+    within = offsets - origin
+    if (within - 0.5).abs().median(0).values.max() > 1:
+        # The scene was rotated or scaled since, or its grid has another size.
+        return _voxelise(xyz, grid_size)[:2]
+    # The margin keeps rounding from taking a point out of its voxel.
+    before, rows = grid_coord + within.clamp(0.01, 0.99), source.clamp(min=0)
+    places = torch.where(
+        source[:, None] < 0, xyz / grid_size - origin, before[rows] + (xyz - coord[rows]) / grid_size
+    )
+    first, cells, _ = _voxelise(places, 1.0)
+    return first, cells + places.amin(0).clamp(min=0).long()
