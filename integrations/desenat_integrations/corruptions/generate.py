@@ -15,7 +15,7 @@ from torch import Tensor
 
 from desenat_integrations.corruptions.draws import Draws
 from desenat_integrations.corruptions.steps import FEWEST_POINTS, take, to_cube, with_channels
-from desenat_integrations.data.meshes import Mesh
+from desenat_integrations.data.clouds import Mesh
 from desenat_kernels.checks import check_count, check_points
 from desenat_kernels.clouds import exact_dtype
 from desenat_kernels.scanner.numba_kernels import first_copies

@@ -13,8 +13,7 @@ from scipy.spatial import ConvexHull
 
 from desenat_integrations.corruptions.draws import Draws
 from desenat_integrations.corruptions.steps import scaled, take, to_cube
-from desenat_integrations.data.clouds import z_up_to_y_up
-from desenat_integrations.data.meshes import Mesh
+from desenat_integrations.data.clouds import Mesh
 from desenat_kernels.simd import cached_jit
 
 WIDTH, HEIGHT, FOCAL = 1080, 720, 365.0
@@ -104,7 +103,7 @@ _MIRROR_RADIUS = 30
 
 def occlusion(mesh: Mesh, severity: int, rng: Generator, num_points: int) -> np.ndarray:
     hits = _scan(mesh, _depth_camera(severity, rng), rng, num_points)
-    return to_cube(_swap_up_axis(hits, mesh).astype(np.float32)[None])[0]
+    return to_cube(_swap_up_axis(hits, mesh.z_up).astype(np.float32)[None])[0]
 
 
 def lidar(mesh: Mesh, severity: int, rng: Generator, num_points: int) -> np.ndarray:
@@ -118,14 +117,14 @@ def lidar(mesh: Mesh, severity: int, rng: Generator, num_points: int) -> np.ndar
     kept = rng.choice(on_beam if len(on_beam) else len(rays), scaled(768, num_points))
     beam, azimuth = np.radians(polar.min() + band[kept] + 0.5), np.arctan2(rays[kept, 1], rays[kept, 0])
     directions = np.stack([np.sin(beam) * np.cos(azimuth), np.sin(beam) * np.sin(azimuth), np.cos(beam)], 1)
-    return _swap_up_axis(camera.position + distance[kept, None] * directions, mesh).astype(np.float32)
+    return _swap_up_axis(camera.position + distance[kept, None] * directions, mesh.z_up).astype(np.float32)
 
 
 def viewpoint(clouds: np.ndarray, severity: int, draws: Draws, *, num_points: int) -> np.ndarray:
     """The points of y-up clouds that `occlusion`'s camera would see, repeated to make `num_points`."""
     index = []
     for cloud, rng in zip(clouds, draws.generators(), strict=True):
-        eye = z_up_to_y_up(_depth_camera(severity, rng).position)
+        eye = _swap_up_axis(_depth_camera(severity, rng).position)
         index.append(np.resize(rng.permutation(visible_points(cloud[:, :3], eye)), num_points))
     return take(clouds, np.stack(index))
 
@@ -148,9 +147,9 @@ def _depth_camera(severity: int, rng: Generator) -> Camera:
     return Camera.facing_origin(_azimuth(severity, rng), rng.uniform(30, 60), 3)
 
 
-def _swap_up_axis(xyz: np.ndarray, mesh: Mesh) -> np.ndarray:
-    """Go from the mesh's frame to the camera's z-up world, or back."""
-    return xyz if mesh.z_up else z_up_to_y_up(xyz)
+def _swap_up_axis(xyz: np.ndarray, z_up: bool = False) -> np.ndarray:
+    """Go from a shape's frame to the camera's z-up world, or back."""
+    return xyz if z_up else np.stack([-xyz[..., 0], xyz[..., 2], xyz[..., 1]], axis=-1)
 
 
 def _scan(mesh: Mesh, camera: Camera, rng: Generator, count: int) -> np.ndarray:
@@ -160,7 +159,7 @@ def _scan(mesh: Mesh, camera: Camera, rng: Generator, count: int) -> np.ndarray:
         return rng.choice(hits, count, replace=len(hits) < count)
 
     mesh.check()
-    vertices = to_cube(np.array(_swap_up_axis(mesh.vertices, mesh), np.float64, order="C")[None])[0]
+    vertices = to_cube(np.array(_swap_up_axis(mesh.vertices, mesh.z_up), np.float64, order="C")[None])[0]
     return camera.first_hits(vertices, mesh.faces, pick)
 
 

@@ -49,11 +49,6 @@ def rotate_upright(points: Tensor, up: str, names: Sequence[str] = XYZ) -> Tenso
     return torch.stack(channels, -1)
 
 
-def z_up_to_y_up(points: np.ndarray) -> np.ndarray:
-    """Map (x, y, z) to (−x, z, y), from ModelNet's meshes to its HDF5 files. It is its own inverse."""
-    return rotate_upright(torch.from_numpy(points.copy()), "z").numpy()
-
-
 def in_unit_ball(points: np.ndarray) -> np.ndarray:
     """Centre a cloud `(N, 3+F)` on its mean and scale it to radius 1."""
     # Survey coordinates are so far from the origin that float32 would lose the shape.
@@ -84,3 +79,27 @@ def check_values(points: np.ndarray, *, advice: str = "") -> None:
         *shape, point, _ = np.unravel_index(finite.argmin(), finite.shape)
         where = f"point {point}" + "".join(f" of shape {index}" for index in shape)
         raise ValueError(f"{where} (counting from 0) has a non-finite value, NaN or infinity{advice}")
+
+
+class Mesh(NamedTuple):
+    """A triangle mesh, turned like its shape's points, at any scale and offset.
+
+    Attributes:
+        vertices: `(V, 3)` floats.
+        faces: `(T, 3)` indices into `vertices`.
+        z_up: Whether z points up rather than y. It tells a scanner where to stand.
+    """
+
+    vertices: np.ndarray
+    faces: np.ndarray
+    z_up: bool = False
+
+    def check(self) -> None:
+        check_values(self.vertices)
+        if self.vertices.shape[1:] != (3,) or self.faces.shape[1:] != (3,) or not len(self.faces):
+            raise ValueError(
+                "a mesh needs (V, 3) vertices and (T, 3) faces, "
+                f"got {self.vertices.shape} and {self.faces.shape}"
+            )
+        if self.faces.min() < 0 or self.faces.max() >= len(self.vertices):
+            raise ValueError(f"a face names a vertex outside the {len(self.vertices)} that there are")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from desenat_integrations.data.meshes import Mesh
+from desenat_integrations.data.clouds import Mesh
 from desenat_integrations.data.parts import CategoryParts, check_category_parts, find_category_parts
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.signatures import signatures

@@ -1,7 +1,6 @@
 """Datasets that stay on disk: parsed once into a cache file, from which batches are read.
 
-A cache file holds the float32 points of each shape in turn, a CRC-32 for each shape, their signatures,
-a JSON description, and the length of that description in eight bytes.
+It holds the float32 points of each shape in turn. An index beside it describes them, with a CRC-32 for each.
 """
 
 import hashlib
@@ -17,14 +16,16 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
+import platformdirs
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from desenat_integrations._support.extras import train_extra
-from desenat_integrations._support.files import PathLike, check_format, replacing
+from desenat_integrations._support.files import PathLike, replacing
 from desenat_integrations._support.migrations import version_of
+from desenat_integrations._support.tensors import read_tensors, write_tensors
 from desenat_integrations.data.dataset import start_fingerprint
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.selection import Selection, select
@@ -61,10 +62,7 @@ class DiskDataset(Dataset[tuple[Tensor, Tensor]]):
 
     def signatures(self) -> Tensor:
         """As `PointDataset.signatures`."""
-        start = 4 * (math.prod(self.shape) + len(self))
-        return torch.from_numpy(np.fromfile(self.file, "<f4", len(self) * 3 * WIDTH, offset=start)).view(
-            -1, 3, WIDTH
-        )
+        return read_tensors(self.file.with_suffix(".index"), "cache")[0]["signatures"]
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -73,10 +71,8 @@ class DiskDataset(Dataset[tuple[Tensor, Tensor]]):
         rows = np.asarray(index)
         if rows.size and rows.dtype.kind not in "iu":
             raise TypeError(f"rows must be integers, got {rows.dtype}")
-        if rows.size and not -len(self) <= rows.min() <= rows.max() < len(self):
-            raise IndexError(f"rows must lie among the {len(self)} shapes, got {rows.min()} to {rows.max()}")
-        flat = rows.reshape(-1).astype(np.int64) % len(self)
-        points = torch.empty(len(flat), *self.shape[1:], dtype=torch.float32, device="cpu")
+        labels = self.labels[torch.from_numpy(rows.astype(np.int64))]
+        points = np.empty((rows.size, *self.shape[1:]), np.float32)
         try:
             file = self.file.open("rb", buffering=0)
         except FileNotFoundError:
@@ -84,11 +80,11 @@ class DiskDataset(Dataset[tuple[Tensor, Tensor]]):
                 f"the cache {self.file} was deleted, or replaced after its dataset changed: open it again"
             ) from None
         with file:
-            for cloud, row in zip(points.numpy(), flat.tolist(), strict=True):
-                file.seek(row * cloud.nbytes)
+            for cloud, row in zip(points, rows.ravel().tolist(), strict=True):
+                file.seek(row % len(self) * cloud.nbytes)
                 if file.readinto(cloud) != cloud.nbytes or zlib.crc32(cloud) != self._checksums[row]:
                     raise ValueError(f"the cache {self.file} is damaged at shape {row}: delete it")
-        return points.view(*rows.shape, *self.shape[1:]), self.labels[torch.from_numpy(flat)].view(rows.shape)
+        return torch.from_numpy(points).view(*rows.shape, *self.shape[1:]), labels
 
     def __repr__(self) -> str:
         shapes, count, channels = self.shape
@@ -117,9 +113,6 @@ def open_dataset(
         progress: Show a bar on a terminal while the cache is written.
         **options: Any other argument of `load_dataset`.
     """
-    with train_extra():
-        import filelock
-
     home = Path(path).expanduser().resolve()
     selection = select(path, split, Reading(**Reading.spelled_out(options)))
     folder = cache_folder(cache)
@@ -129,23 +122,19 @@ def open_dataset(
     choice["normalize"] = choice["normalize"] is not False
     key = hashlib.sha256(json.dumps([str(home), split, choice]).encode()).hexdigest()[:24]
     file = folder / f"{key}-{_stamp(selection, Path(path).expanduser().absolute())}.points"
-    if (description := _description(file)) is None:
-        folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder / f"{key}.lock"):
-            if (description := _description(file)) is None:
-                # Caches of the files as they were, and what a killed writer left.
-                for stale in folder.glob(f"*{key}-*"):
-                    stale.unlink()
-                return _open(file, selection, _write(file, selection, progress))
-    for note in description["notes"]:
-        warnings.warn(note, stacklevel=2)
-    return _open(file, selection, description)
+    if shapes := _open(file, selection):
+        return shapes
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / f"{key}.lock"):
+        if shapes := _open(file, selection):
+            return shapes
+        # Caches of the files as they were, and what a killed writer left.
+        for stale in folder.glob(f"*{key}-*"):
+            stale.unlink()
+        return _write(file, selection, progress)
 
 
 def cache_folder(given: PathLike | None = None) -> Path:
-    with train_extra():
-        import platformdirs
-
     cache = given or os.environ.get("DESENAT_CACHE") or platformdirs.user_cache_path("desenat", False)
     return Path(cache).expanduser().resolve()
 
@@ -163,60 +152,44 @@ def _stamp(selection: Selection, home: Path) -> str:
     return digest.hexdigest()[:24]
 
 
-def _write(file: Path, selection: Selection, progress: bool) -> dict[str, Any]:
+def _write(file: Path, selection: Selection, progress: bool) -> DiskDataset:
     selection.check_memory(1)
-    checksums = np.empty(len(selection.rows), "<u4")
-    known = np.empty((len(checksums), 3, WIDTH), "<f4")
+    checksums = np.empty(len(selection.rows), np.int64)
+    known = torch.empty(len(checksums), 3, WIDTH, dtype=torch.float32, device="cpu")
     with replacing(file) as partial, partial.open("wb") as out:
         for index, scan in enumerate(selection.scans(progress=progress)):
-            cloud = scan.cloud.numpy()
             if index == 0:
-                shape = (len(checksums), *cloud.shape)
-                _check_space(file.parent, 4 * math.prod(shape))
-                digest = start_fingerprint(shape)
-            content = cloud.tobytes()
-            out.write(content)
+                digest = start_fingerprint(shape := (len(checksums), *scan.cloud.shape))
+                if (size := 4 * math.prod(shape)) > (free := shutil.disk_usage(file.parent).free):
+                    room = f"{file.parent} has {free:,}: give another with cache= (--cache)"
+                    raise OSError(f"the cache needs {size:,} bytes, and {room}")
+            out.write(content := scan.cloud.numpy().tobytes())
             digest.update(content)
             checksums[index] = zlib.crc32(content)
             prepared = signatures(scan.cloud[None, :, : scan.points.shape[1]])
             known[index] = torch.cat([prepared, file_signatures(scan.shape, scan.up)])
-        digest.update(selection.labels.tobytes())
-        description = {
-            "format": "desenat-cache",
-            "version": _VERSION,
-            "shape": shape,
-            "fingerprint": digest.hexdigest(),
-            "preparation": selection.fitted().stored(),
-            "notes": selection.notes,
-        }
-        text = json.dumps(description).encode()
-        out.write(checksums.tobytes() + known.tobytes() + text + len(text).to_bytes(8, "little"))
-    return description
+    digest.update(selection.labels.tobytes())
+    about = {"shape": shape, "fingerprint": digest.hexdigest(), "preparation": selection.fitted().stored()}
+    tensors = {"checksums": torch.from_numpy(checksums), "signatures": known}
+    write_tensors(file.with_suffix(".index"), "cache", tensors, notes=selection.notes, **about)
+    return _dataset(file, selection, tensors, about)
 
 
-def _check_space(folder: Path, size: int) -> None:
-    if size > (free := shutil.disk_usage(folder).free):
-        raise OSError(
-            f"the cache needs {size:,} bytes, and {folder} has {free:,}: give another with cache= (--cache)"
-        )
-
-
-def _description(file: Path) -> dict[str, Any] | None:
-    """The description that ends a cache file, or `None` if the file is missing or not whole."""
+def _open(file: Path, selection: Selection) -> DiskDataset | None:
+    """`None` if the cache is missing or not whole."""
     try:
-        with file.open("rb") as stream:
-            end = stream.seek(-8, os.SEEK_END)
-            start = stream.seek(end - int.from_bytes(stream.read(8), "little", signed=True))
-            description = json.loads(stream.read(min(end - start, 2**16)))
-        check_format(file, description, "cache")
-        shape = description["shape"]
-        return description if start == 4 * (math.prod(shape) + shape[0] * (1 + 3 * WIDTH)) else None
-    except (OSError, ValueError, KeyError):
+        tensors, about = read_tensors(file.with_suffix(".index"), "cache")
+        if file.stat().st_size != 4 * math.prod(about["shape"]):
+            return None
+    except (OSError, ValueError):
         return None
+    for note in about["notes"]:
+        warnings.warn(note, stacklevel=3)
+    return _dataset(file, selection, tensors, about)
 
 
-def _open(file: Path, selection: Selection, description: dict[str, Any]) -> DiskDataset:
-    shape, preparation = tuple(description["shape"]), Preparation(**description["preparation"])
-    checksums = np.fromfile(file, "<u4", shape[0], offset=4 * math.prod(shape))
+def _dataset(file: Path, selection: Selection, tensors: dict[str, Tensor], about: dict) -> DiskDataset:
     labels, classes = torch.from_numpy(selection.labels), selection.source.classes
-    return DiskDataset(file, shape, labels, classes, description["fingerprint"], preparation, checksums)
+    preparation, checksums = Preparation(**about["preparation"]), tensors["checksums"].numpy().copy()
+    shape = tuple(about["shape"])
+    return DiskDataset(file, shape, labels, classes, about["fingerprint"], preparation, checksums)

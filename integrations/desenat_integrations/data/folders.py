@@ -1,47 +1,34 @@
-"""Datasets with one file a shape: class folders, ModelNet's OFF tree and `modelnet40_normal_resampled`."""
+"""Datasets with one file a shape: class folders, `modelnet40_normal_resampled` and ShapeNetPart's text."""
 
 import os
 import unicodedata
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from desenat_integrations.data.published import are_published
+from desenat_integrations._support.files import parse_json
+from desenat_integrations.data.parts import SHAPENET_CATEGORIES
+from desenat_integrations.data.published import are_published, is_published
 from desenat_integrations.data.shapes import SUFFIXES
-from desenat_integrations.data.source import OWN_SPLITS, Source, is_published, stored_split
-from desenat_integrations.data.stored import read_lines
+from desenat_integrations.data.source import Source, stored_splits
+from desenat_integrations.data.stored import read_categories, read_lines, reading
 from desenat_integrations.options.reading import NORMALS, XYZ, Reading
 
 # Formats of shapes for which there is no reader.
-_UNREADABLE = (
-    ".e57",
-    ".ptx",
-    ".glb",
-    ".gltf",
-    ".fbx",
-    ".3mf",
-    ".dae",
-    ".vtk",
-    ".step",
-    ".stp",
-    ".npz",
-    ".h5",
-)
+_FOREIGN = (".e57", ".ptx", ".glb", ".gltf", ".fbx", ".3mf", ".dae", ".vtk", ".step", ".stp", ".npz", ".h5")
 # What meshes and file managers leave beside the shapes.
 _COMPANIONS = (".mtl", ".png", ".jpg", ".jpeg", ".db", ".ini")
 
 
 def find_resampled(folder: Path, split: str, request: Reading) -> Source | None:
     """List `<class>/<class>_NNNN.txt` as `modelnet40_<split>.txt` does; `None` for another dataset."""
-    names = next(
-        (path for size in (40, 10) if (path := folder / f"modelnet{size}_shape_names.txt").is_file()), None
-    )
+    names = max(folder.glob("modelnet[14]0_shape_names.txt"), default=None)
     if names is None:
         return None
     classes = read_lines(names)
-    listing = names.with_name(names.name.replace("shape_names", stored_split(split)))
+    listing = names.with_name(names.name.replace("shape_names", stored_splits(split)[0]))
     files, labels = [], []
     for shape in read_lines(listing):
         name = shape.rpartition("_")[0]
@@ -63,7 +50,7 @@ def find_class_folders(folder: Path, split: str, request: Reading) -> Source | N
     # A class counts whichever split it has, so that all splits number the classes alike.
     classes = [home for home in candidates if splits[home]]
     has_val = any(entry.name.lower() == "val" and _entries(entry) for own in splits.values() for entry in own)
-    wanted = OWN_SPLITS[split] if has_val else [stored_split(split)]
+    wanted = stored_splits(split, has_val)
     if has_splits := bool(classes):
         layout, expected = "<class>/{train,val,test}/<file>", f"<class>/{wanted[0]}/<file>"
     else:
@@ -97,7 +84,7 @@ def find_class_folders(folder: Path, split: str, request: Reading) -> Source | N
         files += [entry.path for entry in shapes]
         labels += [label] * (len(files) - len(labels))
     unread = [entry for entry in unread if not (entry.is_dir() and request.skips(entry.name))]
-    if lost := next((entry for entry in unread if _holds_shapes(entry, (*suffixes, *_UNREADABLE))), None):
+    if lost := next((entry for entry in unread if _holds_shapes(entry, (*suffixes, *_FOREIGN))), None):
         raise ValueError(
             f"the shapes in {lost.path} would not be read, as they are not {layout} ending in "
             f"{', '.join(suffixes)}. Rename the folder, or pass over it with skip= (--skip)"
@@ -110,9 +97,8 @@ def find_class_folders(folder: Path, split: str, request: Reading) -> Source | N
     names = [_name(home) for home in classes]
     is_modelnet = are_published(names) and all(file.lower().endswith(".off") for file in files)
     published = is_modelnet and request.published is not False
-    return Source(
-        files, np.array(labels, np.int64), names, (), published, drawn=not has_splits, has_val=has_val
-    )
+    source = Source(files, np.array(labels, np.int64), names)
+    return source._replace(published=published, drawn=not has_splits, has_val=has_val)
 
 
 def _entries(folder: Path | os.DirEntry) -> list[os.DirEntry]:
@@ -140,3 +126,35 @@ def _holds_shapes(entry: os.DirEntry, suffixes: Sequence[str], depth: int = 4) -
 def _name(entry: os.DirEntry) -> str:
     # macOS may store an accent apart from its letter, which would sort differently.
     return unicodedata.normalize("NFC", entry.name)
+
+
+def find_shapenetpart(folder: Path, split: str, request: Reading) -> Source | None:
+    """List `<synset>/<id>.txt` as `train_test_split` does; `None` for another dataset."""
+    names = folder / "synsetoffset2category.txt"
+    if not (names.is_file() and (folder / "train_test_split").is_dir()):
+        return None
+    categories = read_categories(names)
+    numbers = {synset: number for number, synset in enumerate(categories)}
+    listed = []
+    for name in stored_splits(split, has_val=True):
+        with reading(listing := folder / "train_test_split" / f"shuffled_{name}_file_list.json"):
+            for entry in parse_json(listing.read_bytes()):
+                *_, synset, shape = PurePosixPath(entry).parts
+                if synset not in numbers:
+                    raise ValueError(f"it lists {synset}/{shape}, whose category is not in {names.name}")
+                listed.append(folder / synset / f"{shape}.txt")
+    files = sorted(file for file in listed if file.is_file())
+    if not files:
+        raise FileNotFoundError(f"{folder} has no {split} split: none of the files that it lists is there")
+    if absent := sorted({*listed} - {*files}):
+        warnings.warn(
+            f"passed over {len(absent)} of the {len(listed)} listed files, such as the absent {absent[0]}",
+            stacklevel=3,
+        )
+    labels = np.array([numbers[file.parent.name] for file in files], np.int64)
+    classes = list(categories.values())
+    # Copies often keep only some of its synsets.
+    known = {*classes} <= {*SHAPENET_CATEGORIES} and "".join(categories).isdecimal()
+    published = is_published(known, request)
+    defaults = {"part_column": 6, "columns": (*XYZ, *NORMALS) if published else None}
+    return Source(files, labels, classes, published=published, defaults=defaults, has_val=True)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from desenat_integrations.data.parts import SHAPENET_CATEGORIES
+from desenat_integrations.options.reading import Reading
 
 _MODELNET40 = (
     "airplane bathtub bed bench bookshelf bottle bowl car chair cone cup curtain desk door dresser "
@@ -17,6 +18,11 @@ MODELNET40_TEST_SHAPES = 2468
 SCANOBJECTNN = tuple(_SCANOBJECTNN.split())
 # The numbers of classes and of test shapes, by which copies without their lists of names are known.
 PUBLISHED_SIZES = {(len(MODELNET40), MODELNET40_TEST_SHAPES), (len(SHAPENET_CATEGORIES), 2874)}
+
+
+def is_published(known: bool, request: Reading) -> bool:
+    """`known` says whether the classes are a published dataset's, unless the user has said."""
+    return known if request.published is None else request.published
 
 
 def are_published(classes: Sequence[str]) -> bool:

@@ -13,19 +13,17 @@ import torch
 from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
 from desenat_integrations._support.progress import with_progress
+from desenat_integrations.data.archives import find_modelnet, find_npz, find_scanobjectnn
 from desenat_integrations.data.clouds import Shape
 from desenat_integrations.data.columns import ADVICE, color_channels, with_colors_named
-from desenat_integrations.data.folders import find_class_folders, find_resampled
-from desenat_integrations.data.hdf5 import find_modelnet, find_scanobjectnn
+from desenat_integrations.data.folders import find_class_folders, find_resampled, find_shapenetpart
 from desenat_integrations.data.limits import check_memory
-from desenat_integrations.data.npz import find_npz
 from desenat_integrations.data.parts import UNLABELLED, as_parts
 from desenat_integrations.data.preparation import AS_PRETRAINED, VOTERS, Preparation, Prepared
-from desenat_integrations.data.shapenetpart import find_shapenetpart
 from desenat_integrations.data.shapes import SUFFIXES, from_array, read_columns
 from desenat_integrations.data.signatures import copies, file_signatures
-from desenat_integrations.data.source import OWN_SPLITS, Source
-from desenat_integrations.data.splits import is_drawn, split_rows, subset_rows
+from desenat_integrations.data.source import SPLITS, Source
+from desenat_integrations.data.splits import split_rows, subset_rows
 from desenat_integrations.data.stored import reading
 from desenat_integrations.data.tally import Tally
 from desenat_integrations.options.reading import AUTO, CONVENTIONS, Columns, Reading
@@ -80,9 +78,8 @@ class Selection:
         colored: dict[tuple[tuple[int, ...], int], Path] = {}
         if self.source.archives and preparation.num_points is None:
             preparation = replace(preparation, num_points=self.source.archives[0].shape[1])
-        for file, name, shape in with_progress(
-            self._shapes(), "Reading", show=progress, total=len(self.rows)
-        ):
+        shapes = with_progress(self._shapes(), "Reading", show=progress, total=len(self.rows))
+        for file, name, shape in shapes:
             with reading(file, name):
                 scan = preparation.prepare(shape, in_order=self.source.in_order)
                 if shape.parts is not None:
@@ -146,21 +143,19 @@ class Selection:
 
 def select(path: PathLike, split: str, request: Reading) -> Selection:
     """Find the shapes that `load_dataset` reads. Only labels are read."""
-    check_name("split", split, OWN_SPLITS)
+    check_name("split", split, SPLITS)
     for suffix in request.suffixes or ():
         check_name("suffix", suffix, SUFFIXES)
     source = find_source(path, split, request)
     if request.test_share is not None and not source.drawn:
         warnings.warn(f"{path} has splits of its own, so test_share is not used", stacklevel=3)
-    usual = {"sampling": "random", "drop_strays": False} if source.published else {}
-    unset = {
-        name: value for name, value in {**usual, **source.defaults}.items() if getattr(request, name) is None
-    }
-    request = Reading.of(request, **unset)
+    usual: dict = {"sampling": "random", "drop_strays": False} if source.published else {}
+    usual |= source.defaults
+    request = Reading.of(request, **{name: usual[name] for name in usual if getattr(request, name) is None})
     if request.up == AUTO:
         request = Reading.of(request, up=_up_axis(path, source, request), conventions=CONVENTIONS)
     rows = np.arange(len(source.labels))
-    if is_drawn(source, split):
+    if source.drawn or (split in ("fit", "val") and not source.has_val):
         rows = split_rows(source, split, request, _copies(source, request))
     if not len(rows):
         raise ValueError(
@@ -189,9 +184,13 @@ def sample_scans(source: Source, request: Reading) -> list[Prepared]:
     """A few of the shapes, evenly by class, as a pretrained model takes them. Faults are left for later."""
     scans: list[Prepared] = []
     preparation = Preparation.of(request, **AS_PRETRAINED)
-    for row in subset_rows(source.labels, VOTERS):
+    rows, request = subset_rows(source.labels, VOTERS), Reading.of(request, part_column=None)
+    # An archive is read once, and a bad file hides no other.
+    for group in [rows] if source.archives else rows[:, None]:
         with suppress(ValueError, OSError), warnings.catch_warnings(action="ignore"):
-            scans += Selection(source, row[None], Reading.of(request, part_column=None), preparation).scans()
+            for _, _, shape in Selection(source, group, request, preparation)._shapes():
+                with suppress(ValueError):
+                    scans.append(preparation.prepare(shape, in_order=source.in_order))
     return scans
 
 

@@ -3,14 +3,21 @@
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
-from typing import overload
+from typing import Any
 
 import numpy as np
 import torch
 
 from desenat_integrations._support.extras import train_extra
 from desenat_integrations._support.files import PathLike
-from desenat_integrations.data.clouds import Shape, check_layout, check_values, in_unit_ball, rotate_upright
+from desenat_integrations.data.clouds import (
+    Mesh,
+    Shape,
+    check_layout,
+    check_values,
+    in_unit_ball,
+    rotate_upright,
+)
 from desenat_integrations.data.columns import ADVICE, choose_columns, default_names, meanings, normal_channels
 from desenat_integrations.data.formats.kitti import read_kitti
 from desenat_integrations.data.formats.las import read_las
@@ -21,7 +28,6 @@ from desenat_integrations.data.formats.ply import read_ply
 from desenat_integrations.data.formats.records import Table, elements
 from desenat_integrations.data.formats.stl import read_stl
 from desenat_integrations.data.limits import check_size
-from desenat_integrations.data.meshes import Mesh
 from desenat_integrations.data.stored import read_npy, reading
 from desenat_integrations.data.text import read_text
 from desenat_integrations.options.reading import NORMALS, XYZ, Columns, ScanOptions
@@ -103,12 +109,12 @@ def _with_face_normals(
     return columns, np.arange(faces.size).reshape(-1, 3)
 
 
-def sample_surface(mesh: Mesh | Shape, count: int) -> np.ndarray:
+def sample_surface(mesh: Shape, count: int) -> np.ndarray:
     """`(count, 3+F)` points, uniform over the area, and the same at every call. Channels are interpolated."""
     with train_extra():
         import trimesh
 
-    vertices, faces = mesh[0], mesh.faces
+    vertices, faces = mesh.points, mesh.faces
     assert faces is not None
     if np.abs(vertices).max() > float(np.finfo(np.float32).max):
         raise ValueError("it has values too large for float32")
@@ -116,7 +122,7 @@ def sample_surface(mesh: Mesh | Shape, count: int) -> np.ndarray:
     if not surface.area > 0:
         raise ValueError("its faces have no area")
     xyz, face = trimesh.sample.sample_surface(surface, count, seed=0)
-    if isinstance(mesh, Mesh) or vertices.shape[1] == 3:
+    if vertices.shape[1] == 3:
         return np.asarray(xyz)
     corners = vertices[faces[face]]
     weights = trimesh.triangles.points_to_barycentric(corners[..., :3], xyz, method="cross")
@@ -130,18 +136,13 @@ class MeshFiles(Sequence[Mesh]):
     """A dataset's meshes. Each is read again when first asked for, so training never holds them in memory."""
 
     def __init__(self, files: Sequence[PathLike], options: ScanOptions) -> None:
-        self._files = files
-        self._options = options
+        self._files, self._options = files, options
         self._read: dict[Path, Mesh] = {}
 
     def __len__(self) -> int:
         return len(self._files)
 
-    @overload
-    def __getitem__(self, index: int) -> Mesh: ...
-    @overload
-    def __getitem__(self, index: slice) -> "MeshFiles": ...
-    def __getitem__(self, index: int | slice) -> "Mesh | MeshFiles":
+    def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return MeshFiles(self._files[index], self._options)
         path = Path(self._files[index])

@@ -13,12 +13,8 @@ from desenat_integrations.data.source import Source
 from desenat_integrations.options.reading import Reading
 
 
-def is_drawn(source: Source, split: str) -> bool:
-    return source.drawn or (split in ("fit", "val") and not source.has_val)
-
-
 def split_rows(source: Source, split: str, request: Reading, copies: np.ndarray) -> np.ndarray:
-    """The increasing rows of a split that `is_drawn`. `copies` are `(P, 2)` rows that must stay together."""
+    """The increasing rows of a drawn split. `copies` are `(P, 2)` rows that must stay together."""
     rows, groups = np.arange(len(source.labels)), _groups(source, request.group_by, copies)
     if source.drawn:
         assert request.test_share is not None

@@ -46,6 +46,11 @@ def read_lines(path: Path) -> list[str]:
     return [name for line in lines if (name := _COMMENT.sub("", line).strip())]
 
 
+def read_categories(path: Path) -> dict[str, str]:
+    """The name of each synset, from lines such as `Airplane 02691156`."""
+    return {words[-1]: words[0].lower() for words in map(str.split, read_lines(path))}
+
+
 def check_clouds(points: np.ndarray) -> None:
     check_clouds_layout(points.shape, points.dtype)
     check_values(points)

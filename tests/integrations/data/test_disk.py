@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from desenat_integrations.data import disk, fingerprint, load_dataset, open_dataset, selection, source
+from desenat_integrations.data import archives, disk, fingerprint, load_dataset, open_dataset, selection
 
 POINTS = np.random.default_rng(0).normal(size=(24, 16, 4)).astype(np.float32)
 LABELS = np.arange(24) // 12
@@ -52,7 +52,7 @@ def test_it_equals_the_resident_dataset(tmp_path, folder, monkeypatch, layout, s
     elif layout != "folder":
         (np.savez if layout == "npz" else np.savez_compressed)(path, train_points=POINTS, train_labels=LABELS)
     resident = load_dataset(path, split, **options)
-    monkeypatch.setattr(source, "_BLOCK_BYTES", 5 * POINTS[0].nbytes)
+    monkeypatch.setattr(archives, "_BLOCK_BYTES", 5 * POINTS[0].nbytes)
     for dataset in (open_dataset(path, split, **options), open_dataset(path, split, **options)):
         assert (dataset.shape, dataset.classes) == (resident.points.shape, resident.classes)
         assert dataset.fingerprint == fingerprint(resident.points, resident.labels)
@@ -113,10 +113,17 @@ def test_a_failed_write_leaves_no_cache(folder, cache, put):
 
 def test_a_damaged_cache_is_never_trusted(folder):
     dataset = open_dataset(folder)
-    content = dataset.file.read_bytes()
-    for damaged in (b"", content[:-1], content[4:], content[:999].ljust(len(content), b"\0")):
-        dataset.file.write_bytes(damaged)
-        assert open_dataset(folder).file.read_bytes() == content
+    content, index = dataset.file.read_bytes(), dataset.file.with_suffix(".index")
+    for file in (dataset.file, index):
+        whole = file.read_bytes()
+        zeroed = [whole[:-999].ljust(len(whole), b"\0")] * (file == index)
+        for damaged in (b"", whole[:-1], whole[4:], *zeroed):
+            file.write_bytes(damaged)
+            assert open_dataset(folder).file.read_bytes() == content
+            assert torch.equal(dataset.signatures(), load_dataset(folder).signatures())
+    dataset.file.write_bytes(content[:999].ljust(len(content), b"\0"))
+    with pytest.raises(ValueError, match="damaged at shape 23"):
+        dataset[23]
     dataset.file.write_bytes(bytes(4) + content[4:])
     with pytest.raises(ValueError, match="damaged at shape 0"):
         dataset[[1, 0]]
@@ -138,8 +145,7 @@ def test_a_cache_repeats_the_count_of_dropped_points(tmp_path, put):
             open_dataset(tmp_path / "scans", drop_nan=True)
 
 
-def test_memory_does_not_follow_the_size_of_the_data(tmp_path, folder, monkeypatch):
-    monkeypatch.setattr(source, "_BLOCK_BYTES", 2**17)
+def test_memory_does_not_follow_the_size_of_the_data(tmp_path, folder):
     points = np.random.default_rng(0).random((1000, 1024, 3), np.float32)
     np.savez(tmp_path / "a.npz", train_points=points, train_labels=np.zeros(1000))
     open_dataset(folder)

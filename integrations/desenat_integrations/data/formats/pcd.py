@@ -5,9 +5,9 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
+import lzf
 import numpy as np
 
-from desenat_integrations._support.extras import train_extra
 from desenat_integrations.data.columns import COLORS
 from desenat_integrations.data.formats.records import Table, check_declared, elements, text_lines, text_table
 from desenat_integrations.data.limits import check_size
@@ -106,9 +106,6 @@ def _compressed(
     body: bytes, fields: list[_Field], points: int, max_bytes: int
 ) -> tuple[list[_Field], list[np.ndarray]]:
     """The fields that are stored. Each is stored whole, with a point's elements together."""
-    with train_extra():
-        import lzf
-
     packed, size = struct.unpack("<II", body[:8].ljust(8))
     stream = _stored(body, 8 + packed)[8:]
     if size != points * int(_ends(fields)[-1]):

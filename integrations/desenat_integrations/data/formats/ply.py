@@ -1,24 +1,22 @@
 """PLY, binary and text."""
 
+import io
 import re
-import struct
 import warnings
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from desenat_integrations.data.columns import XYZ
+from desenat_integrations.data.formats import records
 from desenat_integrations.data.formats.polygons import triangulate
-from desenat_integrations.data.formats.records import Lists, Table, check_declared, text_lines, text_records
+from desenat_integrations.data.formats.records import Field, Lists, Table, Values
 
 _ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
 # Each type's code in both struct and NumPy. The last four are not in the standard, but are written.
 _TYPES = {
-    **dict(
-        zip(["char", "uchar", "short", "ushort", "int", "uint", "float", "double"], "bBhHiIfd", strict=True)
-    ),
-    **dict(zip(["int8", "uint8", "int16", "uint16", "int32", "uint32"], "bBhHiI", strict=True)),
+    **dict(zip(["char", "uchar", "short", "ushort", "int", "uint", "float"], "bBhHiIf", strict=True)),
+    **dict(zip(["int8", "uint8", "int16", "uint16", "int32", "uint32", "double"], "bBhHiId", strict=True)),
     **{"float32": "f", "float64": "d", "float16": "e", "int64": "q", "uint64": "Q", "bool": "B"},
 }
 _CORNERS = ("vertex_indices", "vertex_index")
@@ -26,19 +24,8 @@ _END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(?:\r?\n|\r|\Z)")
 # The share of a shape's extent by which float32 may move a coordinate written as text.
 _ROUNDING = 1e-5
 
-Values = dict[str, np.ndarray | Lists]
-
-
-class _Property(NamedTuple):
-    name: str
-    code: str
-    size_code: str = ""
-
-
-class _Element(NamedTuple):
-    name: str
-    length: int
-    properties: list[_Property]
+# An element's number of records, and their fields.
+Elements = dict[str, tuple[int, list[Field]]]
 
 
 def read_ply(path: Path, max_bytes: int) -> Table:
@@ -48,11 +35,11 @@ def read_ply(path: Path, max_bytes: int) -> Table:
         raise ValueError("it is cut short, or not valid PLY: it has no end_header")
     order, elements = _header(content[: end.start()].decode("utf-8-sig", errors="replace"))
     body = content[end.end() :]
-    values = _binary(body, elements, order) if order else _text(path, body, elements)
+    values = _binary(io.BytesIO(body), elements) if order else _text(path, body, elements)
     columns = {name: v for name, v in values.get("vertex", {}).items() if isinstance(v, np.ndarray)}
     if not (face := values.get("face")):
-        for name, _, properties in elements:
-            if name not in ("vertex", "range_grid") and properties[0].name in _CORNERS:
+        for name, (_, fields) in elements.items():
+            if name not in ("vertex", "range_grid") and fields[0].name in _CORNERS:
                 warnings.warn(f"{path}: passed over its {name!r}, and read its vertices", stacklevel=2)
         return Table(columns)
     lists = {name: v for name, v in face.items() if isinstance(v, Lists)}
@@ -63,47 +50,40 @@ def read_ply(path: Path, max_bytes: int) -> Table:
     return Table(columns, triangulate(path, xyz, lists[known[0]]))
 
 
-def _header(text: str) -> tuple[str, list[_Element]]:
+def _header(text: str) -> tuple[str, Elements]:
     """The byte order, which is "" for text, and the elements that hold any values."""
     first, *lines = re.split(r"[\r\n]+", text.strip())
-    order: str | None = None
-    elements: list[_Element] = []
+    stated = re.search(rf"(?:^|[\r\n])\s*format\s+({'|'.join(_ORDERS)})\b", text, re.IGNORECASE)
+    if first.strip().lower() != "ply" or not stated:
+        raise ValueError("it is not valid PLY: it does not start with ply and its format")
+    order, elements, fields = _ORDERS[stated[1].lower()], Elements(), list[Field]()
     for line in lines:
         match line.split():
-            case ["format", name, *_] if name.lower() in _ORDERS:
-                order = _ORDERS[name.lower()]
-            case ["element", name, count] if count.isdecimal():
-                elements.append(_Element(name, int(count), []))
+            case ["element", name, count] if count.isdecimal() and name not in elements:
+                elements[name] = int(count), (fields := [])
             case ["property", kind, name, *rest] if elements and kind in _TYPES:
-                elements[-1].properties.append(_Property(" ".join([name, *rest]), _TYPES[kind]))
+                fields.append(Field(" ".join([name, *rest]), order + _TYPES[kind]))
             case ["property", "list", size, kind, name] if elements and {size, kind} <= {*_TYPES}:
-                elements[-1].properties.append(_Property(name, _TYPES[kind], _TYPES[size]))
-            case ["format" | "element" | "property", *_]:
+                fields.append(Field(name, order + _TYPES[kind], order + _TYPES[size]))
+            case ["element" | "property", *_]:
                 raise ValueError(f"it is not valid PLY: its header has the line {line[:80]!r}")
-    if first.strip().lower() != "ply" or order is None:
-        raise ValueError("it is not valid PLY: it does not start with ply and its format")
-    for element in elements:
-        if len({p.name for p in element.properties}) < max(len(element.properties), element.length > 0):
-            raise ValueError(f"it is not valid PLY: its {element.name!r} has no properties, or repeats one")
-    if len({element.name for element in elements}) < len(elements):
-        raise ValueError("it is not valid PLY: it repeats an element")
-    return order, [element for element in elements if element.length]
+    for name, (length, fields) in elements.items():
+        if len({field.name for field in fields}) < max(len(fields), length > 0):
+            raise ValueError(f"it is not valid PLY: its {name!r} has no properties, or repeats one")
+    return order, {name: element for name, element in elements.items() if element[0]}
 
 
-def _text(path: Path, body: bytes, elements: list[_Element]) -> dict[str, Values]:
-    rows, at, values = text_lines(body), 0, {}
-    check_declared(path, len(rows), sum(element.length for element in elements), "vertices and faces")
-    for name, length, properties in elements:
+def _text(path: Path, body: bytes, elements: Elements) -> dict[str, Values]:
+    rows, at, values = records.text_lines(body), 0, {}
+    records.check_declared(path, len(rows), sum(n for n, _ in elements.values()), "vertices and faces")
+    for name, (count, fields) in elements.items():
         # Some writers declare a list for vertices, and leave it out.
-        while name == "vertex" and properties and properties[-1].size_code:
-            properties = properties[:-1]
+        while name == "vertex" and fields and fields[-1].size_code:
+            fields = fields[:-1]
         if name in ("vertex", "face"):
-            columns = text_records(rows[at : at + length], [bool(p.size_code) for p in properties])
-            values[name] = {p.name: column for p, column in zip(properties, columns, strict=True)}
-            _round_as_declared(
-                values[name], [p.name for p in properties if p.name in XYZ and p[1:] == ("f", "")]
-            )
-        at += length
+            values[name] = records.text_records(rows[at : at + count], fields)
+            _round_as_declared(values[name], [axis for axis in XYZ if Field(axis, "f") in fields])
+        at += count
     return values
 
 
@@ -118,61 +98,8 @@ def _round_as_declared(values: Values, names: list[str]) -> None:
             values.update(zip(names, rounded, strict=True))
 
 
-def _binary(body: bytes, elements: list[_Element], order: str) -> dict[str, Values]:
-    at, values = 0, {}
-    for element in elements:
-        try:
-            values[element.name], at = _uniform(body, at, element, order) or _walk(body, at, element, order)
-        except struct.error:
-            raise ValueError(
-                f"it is cut short or damaged, in its {element.length} {element.name!r}"
-            ) from None
-    if body[at:].strip(b"\0\x1a \t\r\n"):
-        raise ValueError(f"it is damaged: it has {len(body) - at} more bytes than its header declares")
+def _binary(stream: io.BytesIO, elements: Elements) -> dict[str, Values]:
+    values = {name: records.binary_records(stream, *element) for name, element in elements.items()}
+    if (rest := stream.read()).strip(b"\0\x1a \t\r\n"):
+        raise ValueError(f"it is damaged: it has {len(rest)} more bytes than its header declares")
     return values
-
-
-def _uniform(body: bytes, at: int, element: _Element, order: str) -> tuple[Values, int] | None:
-    """Read an element at once, if each of its lists is as long as in the first record."""
-    first, _ = _walk(body, at, element._replace(length=1), order)
-    fields: list[tuple] = []
-    for name, code, size_code in element.properties:
-        if isinstance(lists := first[name], Lists):
-            fields += [(f" {name}", order + size_code), (name, order + code, (len(lists.items),))]
-        else:
-            fields.append((name, order + code))
-    end = at + element.length * np.dtype(fields).itemsize
-    if end > len(body):
-        if any(p.size_code for p in element.properties):
-            return None
-        raise struct.error
-    records = np.frombuffer(body, fields, element.length, at)
-    values: Values = {}
-    for name, _code, size_code in element.properties:
-        values[name] = records[name]
-        if size_code:
-            sizes = records[f" {name}"].astype(np.int64)
-            if (sizes != sizes[0]).any():
-                return None
-            values[name] = Lists(sizes, records[name].ravel())
-    return values, end
-
-
-def _walk(body: bytes, at: int, element: _Element, order: str) -> tuple[Values, int]:
-    """Read an element record by record."""
-    sizes: dict[str, list[int]] = {p.name: [] for p in element.properties}
-    items: dict[str, list[float]] = {p.name: [] for p in element.properties}
-    for _ in range(element.length):
-        for name, code, size_code in element.properties:
-            size = 1
-            if size_code:
-                size = int(struct.unpack_from(order + size_code, body, at)[0])
-                at += struct.calcsize(order + size_code)
-                sizes[name].append(size)
-            layout = f"{order}{size}{code}"
-            items[name] += struct.unpack_from(layout, body, at)
-            at += struct.calcsize(layout)
-    return {
-        name: Lists(np.array(sizes[name]), np.array(items[name])) if size_code else np.array(items[name])
-        for name, _, size_code in element.properties
-    }, at

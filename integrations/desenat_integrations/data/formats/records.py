@@ -1,11 +1,15 @@
 """What the formats share: rows of numbers and lists, and the check of a declared count."""
 
+import io
 import re
+import struct
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import islice, repeat
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +30,17 @@ class Lists(NamedTuple):
 
     sizes: np.ndarray
     items: np.ndarray
+
+
+class Field(NamedTuple):
+    """A record's number, or with a `size_code` its list. Codes are those of struct and NumPy, as in "<f"."""
+
+    name: str
+    code: str
+    size_code: str = ""
+
+
+Values = dict[str, Any]  # an array, or `Lists`, for each field
 
 
 def elements(name: str, values: np.ndarray) -> dict[str, np.ndarray]:
@@ -71,31 +86,62 @@ def text_table(rows: Sequence[str], least: int) -> np.ndarray:
     return np.array([row[:width] for row in values])
 
 
-def text_records(rows: Sequence[str], is_list: Sequence[bool]) -> list[np.ndarray | Lists]:
-    """Each property of rows in which a list is its length and then its items. Further values are ignored."""
-    if not any(is_list):
-        return list(text_table(rows, len(is_list)).T[: len(is_list)])
-    if list(is_list) == [True] and rows:
+def text_records(rows: Sequence[str], fields: Sequence[Field]) -> Values:
+    """Each field of rows in which a list is its length and then its items. Further values are ignored."""
+    if not any(field.size_code for field in fields):
+        return dict(zip((field.name for field in fields), text_table(rows, len(fields)).T, strict=False))
+    if len(fields) == 1 and rows:
         with suppress(ValueError):
             table = np.loadtxt(rows, comments=None, ndmin=2)
-            if table[0, 0] in range(table.shape[1]) and (table[:, 0] == table[0, 0]).all():
-                return [Lists(table[:, 0].astype(np.int64), table[:, 1 : 1 + int(table[0, 0])].ravel())]
-    sizes: list[list[int]] = [[] for _ in is_list]
-    items: list[list[float]] = [[] for _ in is_list]
-    for row in rows:
-        values, at = _numbers(row), 0
-        for index, listed in enumerate(is_list):
-            size = values[at] if listed and at < len(values) else 1.0
-            at += listed
-            if not (size.is_integer() and 0 <= size <= len(values) - at):
-                raise ValueError(f"the line {row[:80]!r} has fewer values than it declares")
-            sizes[index].append(int(size))
-            items[index] += values[at : at + int(size)]
-            at += int(size)
-    return [
-        Lists(np.array(size, np.int64), np.array(item)) if listed else np.array(item)
-        for listed, size, item in zip(is_list, sizes, items, strict=True)
-    ]
+            if (size := table[0, 0]) in range(table.shape[1]) and (table[:, 0] == size).all():
+                return {fields[0].name: Lists(table[:, 0].astype(int), table[:, 1 : 1 + int(size)].ravel())}
+
+    def take(row: str, values: Iterable[float], _code: str, size: float) -> list[float]:
+        if len(taken := list(islice(values, int(size) if 0 <= size < len(row) else 0))) != size:
+            raise ValueError(f"the line {row[:80]!r} has fewer values than it declares")
+        return taken
+
+    return _walk((partial(take, row, iter(_numbers(row))) for row in rows), fields)
+
+
+def binary_records(stream: io.BytesIO, count: int, fields: Sequence[Field]) -> Values:
+    """The next `count` records, read at once if each of their lists is as long as in the first."""
+    start, body = stream.tell(), stream.getvalue()
+
+    def take(code: str, size: float) -> tuple:
+        at = stream.tell()
+        if size < 0 or stream.seek(at + int(size) * struct.calcsize(code)) > len(body):
+            raise ValueError(f"it is cut short or damaged, in its {count:,} records of {fields[0].name!r}")
+        return struct.unpack_from(f"{code[0]}{int(size)}{code[1]}", body, at)
+
+    first = _walk(repeat(take, min(count, 1)), fields)
+    end, layout = start + count * (stream.tell() - start), list[tuple]()
+    for name, code, size_code in fields:
+        layout += [(f" {name}", size_code)] if size_code else []
+        layout.append((name, code, first[name].items.shape if size_code else ()))
+    if end <= len(body):
+        records = np.frombuffer(body, layout, count, start)
+        sizes = {name: records[f" {name}"].astype(np.int64) for name, _, size_code in fields if size_code}
+        if all((each == each[:1]).all() for each in sizes.values()):
+            stream.seek(end)
+            lists = {name: Lists(each, records[name].ravel()) for name, each in sizes.items()}
+            return {field.name: records[field.name] for field in fields} | lists
+    # Without lists, the records cannot all be there, and the first step says so.
+    stream.seek(start if any(field.size_code for field in fields) else len(body))
+    return _walk(repeat(take, count), fields)
+
+
+def _walk(records: Iterable[Callable[[str, float], Sequence]], fields: Sequence[Field]) -> Values:
+    """Read record by record. Each is a function that takes its next so many values of a code."""
+    lists: list[tuple[list, list]] = [([], []) for _ in fields]
+    for take in records:
+        for (_, code, size_code), (sizes, items) in zip(fields, lists, strict=True):
+            sizes += take(size_code, 1) if size_code else ()
+            items += take(code, sizes[-1] if size_code else 1)
+    return {
+        name: Lists(np.array(sizes, np.int64), np.array(items)) if size_code else np.array(items)
+        for (name, _, size_code), (sizes, items) in zip(fields, lists, strict=True)
+    }
 
 
 def _numbers(row: str) -> list[float]:
