@@ -6,8 +6,7 @@ from desenat_aug.damage import RandomDamage
 from desenat_aug.filter import ShapleyFilter
 from desenat_aug.loss import GraphSelfDistillLoss
 from desenat_aug.perturb import SpatialPerturb
-from desenat_aug.plus import DesenATPlus
-from desenat_aug.wrapper import DesenAT, DesenATOutput
+from desenat_aug.wrapper import DesenAT, DesenATOutput, DesenATPlus
 
 __version__ = "0.1.0"
 __all__ = [

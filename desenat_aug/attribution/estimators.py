@@ -3,7 +3,7 @@
 from math import comb
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from desenat_aug.attribution.games import Game
 from desenat_aug.attribution.regions import share_equally, split_regions
@@ -16,9 +16,8 @@ def exact_values(game: Game, regions: Tensor, count: int, step: int) -> Tensor:
     codes = torch.arange(2**count, device=regions.device)
     # The first half of the codes has the second half, backwards, as its complements.
     halves = codes[: len(codes) // 2].split(step)
-    sides = torch.cat(
-        [game.cuts((some[:, None] >> regions[:, None]) & 1, 2, 2)[..., 1] for some in halves], 1
-    )
+    cuts = [game.cuts((some[:, None] >> regions[:, None]) & 1, 2, 2) for some in halves]
+    sides = torch.cat(cuts, 1)[..., 1]
     worth = torch.cat([sides[..., 1], sides[..., 0].flip(1)], dim=1)
     members = (codes >> torch.arange(count, device=codes.device)[:, None]) & 1
     weights = worth.new_tensor([1 / (count * comb(count - 1, size)) for size in range(count)] + [0])
@@ -34,13 +33,11 @@ def sampled_values(
     count: int,
     permutations: int,
     step: int,
-    generator: torch.Generator | None,
+    generator: Generator | None,
 ) -> Tensor:
     """Average over permutations, `step` pairs at a time. Without `regions`, each pair has its own."""
     pairs, odd = divmod(permutations, 2)
-    orders, frames = (
-        draw.to(clouds.device) for draw in _draw_pairs(len(clouds), pairs + odd, count, generator)
-    )
+    orders, frames = _draw_pairs(clouds, pairs + odd, count, generator)
     passes = [(slice(start, min(start + step, pairs)), 2) for start in range(0, pairs, step)]
     total = torch.zeros(())
     for some, sides in passes + [(slice(pairs, None), 1)] * odd:
@@ -53,19 +50,17 @@ def sampled_values(
     return total / permutations
 
 
-def _draw_pairs(
-    batch: int, pairs: int, count: int, generator: torch.Generator | None
-) -> tuple[Tensor, Tensor]:
+def _draw_pairs(clouds: Tensor, pairs: int, count: int, generator: Generator | None) -> tuple[Tensor, Tensor]:
     """Draw, for each pair of permutations, the regions' ranks `(B, T, R)` and a frame `(B, T, 3, 3)`.
 
     One draw, cloud after cloud and by default on the CPU, so neither batch size nor device changes a seed's
     result. The first frame is the cloud's own.
     """
-    device = "cpu" if generator is None else generator.device
+    batch, device = len(clouds), "cpu" if generator is None else generator.device
     draws = torch.rand(batch, pairs, count + 9, generator=generator, device=device, dtype=torch.float32).cpu()
     frames = torch.linalg.qr(draws[..., count:].unflatten(2, (3, 3)) - 0.5).Q
     frames[:, 0] = torch.eye(3)
-    return draws[..., :count].argsort(dim=2), frames
+    return draws[..., :count].argsort(dim=2).to(clouds.device), frames.to(clouds.device)
 
 
 def _rotated_regions(clouds: Tensor, frames: Tensor, count: int) -> Tensor:

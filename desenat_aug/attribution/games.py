@@ -2,51 +2,39 @@
 
 Both games answer one question. Given `(B, T, N)` ranks from 0 to R - 1, which are T orders of each cloud's
 regions, what are the points below rank 0, 1, ..., R worth, and (with two `sides`) all the other points?
+`cuts` gives that as `(B, T, sides, R + 1)`.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import pairwise
 from operator import itemgetter
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from desenat_aug.attribution.payoffs import Payoff
 from desenat_aug.attribution.regions import region_sums
-from desenat_aug.calling import Inputs, map_inputs
-from desenat_aug.inference import Model
+from desenat_aug.inference import Inputs, Model, map_inputs
 
 
-class Game(Protocol):
-    def cuts(self, ranks: Tensor, count: int, sides: int) -> Tensor:
-        """Return `(B, T, sides, count + 1)`."""
-
-
+@dataclass
 class ModelGame:
     """Runs the model on every coalition. Coalitions of one size share calls, whichever cloud they are of."""
 
-    def __init__(
-        self,
-        model: Callable[[Tensor, Inputs], Any],
-        clouds: Tensor,
-        labels: Tensor,
-        inputs: Inputs,
-        payoff: Payoff,
-        repeat: bool,
-        point_labels: bool,
-        batch_size: int,
-    ) -> None:
-        outputs = model(clouds.clone(), inputs)
-        payoff.check_labels(outputs, labels)
-        self.whole, self.empty = payoff(outputs, labels), payoff.of_nothing(outputs)
-        self.model, self.clouds, self.labels, self.payoff = model, clouds.contiguous(), labels, payoff
-        self.inputs, self.repeat, self.point_labels, self.batch_size = (
-            inputs,
-            repeat,
-            point_labels,
-            batch_size,
-        )
+    model: Callable[[Tensor, Inputs], Any]
+    clouds: Tensor
+    labels: Tensor
+    inputs: Inputs
+    payoff: Payoff
+    repeat: bool
+    batch_size: int
+
+    def __post_init__(self) -> None:
+        outputs = self.model(self.clouds.clone(), self.inputs)
+        self.payoff.check_labels(outputs, self.labels)
+        self.whole, self.empty = self.payoff(outputs, self.labels), self.payoff.of_nothing(outputs)
 
     def cuts(self, ranks: Tensor, count: int, sides: int) -> Tensor:
         size = ranks.shape[2]
@@ -56,16 +44,12 @@ class ModelGame:
         # No points and all points are known already: length 0 marks both.
         unknown = sizes % size
         lengths, order = ((unknown > 0) * size if self.repeat else unknown).flatten().sort(stable=True)
-        coalitions = torch.cartesian_prod(*(torch.arange(n, device=ranks.device) for n in sizes.shape))[order]
+        coalitions = torch.cartesian_prod(*(torch.arange(n, device=ranks.device) for n in sizes.shape))
         # The one wait for the device; the calls below queue up behind one another.
         distinct, repeats = torch.stack(lengths.unique_consecutive(return_counts=True)).tolist()
-        for length, group, places in zip(
-            distinct, coalitions.split(repeats), order.split(repeats), strict=True
-        ):
-            if length == 0:
-                continue
-            for rows, place in zip(group.split(self.batch_size), places.split(self.batch_size), strict=True):
-                cloud, walk, side, cut = rows.unbind(1)
+        for length, places in zip(distinct, order.split(repeats), strict=True):
+            for place in places.split(self.batch_size) if length else ():
+                cloud, walk, side, cut = coalitions[place].unbind(1)
                 present = (ranks[cloud, walk] >= cut[:, None]) == side[:, None].bool()
                 worth[place] = self._worth(cloud, present, length)
         return worth.view_as(sizes)
@@ -78,36 +62,28 @@ class ModelGame:
         kept = kept.gather(1, places % seen[:, -1:]) if self.repeat else kept[:, :length]
         rows = (kept + size * cloud[:, None]).flatten()
         points = self.clouds.flatten(0, 1).index_select(0, rows).unflatten(0, kept.shape)
-        labels = self.labels[cloud[:, None], kept] if self.point_labels else self.labels[cloud]
+        labels = self.labels[cloud[:, None], kept] if self.payoff.per_point else self.labels[cloud]
         return self.payoff(self.model(points, map_inputs(self.inputs, itemgetter(cloud))), labels)
 
 
+@dataclass
 class PooledGame:
     """Runs only the head on a coalition, with the largest of the features that lie on its points.
 
-    `blocks()` gives the `(B, M, D)` features, a few clouds at a time. `homes`, `(B, M)`, says on which point
-    each lies; with `None`, each has its own.
+    `homes`, `(B, M)`, says on which point each of the `(B, M, D)` features lies. With `None`, on its own.
     """
 
-    def __init__(
-        self,
-        head: Model,
-        blocks: Callable[[], Iterable[Tensor]],
-        homes: Tensor | None,
-        labels: Tensor,
-        payoff: Payoff,
-    ) -> None:
-        self.head, self.blocks, self.homes, self.labels, self.payoff = head, blocks, homes, labels, payoff
+    head: Model
+    features: Tensor
+    homes: Tensor | None
+    labels: Tensor
+    payoff: Payoff
 
     def cuts(self, ranks: Tensor, count: int, sides: int) -> Tensor:
         walks = ranks.shape[1]
         if self.homes is not None:
             ranks = ranks.gather(2, self.homes[:, None].expand(-1, walks, -1))
-        parts, done = [], 0
-        for features in self.blocks():
-            parts.append(_region_maxima(features, ranks[done : done + len(features)], count))
-            done += len(features)
-        largest = torch.cat(parts)
+        largest = _region_maxima(self.features, ranks, count)
         # The far side is taken backwards, so that both are running maxima.
         pooled = _running_maxima(torch.stack([largest, largest.flip(2)][:sides], dim=2))
         vacant = pooled[..., 0] == -torch.inf
@@ -118,6 +94,9 @@ class PooledGame:
         worth = self.payoff(outputs, labels).view_as(vacant).masked_fill(vacant, empty)
         worth = torch.nn.functional.pad(worth, (1, 0), value=empty)
         return torch.cat([worth[:, :, :1], worth[:, :, 1:].flip(3)], dim=2)
+
+
+Game = ModelGame | PooledGame
 
 
 def _region_maxima(features: Tensor, ranks: Tensor, count: int) -> Tensor:
@@ -149,11 +128,8 @@ def pools_exactly(model: Any, sample: Tensor) -> bool:
         return False
     promised = model.classify_pooled(model.local_features(sample.clone())[0].amax(1))
     answered = model(sample.clone())
-    if not (
-        isinstance(promised, Tensor) and isinstance(answered, Tensor) and promised.shape == answered.shape
-    ):
-        return False
-    return torch.allclose(promised, answered, rtol=1e-4, atol=1e-5)
+    alike = isinstance(promised, Tensor) and isinstance(answered, Tensor) and promised.shape == answered.shape
+    return alike and torch.allclose(promised, answered, rtol=1e-4, atol=1e-5)
 
 
 def is_pointwise(model: Any) -> bool:

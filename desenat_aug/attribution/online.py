@@ -65,18 +65,16 @@ def online_scores(
     with eval_mode(model):
         if call is not None or not can_pool(model) or count == 1:
             keys = orders[:, 0].gather(1, regions).float()
-            return _weigh_halves(
-                model if call is None else call, points, labels, keys, repeat, channels_first
-            )
+            call = model if call is None else call
+            return _weigh_halves(call, points, labels, keys, repeat, channels_first)
         if local is None:
             step = _POINTWISE_STEP if is_pointwise(model) else 1
-            local = model.local_features(
-                (points[..., ::step] if channels_first else points[:, ::step]).clone()
-            )
+            some = points[..., ::step] if channels_first else points[:, ::step]
+            local = model.local_features(some.clone())
         features, positions = local
         payoff = Payoff(_probability, 0.0, torch.float32)
         homes = nearest(positions, centres)
-        game = PooledGame(model.classify_pooled, lambda: [features], homes, labels, payoff)
+        game = PooledGame(model.classify_pooled, features, homes, labels, payoff)
         return marginal_gains(game, orders, orders, 2).sum(1).gather(1, regions)
 
 

@@ -1,7 +1,7 @@
 """Shapley values of points: the arguments, and the loop over a few clouds at a time."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, Literal
 
@@ -12,20 +12,12 @@ from desenat_aug.attribution.estimators import MOST_EXACT_PLAYERS, exact_values,
 from desenat_aug.attribution.games import Game, ModelGame, PooledGame, can_pool, is_pointwise, pools_exactly
 from desenat_aug.attribution.payoffs import Payoff, PayoffRule
 from desenat_aug.attribution.regions import nearest, renumber_regions, split_regions
-from desenat_aug.calling import Inputs, call_model, check_inputs, map_inputs
-from desenat_aug.inference import check_repeatable, eval_mode
-from desenat_kernels.checks import (
-    check_choice,
-    check_count,
-    check_integer,
-    check_points,
-    check_same_device,
-    check_tensor,
-)
+from desenat_aug.inference import Inputs, call_model, check_inputs, check_repeatable, eval_mode, map_inputs
+from desenat_kernels import checks
 from desenat_kernels.clouds import exact_dtype
 
 # On a CPU, features of single points are made for so many at a time, and pooled while they are in its cache.
-_POINTS_IN_CACHE = 1024
+_POINTS_IN_CACHE = 4096
 
 
 @torch.no_grad()
@@ -91,14 +83,14 @@ def shapley_values(
         >>> shapley_values(largest_x, points, torch.tensor([0]), permutations="exact", payoff="logit")
         tensor([[0.3333, 0.8333, 1.8333]])
     """
-    clouds = check_points(points, channels_first=channels_first)
+    clouds = checks.check_points(points, channels_first=channels_first)
     labels = _check_labels(labels, clouds, payoff, point_labels)
     check_inputs(inputs, len(clouds))
-    check_choice("removal", removal, ("drop", "repeat"))
-    check_choice("shortcut", shortcut, ("auto", "always", "never"))
-    check_count("batch_size", batch_size)
+    checks.check_choice("removal", removal, ("drop", "repeat"))
+    checks.check_choice("shortcut", shortcut, ("auto", "always", "never"))
+    checks.check_count("batch_size", batch_size)
     if permutations != "exact":
-        check_count('permutations, unless "exact",', permutations)
+        checks.check_count('permutations, unless "exact",', permutations)
     plain = not point_labels and inputs is None
     if shortcut == "always" and not (plain and can_pool(model)):
         raise ValueError(
@@ -120,30 +112,15 @@ def shapley_values(
     def run(some: Tensor, some_inputs: Inputs) -> Any:
         return call_model(model, laid_out(some), some_inputs)
 
-    def pooled_game(some: Tensor, some_labels: Tensor) -> PooledGame:
-        blocks = some.split(in_cache)
-
-        def fresh() -> Iterator[Tensor]:
-            return (pooling.local_features(laid_out(block).clone())[0] for block in blocks)
-
-        if len(blocks) > 1:
-            return PooledGame(pooling.classify_pooled, fresh, None, some_labels, rule)
-        features, positions = pooling.local_features(laid_out(some).clone())
-        homes = None if is_pointwise(model) else nearest(positions, some)
-        return PooledGame(pooling.classify_pooled, lambda: [features], homes, some_labels, rule)
-
     with eval_mode(model):
         first = slice(batch_size)
         check_repeatable(model, laid_out(clouds[first]).clone(), map_inputs(inputs, itemgetter(first)))
         pooled = shortcut == "always" or (
             shortcut == "auto" and plain and pools_exactly(model, laid_out(clouds[:1, :16]))
         )
-        at_once = in_cache = batch_size
+        at_once = batch_size
         if pooled and clouds.is_cpu and is_pointwise(model):
-            in_cache = max(1, _POINTS_IN_CACHE // clouds.shape[1])
-            # Features of several blocks are not kept, so all the permutations must fit in one pass over them.
-            walks = 2 ** (count - 1) if permutations == "exact" else (permutations + 1) // 2
-            at_once = min(batch_size, max(in_cache, batch_size // walks))
+            at_once = min(batch_size, max(1, _POINTS_IN_CACHE // clouds.shape[1]))
         for start in range(0, len(clouds), at_once):
             rows = slice(start, start + at_once)
             some = clouds[rows]
@@ -151,12 +128,12 @@ def shapley_values(
                 raise ValueError("points must have finite coordinates, got NaN or infinity")
             game: Game
             if pooled:
-                game = pooled_game(some, labels[rows])
+                features, positions = pooling.local_features(laid_out(some).clone())
+                homes = None if is_pointwise(model) else nearest(positions, some)
+                game = PooledGame(pooling.classify_pooled, features, homes, labels[rows], rule)
             else:
-                further = map_inputs(inputs, itemgetter(rows))
-                game = ModelGame(
-                    run, some, labels[rows], further, rule, removal == "repeat", point_labels, batch_size
-                )
+                further, repeat = map_inputs(inputs, itemgetter(rows)), removal == "repeat"
+                game = ModelGame(run, some.contiguous(), labels[rows], further, rule, repeat, batch_size)
             fixed: Tensor | None
             if isinstance(regions, Tensor):
                 fixed = renumber_regions(regions[rows])
@@ -171,26 +148,24 @@ def shapley_values(
             else:
                 values[rows] = sampled_values(game, some, fixed, count, permutations, step, generator)
             if progress:
-                done = start + len(some)
-                end = "\n" if done == len(clouds) else ""
-                print(
-                    f"\rShapley values: {done} of {len(clouds)} clouds", end=end, file=sys.stderr, flush=True
-                )
+                done, total = start + len(some), len(clouds)
+                line = f"\rShapley values: {done} of {total} clouds"
+                print(line, end="\n" * (done == total), file=sys.stderr, flush=True)
     return values
 
 
 def _check_labels(labels: Tensor, clouds: Tensor, payoff: PayoffRule, point_labels: bool) -> Tensor:
-    check_tensor("labels", labels)
-    check_same_device("labels", labels, "points", clouds)
+    checks.check_tensor("labels", labels)
+    checks.check_same_device("labels", labels, "points", clouds)
     leading = clouds.shape[: 1 + point_labels]
     if labels.shape[: len(leading)] != leading:
         raise ValueError(f"labels must start with the points' {tuple(leading)}, got {tuple(labels.shape)}")
     if callable(payoff):
         return labels
-    check_choice("payoff, unless a function,", payoff, ("probability", "logit"))
+    checks.check_choice("payoff, unless a function,", payoff, ("probability", "logit"))
     if labels.is_floating_point() and labels.dim() == 2 and not point_labels:
         return labels
-    check_integer("labels", labels)
+    checks.check_integer("labels", labels)
     if point_labels:
         if labels.dim() != 2:
             raise ValueError(f"labels must be (B, N) class indices, got {tuple(labels.shape)}")
@@ -207,10 +182,10 @@ def _count_players(regions: int | Tensor | None, clouds: Tensor, batch_size: int
     if regions is None:
         return clouds.shape[1]
     if not isinstance(regions, Tensor):
-        check_count("regions, unless a tensor or None,", regions)
+        checks.check_count("regions, unless a tensor or None,", regions)
         return min(int(regions), clouds.shape[1])
-    check_integer("regions", regions)
-    check_same_device("regions", regions, "points", clouds)
+    checks.check_integer("regions", regions)
+    checks.check_same_device("regions", regions, "points", clouds)
     if regions.shape != clouds.shape[:2]:
         raise ValueError(f"regions must be (B, N) = {tuple(clouds.shape[:2])}, got {tuple(regions.shape)}")
     # A cloud with fewer regions than another gets empty ones, which are null players.

@@ -91,7 +91,9 @@ class ScanOptions(Options):
     drop_strays: bool | None = option(
         None, "Drop points far outside the object, and rows of 0,0,0. [default: drop-strays]", incidental=True
     )
-    scale_colors: bool = option(True, "Bring 8-bit and 16-bit colours to the range from 0 to 1.", incidental=True)
+    scale_colors: bool = option(
+        True, "Bring 8-bit and 16-bit colours to the range from 0 to 1.", incidental=True
+    )
     max_bytes: int = option(
         MAX_BYTES, "Refuse a file of one shape, or an unpacked archive, past this.", least=1, incidental=True
     )

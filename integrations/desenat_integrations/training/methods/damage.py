@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from desenat_aug import DesenATPlus, GraphSelfDistillLoss, RandomDamage
-from desenat_aug.plus import LOSS_SETTINGS
+from desenat_aug.wrapper import LOSS_SETTINGS
 from desenat_integrations.training.methods.base import Batch, Job, Method, defaults_of, pick
 
 
