@@ -16,9 +16,6 @@ from desenat_aug.inference import Inputs, call_model, check_inputs, check_repeat
 from desenat_kernels import checks
 from desenat_kernels.clouds import exact_dtype
 
-# On a CPU, features of single points are made for so many at a time, and pooled while they are in its cache.
-_POINTS_IN_CACHE = 4096
-
 
 @torch.no_grad()
 def shapley_values(
@@ -118,11 +115,8 @@ def shapley_values(
         pooled = shortcut == "always" or (
             shortcut == "auto" and plain and pools_exactly(model, laid_out(clouds[:1, :16]))
         )
-        at_once = batch_size
-        if pooled and clouds.is_cpu and is_pointwise(model):
-            at_once = min(batch_size, max(1, _POINTS_IN_CACHE // clouds.shape[1]))
-        for start in range(0, len(clouds), at_once):
-            rows = slice(start, start + at_once)
+        for start in range(0, len(clouds), batch_size):
+            rows = slice(start, start + batch_size)
             some = clouds[rows]
             if not some[..., :3].isfinite().all():
                 raise ValueError("points must have finite coordinates, got NaN or infinity")

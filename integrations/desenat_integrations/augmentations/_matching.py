@@ -1,7 +1,9 @@
 """One-to-one matchings at least total distance: exact on the CPU, or nearly so on any device."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -9,7 +11,9 @@ import torch
 from torch import Tensor
 
 from desenat_integrations._support.clouds import coordinates
+from desenat_integrations._support.cpu import has_shortcuts
 from desenat_integrations._support.extras import train_extra
+from desenat_kernels.backend import numba_or_torch
 from desenat_kernels.clouds import gather_points
 
 Matching = Literal["exact", "approximate"]
@@ -51,6 +55,22 @@ def approximate_matching(xyz: Tensor, others: Tensor) -> Tensor:
     An exchange pays where two pairs' segments come close. So each round sorts the pairs by their midpoints
     along a new direction, and looks for exchanges only within runs of `_BLOCK` pairs.
     """
+
+    def in_numba() -> Tensor:
+        from desenat_integrations.augmentations import _matching_cpu
+
+        return _exchange(xyz, others, _matching_cpu.argsort_rows, _matching_cpu.best_offers)
+
+    in_torch = partial(_exchange, xyz, others, torch.argsort, _best_offers)
+    return numba_or_torch(in_numba, in_torch) if has_shortcuts(xyz) else in_torch()
+
+
+def _exchange(
+    xyz: Tensor,
+    others: Tensor,
+    argsort_rows: Callable[[Tensor], Tensor],
+    best_offers: Callable[[Tensor, Tensor], Tensor],
+) -> Tensor:
     batch, count, _ = xyz.shape
     blocks = math.ceil(count / _BLOCK)
     size = count // blocks
@@ -61,18 +81,25 @@ def approximate_matching(xyz: Tensor, others: Tensor) -> Tensor:
     for direction in _directions(_ROUNDS_PER_DOUBLING * (count.bit_length() + 1), xyz)[..., None, None]:
         matched = other_planes.gather(2, matches.expand(3, -1, -1))
         # The last few pairs of an uneven count sit this round out.
-        order = ((planes + matched) * direction).sum(0).argsort()[:, : blocks * size]
+        order = argsort_rows(((planes + matched) * direction).sum(0))[:, : blocks * size]
         members = order.expand(3, -1, -1)
-        first, second = (each.gather(2, members).view(3, batch, blocks, size) for each in (planes, matched))
-        # Not cdist: on CUDA it is either slow or a matrix product, which may run in reduced precision.
-        distances = (first[..., :, None] - second[..., None, :]).square_().sum(0).sqrt_()
-        extra = distances - distances.diagonal(dim1=-2, dim2=-1)[..., None]
-        best = (extra + extra.mT).argmin(dim=-1)
+        best = best_offers(
+            planes.gather(2, members).view(3, batch, blocks, size),
+            matched.gather(2, members).view(3, batch, blocks, size),
+        )
         # Two pairs swap where each is the other's best offer.
         exchange = torch.where(best.gather(-1, best) == slots, best, slots)
         exchanged = matches.gather(1, order).view(batch, blocks, size).gather(2, exchange)
         matches.scatter_(1, order, exchanged.flatten(1))
     return matches
+
+
+def _best_offers(planes: Tensor, matched: Tensor) -> Tensor:
+    """Within each block, the pair with which each pair would best swap matches."""
+    # Not cdist: on CUDA it is either slow or a matrix product, which may run in reduced precision.
+    distances = (planes[..., :, None] - matched[..., None, :]).square_().sum(0).sqrt_()
+    extra = distances - distances.diagonal(dim1=-2, dim2=-1)[..., None]
+    return (extra + extra.mT).argmin(dim=-1)
 
 
 def _directions(count: int, like: Tensor) -> Tensor:

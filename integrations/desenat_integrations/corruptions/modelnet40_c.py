@@ -34,14 +34,13 @@ def shear(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
 def distortion(clouds: np.ndarray, severity: int, draws: Draws) -> np.ndarray:
     # The benchmark gives its shifts as shares of the lattice's side, which is 2.
     shifts = 2 * draws.uniform(-0.1 * severity, 0.1 * severity, 5, 5, 5, 3)
-    rows = np.ascontiguousarray(clouds[..., :3].swapaxes(1, 2), np.float32)
-    t, s = 0.5 + 0.5 * rows, 0.5 - 0.5 * rows
-    # Bernstein's polynomials along each axis, of which a point outside the lattice has none.
-    x, y, z = np.stack([comb(4, i) * prod([t] * i + [s] * (4 - i)) for i in range(5)], axis=2).swapaxes(0, 1)
-    z *= (np.abs(rows) <= 1).all(axis=1, keepdims=True)
-    across = (x[:, :, None] * y[:, None]).reshape(len(rows), 25, -1)
-    columns = shifts.reshape(-1, 25, 15).swapaxes(1, 2) @ across
-    clouds[..., :3] += (columns.reshape(len(rows), 5, 3, -1) * z[:, :, None]).sum(axis=1).swapaxes(1, 2)
+    for xyz, own in zip(clouds[..., :3], shifts, strict=True):
+        rows = xyz.T.astype(np.float32, order="C")
+        t, s = 0.5 + 0.5 * rows, 0.5 - 0.5 * rows
+        # Bernstein's polynomials along each axis. A point outside the lattice stays.
+        x, y, z = np.stack([comb(4, i) * prod([t] * i + [s] * (4 - i)) for i in range(5)], axis=1)
+        columns = own.reshape(25, 15).T @ (x[:, None] * y).reshape(25, -1)
+        xyz += ((columns.reshape(5, 3, -1) * z[:, None]).sum(axis=0) * (np.abs(rows) <= 1).all(axis=0)).T
     return to_cube(clouds)
 
 

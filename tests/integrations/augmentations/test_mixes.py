@@ -107,6 +107,14 @@ def test_approximate_matching_is_one_to_one_even_with_ties(count, grid):
     assert torch.equal(approximate_matching(xyz, others).sort().values, torch.arange(count).expand(3, -1))
 
 
+@pytest.mark.parametrize("count", [5, 64, 333])
+def test_approximate_matching_on_a_cpu_equals_plain_torch(monkeypatch, count):
+    xyz, others = torch.rand(2, 3, count, 3)
+    fast = approximate_matching(xyz, others)
+    monkeypatch.setenv("DESENAT_BACKEND", "torch")
+    assert torch.equal(fast, approximate_matching(xyz, others))
+
+
 def test_approximate_matching_is_near_the_optimum(device):
     xyz = torch.nn.functional.normalize(torch.randn(4, 500, 3, device=device), dim=-1)
     others = torch.rand(4, 500, 3, device=device) * torch.tensor([2, 1, 0.2], device=device) - 0.5
