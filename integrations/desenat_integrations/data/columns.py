@@ -89,10 +89,6 @@ def column_word(name: str) -> str:
     return next((word for word in plain_name(name).split() if _COLUMN_WORD.fullmatch(word)), "")
 
 
-def names_axes(names: Sequence[str]) -> bool:
-    return "x" in meanings(tuple(names))
-
-
 def default_names(width: int, usual: Sequence[str] = XYZ) -> list[str]:
     """Names for a file that gives none."""
     return [*usual, *[""] * width][:width]

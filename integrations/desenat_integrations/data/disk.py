@@ -82,10 +82,8 @@ class DiskDataset(Dataset[tuple[Tensor, Tensor]]):
         with file:
             for cloud, row in zip(points, rows.ravel().tolist(), strict=True):
                 file.seek(row % len(self) * cloud.nbytes)
-                if (
-                    file.readinto(cloud.data) != cloud.nbytes
-                    or zlib.crc32(cloud.data) != self._checksums[row]
-                ):
+                size = file.readinto(cloud.data)
+                if size != cloud.nbytes or zlib.crc32(cloud.data) != self._checksums[row]:
                     raise ValueError(f"the cache {self.file} is damaged at shape {row}: delete it")
         return torch.from_numpy(points).view(*rows.shape, *self.shape[1:]), labels
 

@@ -8,15 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from desenat_integrations.data.columns import (
-    ADVICE,
-    XYZ,
-    column_word,
-    default_names,
-    meanings,
-    names_axes,
-    plain_name,
-)
+from desenat_integrations.data.columns import ADVICE, XYZ, column_word, default_names, meanings, plain_name
 
 PADDING = " \t,;|\"'\xa0"
 NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
@@ -47,9 +39,8 @@ def column_names(
             if len(names) == width and wanted <= {name.lower() for name in names}:
                 return names
     try:
-        return _understood(
-            path, readings, table, delimiter, quiet=bool(columns and not {*columns[:3]} & {*XYZ})
-        )
+        quiet = bool(columns and not {*columns[:3]} & {*XYZ})
+        return _understood(path, readings, table, delimiter, quiet)
     except ValueError:
         # Numbers need no header. Names that it cannot vouch for are left out.
         if not columns:
@@ -114,7 +105,7 @@ def _understood(
 def _is_header(names: list[str]) -> bool:
     """Whether names give the axes. "origin x 0 y 0 z 0" and "scan in x y z" do not."""
     is_prose = any(NUMBER.fullmatch(name) or name.lower() in _PROSE for name in names)
-    return names_axes(names) and (_leads(names) or not is_prose)
+    return "x" in meanings(tuple(names)) and (_leads(names) or not is_prose)
 
 
 def _leads(names: list[str]) -> bool:

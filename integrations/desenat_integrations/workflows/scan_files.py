@@ -12,7 +12,7 @@ import torch
 
 from desenat_integrations._support.names import check_name
 from desenat_integrations.data.clouds import Shape
-from desenat_integrations.data.formats.labelled_ply import write_labelled_ply
+from desenat_integrations.data.formats.ply import write_labelled_ply
 from desenat_integrations.data.preparation import Preparation, Prepared
 from desenat_integrations.data.shapes import SUFFIXES
 from desenat_integrations.data.stored import reading, visible

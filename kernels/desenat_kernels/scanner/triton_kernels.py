@@ -155,9 +155,8 @@ def scan_clouds(
         role = tl.where(beside, spec.ON_NEIGHBOUR, role)
         x = left - margin + 2 * (half_u + margin) * _uniform(seed, spec.ACROSS, i, real)
         along = _uniform(seed, spec.ALONG, i, real)
-        u, v, w = _choose(
-            chosen < planar_share, (x, bottom + (top - bottom + margin) * along, back), (u, v, w)
-        )
+        y = bottom + (top - bottom + margin) * along
+        u, v, w = _choose(chosen < planar_share, (x, y, back), (u, v, w))
         lined = (tl.floor(along * lines) + _draw(seed, spec.PHASE, one)) / tl.maximum(lines, 1)
         z = front - margin + 2 * (half_w + margin) * tl.where(lines > 0, lined, along)
         u, v, w = _choose(chosen < ground_share, (x, bottom, z), (u, v, w))

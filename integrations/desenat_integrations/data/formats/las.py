@@ -55,10 +55,8 @@ def read_las(path: Path, max_bytes: int) -> Table:
         except BaseException as error:
             raise ValueError(f"it is cut short or damaged, in its {count:,} points ({error})") from None
     columns: dict[str, np.ndarray] = {}
-    for name in [
-        *XYZ,
-        *(name for name in header.point_format.dimension_names if name not in ("X", "Y", "Z")),
-    ]:
+    # The first three are the stored integers, before scale and offset.
+    for name in [*XYZ, *list(header.point_format.dimension_names)[3:]]:
         columns |= elements(name, np.concatenate([np.asarray(block[name]) for block in blocks]))
     withheld = columns["withheld"] != 0
     # LAZ has no checksum, and damage decodes to points far from the rest.

@@ -1,9 +1,9 @@
 """The Point Cloud Library's PCD: text, binary and compressed."""
 
+import io
 import re
 import struct
 from pathlib import Path
-from typing import NamedTuple
 
 import lzf
 import numpy as np
@@ -21,14 +21,8 @@ _MAX_VALUES = 10_000
 _PACKING = 88
 
 
-class _Field(NamedTuple):
-    name: str
-    dtype: np.dtype
-    length: int
-
-    @property
-    def size(self) -> int:
-        return self.dtype.itemsize * self.length
+# A field's name, and the dtype of one point's `(COUNT,)` values.
+Fields = list[tuple[str, np.dtype]]
 
 
 def read_pcd(path: Path, max_bytes: int) -> Table:
@@ -42,23 +36,23 @@ def read_pcd(path: Path, max_bytes: int) -> Table:
     if data[1].lower() == b"ascii":
         arrays = _text(path, body, fields, points)
     elif data[1].lower() == b"binary":
-        records = _stored(body, points * sum(field.size for field in fields))
-        arrays = np.split(np.frombuffer(records, "u1").reshape(points, -1), _ends(fields), axis=1)
-        arrays = [array.view(field.dtype) for field, array in zip(fields, arrays, strict=False)]
+        record = np.dtype([("", dtype) for _, dtype in fields])
+        records = np.frombuffer(_stored(body, points * record.itemsize), record)
+        arrays = [records[name] for name in record.names or ()]
     else:
         fields, arrays = _compressed(body, fields, points, max_bytes)
     columns: dict[str, np.ndarray] = {}
-    for field, array in zip(fields, arrays, strict=False):
-        if field.name != _PADDING:
-            columns |= elements(field.name, array)
+    for (name, dtype), array in zip(fields, arrays, strict=False):
+        if name != _PADDING:
+            columns |= elements(name, array)
         # Four bytes hold the colour, whichever type they are declared as.
-        if field.name in ("rgb", "rgba") and field.size == field.dtype.itemsize == 4:
-            bits = array[:, 0].astype(field.dtype).view(np.uint32)
+        if name in ("rgb", "rgba") and dtype.itemsize == dtype.base.itemsize == 4:
+            bits = array[:, 0].astype(dtype.base).view(np.uint32)
             columns |= {color: bits >> shift & 255 for color, shift in zip(COLORS, (16, 8, 0), strict=True)}
     return Table(columns)
 
 
-def _header(content: bytes) -> tuple[list[_Field], int]:
+def _header(content: bytes) -> tuple[Fields, int]:
     """The fields that hold any values, and the number of points. Versions before 0.7 leave entries out."""
     entries = {key: values for key, *values in map(str.split, text_lines(content))}
     for key in ("SIZE", "COUNT", "WIDTH", "HEIGHT", "POINTS"):
@@ -71,7 +65,7 @@ def _header(content: bytes) -> tuple[list[_Field], int]:
         raise ValueError("it is not valid PCD: FIELDS, SIZE, TYPE and COUNT differ in length")
     if (values := sum(map(int, counts))) not in range(1, _MAX_VALUES + 1):
         raise ValueError(f"it is damaged: its COUNT gives a point {values:,} values, of 1 to {_MAX_VALUES:,}")
-    fields: list[_Field] = []
+    fields: Fields = []
     for name, kind, size, count in zip(names, kinds, sizes, map(int, counts), strict=True):
         if not count:
             continue
@@ -79,7 +73,7 @@ def _header(content: bytes) -> tuple[list[_Field], int]:
             raise ValueError(f"it is not valid PCD: there is no TYPE {kind[:20]!r} of SIZE {size}")
         if name != _PADDING and names.count(name) > 1:
             raise ValueError(f"it is not valid PCD: it repeats the field {name[:80]!r}")
-        fields.append(_Field(name, np.dtype(f"<{kind.lower()}{size}"), count))
+        fields.append((name, np.dtype((f"<{kind.lower()}{size}", (count,)))))
     if not (widths := entries.get("WIDTH") or entries.get("POINTS")):
         raise ValueError("it is not valid PCD: it has neither WIDTH nor POINTS")
     width, height = int(widths[0]), int(entries.get("HEIGHT", ["1"])[0])
@@ -88,13 +82,9 @@ def _header(content: bytes) -> tuple[list[_Field], int]:
     return fields, points
 
 
-def _ends(fields: list[_Field]) -> np.ndarray:
-    return np.cumsum([field.size for field in fields])
-
-
-def _text(path: Path, body: bytes, fields: list[_Field], points: int) -> list[np.ndarray]:
+def _text(path: Path, body: bytes, fields: Fields, points: int) -> list[np.ndarray]:
     """Values keep every digit, which the declared float32 would not."""
-    rows, ends = text_lines(body), np.cumsum([field.length for field in fields])
+    rows, ends = text_lines(body), np.cumsum([dtype.shape[0] for _, dtype in fields])
     check_declared(path, len(rows), points, "points")
     table = text_table(rows[:points], int(ends[-1]))
     if table.shape[1] > ends[-1]:
@@ -102,22 +92,20 @@ def _text(path: Path, body: bytes, fields: list[_Field], points: int) -> list[np
     return np.split(table, ends, axis=1)
 
 
-def _compressed(
-    body: bytes, fields: list[_Field], points: int, max_bytes: int
-) -> tuple[list[_Field], list[np.ndarray]]:
+def _compressed(body: bytes, fields: Fields, points: int, max_bytes: int) -> tuple[Fields, list[np.ndarray]]:
     """The fields that are stored. Each is stored whole, with a point's elements together."""
     packed, size = struct.unpack("<II", body[:8].ljust(8))
     stream = _stored(body, 8 + packed)[8:]
-    if size != points * int(_ends(fields)[-1]):
+    if size != points * sum(dtype.itemsize for _, dtype in fields):
         # PCL stores no padding here, and other writers do.
-        fields = [field for field in fields if field.name != _PADDING]
-    if size != points * sum(field.size for field in fields) or size > _PACKING * packed:
+        fields = [field for field in fields if field[0] != _PADDING]
+    if size != points * sum(dtype.itemsize for _, dtype in fields) or size > _PACKING * packed:
         raise ValueError(f"it is damaged: its data do not unpack to the {points} points that it declares")
     check_size(size, max_bytes)
     if len(unpacked := lzf.decompress(stream, size) or b"") != size:
         raise ValueError(f"it is damaged: its data do not unpack to the {size} bytes that it declares")
-    blocks = np.split(np.frombuffer(unpacked, "u1"), points * _ends(fields))
-    return fields, [block.view(f.dtype).reshape(points, -1) for f, block in zip(fields, blocks, strict=False)]
+    blocks = io.BytesIO(unpacked)
+    return fields, [np.frombuffer(blocks.read(points * dtype.itemsize), dtype) for _, dtype in fields]
 
 
 def _stored(body: bytes, size: int) -> bytes:

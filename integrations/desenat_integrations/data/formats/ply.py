@@ -1,12 +1,14 @@
-"""PLY, binary and text."""
+"""Reading PLY, binary and text, and writing points with a colour for each label."""
 
 import io
 import re
 import warnings
+from colorsys import hsv_to_rgb
 from pathlib import Path
 
 import numpy as np
 
+from desenat_integrations._support.files import replacing
 from desenat_integrations.data.columns import XYZ
 from desenat_integrations.data.formats import records
 from desenat_integrations.data.formats.polygons import triangulate
@@ -23,6 +25,10 @@ _CORNERS = ("vertex_indices", "vertex_index")
 _END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(?:\r?\n|\r|\Z)")
 # The share of a shape's extent by which float32 may move a coordinate written as text.
 _ROUNDING = 1e-5
+# Steps of the golden ratio keep the hues of consecutive labels far apart.
+_HUE_STEP = (5**0.5 - 1) / 2
+_GREY = (0.5, 0.5, 0.5)
+_START = "ply\nformat binary_little_endian 1.0\ncomment labelled by desenat"
 
 # An element's number of records, and their fields.
 Elements = dict[str, tuple[int, list[Field]]]
@@ -103,3 +109,28 @@ def _binary(stream: io.BytesIO, elements: Elements) -> dict[str, Values]:
     if (rest := stream.read()).strip(b"\0\x1a \t\r\n"):
         raise ValueError(f"it is damaged: it has {len(rest)} more bytes than its header declares")
     return values
+
+
+def write_labelled_ply(path: Path, xyz: np.ndarray, labels: np.ndarray, faces: np.ndarray | None) -> None:
+    """`(N, 3)` coordinates, every digit kept, their `(N,)` labels, and a mesh's `(T, 3)` triangles."""
+    real = "float" if np.array_equal(xyz.astype(np.float32), xyz, equal_nan=True) else "double"
+    kinds = {**dict.fromkeys("xyz", real), **dict.fromkeys(("red", "green", "blue"), "uchar"), "label": "int"}
+    layout = [(name, "<" + _TYPES[kind]) for name, kind in kinds.items()]
+    vertices = np.rec.fromarrays([*xyz.T, *_colors(labels).T, labels], dtype=layout)
+    header = [_START, f"element vertex {len(xyz)}"]
+    header += [f"property {kind} {name}" for name, kind in kinds.items()]
+    if faces is not None:
+        header += [f"element face {len(faces)}", "property list uchar int vertex_indices"]
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write("\n".join([*header, "end_header", ""]).encode())
+        file.write(vertices.tobytes())
+        if faces is not None:
+            triangles = np.rec.fromarrays([np.full(len(faces), 3), *faces.T], formats="u1,<i4,<i4,<i4")
+            file.write(triangles.tobytes())
+
+
+def _colors(labels: np.ndarray) -> np.ndarray:
+    """A negative label is grey."""
+    present, places = np.unique(labels, return_inverse=True)
+    palette = [hsv_to_rgb(label * _HUE_STEP % 1, 0.75, 0.9) if label >= 0 else _GREY for label in present]
+    return (255 * np.array(palette)).round().astype(np.uint8)[places]
