@@ -16,7 +16,6 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import platformdirs
 import torch
@@ -114,6 +113,8 @@ def open_dataset(
         progress: Show a bar on a terminal while the cache is written.
         **options: Any other argument of `load_dataset`.
     """
+    import filelock
+
     home = Path(path).expanduser().resolve()
     selection = select(path, split, Reading(**Reading.spelled_out(options)))
     folder = cache_folder(cache)

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import psutil
-
 from desenat_integrations.options.reading import MAX_BYTES
 
 # Real points compress by a factor of two or three, and a run of zeros by a thousand.
@@ -32,6 +30,8 @@ def check_unpacked(files: Sequence[Path], sizes: Sequence[int], max_bytes: int) 
 
 def free_memory() -> int:
     """The bytes that the machine has free, or that a container's limit leaves this process."""
+    import psutil
+
     limits = [file.read_text().strip() for file in _CONTAINER_LIMITS if file.exists()]
     used = psutil.Process().memory_info().rss
     return min(
