@@ -168,7 +168,7 @@ def test_a_laz_layer_cannot_ask_for_more_than_its_file(tmp_path):
 def test_ply_faces_of_mixed_sizes(tmp_path, text):
     square = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0.0]])
     ply(tmp_path / "a.ply", square, [[0, 1, 2, 3], [0, 1, 2]], text=text)
-    assert read_columns(tmp_path / "a.ply", Preparation()).faces.tolist() == [[0, 1, 2], [0, 2, 3], [0, 1, 2]]
+    assert read_columns(tmp_path / "a.ply", Preparation()).faces.tolist() == [[0, 1, 2], [0, 1, 2], [2, 3, 0]]
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "binary", "binary_compressed"])

@@ -14,8 +14,12 @@ _OVERHANG = 1e-4
 _BACKWARDS = -0.7
 
 
-def triangulate(path: Path, xyz: np.ndarray, faces: Lists) -> np.ndarray | None:
-    """`(T, 3)` triangles that cover the faces exactly, or `None` if there are no faces."""
+def triangulate(path: Path, xyz: np.ndarray, faces: Lists, *, by_size: bool = True) -> np.ndarray | None:
+    """`(T, 3)` triangles that cover the faces exactly, or `None` if there are no faces.
+
+    The order of the triangles and of their corners decides which points are sampled, and stored runs depend
+    on those. With `by_size` it is triangles, quads' first halves, their second halves, then larger faces.
+    """
     sizes, corners = faces
     if (sizes == 0).any():
         raise ValueError("it is damaged: it has faces with no corners")
@@ -33,6 +37,8 @@ def triangulate(path: Path, xyz: np.ndarray, faces: Lists) -> np.ndarray | None:
     face = np.repeat(np.arange(len(sizes)), counts)
     step = np.arange(len(face)) - firsts[face]
     triangles = corners[starts[face, None] + np.column_stack([0 * step, step + 1, step + 2])]
+    second_halves = (sizes[face] == 4) & (step == 1)
+    triangles[second_halves] = np.roll(triangles[second_halves], -1, axis=1)
 
     # A fan covers its face exactly unless one of its triangles faces the other way.
     a, b, c = xyz.astype(np.float64)[triangles.T]
@@ -47,6 +53,9 @@ def triangulate(path: Path, xyz: np.ndarray, faces: Lists) -> np.ndarray | None:
         if len(ears):
             triangles[firsts[index] : firsts[index] + counts[index]] = -1
             triangles[firsts[index] : firsts[index] + len(ears)] = ears
+    if by_size:
+        rank = np.select([sizes[face] == 3, sizes[face] == 4], [0, 1 + step], 3)
+        triangles = triangles[rank.argsort(kind="stable")]
     return triangles[triangles[:, 0] >= 0]
 
 
