@@ -7,11 +7,11 @@ from typing import Any, Literal
 import torch
 from torch import Generator, Tensor, nn
 
-from desenat_aug import inference
 from desenat_aug.attribution.online import can_share_features, online_scores
+from desenat_aug.calling import Inputs, call_model, check_inputs, map_inputs, select_logits
 from desenat_aug.damage import CHANCE, RandomDamage
 from desenat_aug.filter import ShapleyFilter
-from desenat_aug.inference import Inputs, at_sources, check_logits, check_per_point
+from desenat_aug.inference import at_sources, check_logits, check_module, check_per_point
 from desenat_aug.loss import GraphSelfDistillLoss
 from desenat_aug.perturb import SpatialPerturb
 from desenat_kernels.checks import check_count, check_integer, check_points, check_tensor
@@ -40,7 +40,7 @@ class DesenATOutput:
 class _Step(nn.Module):
     def __init__(self, model: nn.Module, channels_first: bool, select: int | str | None) -> None:
         super().__init__()
-        inference.check_module(model)
+        check_module(model)
         if not isinstance(select, int | str | None) or isinstance(select, bool):
             raise TypeError(f"select must be the position or the name of the logits, got {select!r}")
         self.model, self.channels_first, self.select = model, channels_first, select
@@ -49,14 +49,14 @@ class _Step(nn.Module):
         """The points as `(B, N, 3+F)`."""
         clouds = check_points(points, channels_first=self.channels_first)
         check_tensor("labels", labels)
-        inference.check_inputs(inputs, len(clouds))
+        check_inputs(inputs, len(clouds))
         _check_modes(self, self.model)
         return clouds
 
     def _run(self, points: Tensor, inputs: Inputs) -> tuple[Tensor, Any]:
         """The logits, and the model's outputs if they hold more."""
-        outputs = inference.call_model(self.model, points, inputs)
-        return inference.select_logits(outputs, self.select), None if self.select is None else outputs
+        outputs = call_model(self.model, points, inputs)
+        return select_logits(outputs, self.select), None if self.select is None else outputs
 
 
 def _check_modes(step: nn.Module, model: nn.Module) -> None:
@@ -280,7 +280,7 @@ class DesenATPlus(_Step):
         if self.channels_first != self.damage.channels_first:
             damaged = damaged.mT.contiguous()
         views = 1 + self.copies
-        inputs = inference.map_inputs(inputs, lambda value: torch.cat([value] * views))
+        inputs = map_inputs(inputs, lambda value: torch.cat([value] * views))
         every, outputs = self._run_checked(torch.cat([points, damaged]), labels, inputs)
         logits, *adv_logits = every.chunk(views)
         pairs = zip(adv_logits, sources.chunk(self.copies), strict=True)

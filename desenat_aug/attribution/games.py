@@ -16,7 +16,8 @@ from torch import Tensor
 
 from desenat_aug.attribution.payoffs import Payoff
 from desenat_aug.attribution.regions import region_sums
-from desenat_aug.inference import Inputs, Model, map_inputs
+from desenat_aug.calling import Inputs, map_inputs
+from desenat_aug.inference import Model
 
 
 @dataclass

@@ -12,7 +12,8 @@ from desenat_aug.attribution.estimators import MOST_EXACT_PLAYERS, exact_values,
 from desenat_aug.attribution.games import Game, ModelGame, PooledGame, can_pool, is_pointwise, pools_exactly
 from desenat_aug.attribution.payoffs import Payoff, PayoffRule
 from desenat_aug.attribution.regions import nearest, renumber_regions, split_regions
-from desenat_aug.inference import Inputs, call_model, check_inputs, check_repeatable, eval_mode, map_inputs
+from desenat_aug.calling import Inputs, call_model, check_inputs, map_inputs
+from desenat_aug.inference import check_repeatable, eval_mode
 from desenat_kernels import checks
 from desenat_kernels.clouds import exact_dtype
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from desenat_aug.inference import select_logits
+from desenat_aug.calling import select_logits
 from desenat_integrations._support.wrapper import ModelWrapper
 from desenat_kernels.checks import check_points
 

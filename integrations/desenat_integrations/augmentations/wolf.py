@@ -1,4 +1,4 @@
-"""Warps: the usual scale and shift, PointWOLF (Kim et al., 2021), and WOLFMix (Ren et al., 2022)."""
+"""PointWOLF (Kim et al., ICCV 2021), and WOLFMix (Ren et al., ICML 2022), which follows it with RSMix."""
 
 import math
 from typing import NamedTuple
@@ -10,17 +10,11 @@ from desenat_aug.functional import rotation_matrix
 from desenat_aug.sampling import Sampler
 from desenat_integrations._support.clouds import coordinates, with_coordinates
 from desenat_integrations._support.wrapper import ShowsSettings
+from desenat_integrations.augmentations.conventional import scale_and_shift
 from desenat_integrations.augmentations.mixes import RSMix
 from desenat_kernels import farthest_point_sample
 from desenat_kernels.checks import check_count, check_number, check_points
 from desenat_kernels.clouds import gather_points, to_unit_ball
-
-
-def scale_and_shift(clouds: Tensor, generator: torch.Generator | None = None) -> Tensor:
-    """Multiply each axis of each `(N, 3+F)` cloud by U(2/3, 3/2), and add U(−0.2, 0.2) to it."""
-    sampler, shape = Sampler(clouds, generator), (len(clouds), 1, 3)
-    scale, shift = sampler.uniform(*shape, low=2 / 3, high=3 / 2), sampler.uniform(*shape, low=-0.2, high=0.2)
-    return with_coordinates(clouds, coordinates(clouds) * scale + shift)
 
 
 class _Warp(NamedTuple):

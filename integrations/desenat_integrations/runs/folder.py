@@ -12,7 +12,8 @@ import torch
 from filelock import FileLock, Timeout
 from torch import nn
 
-from desenat_aug.inference import call_model, eval_mode
+from desenat_aug.calling import call_model
+from desenat_aug.inference import eval_mode
 from desenat_integrations._support.files import (
     PathLike,
     check_format,

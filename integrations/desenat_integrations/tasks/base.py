@@ -7,7 +7,8 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from desenat_aug.inference import Model, call_model, check_logits
+from desenat_aug.calling import call_model
+from desenat_aug.inference import Model, check_logits
 from desenat_integrations._support.imports import import_object
 from desenat_integrations._support.names import check_name
 from desenat_integrations.data.parts import UNLABELLED, CategoryParts

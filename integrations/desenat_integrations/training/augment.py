@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from desenat_integrations.augmentations.wolf import scale_and_shift
+from desenat_integrations.augmentations.conventional import scale_and_shift
 
 
 def augment(name: str, points: Tensor) -> Tensor:

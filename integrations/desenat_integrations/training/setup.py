@@ -7,7 +7,8 @@ from accelerate.utils import set_seed
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from desenat_aug.inference import call_model, eval_mode
+from desenat_aug.calling import call_model
+from desenat_aug.inference import eval_mode
 from desenat_integrations.data.columns import normal_channels
 from desenat_integrations.data.limits import free_memory
 from desenat_integrations.runs import Run, Settings

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from desenat_aug.inference import call_model, eval_mode
+from desenat_aug.calling import call_model
+from desenat_aug.inference import eval_mode
 from desenat_integrations._support.checkpoints import load_weights
 from desenat_integrations._support.imports import import_object
 from desenat_integrations.adapters import ChannelsFirst, SelectLogits

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from desenat_aug.inference import call_model, select_logits
+from desenat_aug.calling import call_model, select_logits
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.strata import take
 from desenat_kernels import knn

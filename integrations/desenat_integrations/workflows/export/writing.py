@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from desenat_aug.inference import call_model
+from desenat_aug.calling import call_model
 from desenat_integrations._support.files import PathLike, format_entries, replacing
 from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations.data.columns import color_channels
