@@ -14,10 +14,10 @@ from desenat_integrations import ModelNet40C, PointCloudC, ShapeNetC, evaluate, 
 from desenat_integrations._support.files import read_json, write_json
 from desenat_integrations._support.tensors import write_tensors
 from desenat_integrations.runs import open_run
-from desenat_integrations.runs.folder import RECORD, save_weights
+from desenat_integrations.runs.folder import RECORD, SEEN
 from desenat_integrations.runs.pretrained_models import FOLDER, PREFIX
-from desenat_integrations.runs.seen import SEEN
 from desenat_integrations.runs.shapes import read_split
+from desenat_integrations.runs.weights import save_weights
 from desenat_integrations.workflows.sets import generated_sets
 
 SAMPLE = 80

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from desenat_aug import shapley_values
 from desenat_aug.inference import Model, check_repeatable, eval_mode
-from desenat_integrations._support.sharing import default_batch_size, rank_among, without_ddp
 from desenat_integrations.tasks import CLASSIFICATION, NO_ANSWER, Task
 from desenat_kernels.checks import check_count, check_points
 
@@ -40,10 +41,6 @@ def predict(
         return run(points)
 
 
-def as_stored(points: Tensor) -> Tensor:
-    return points
-
-
 class Predictor:
     """Runs a model that is ready for inference over whole sets. `classes` is the width of its logits."""
 
@@ -61,31 +58,25 @@ class Predictor:
         def answer(batch: Tensor, labels: Tensor | None) -> Tensor:
             return self.task.predictions(self.logits(batch, labels), labels)
 
-        self._check_repeatable(points, labels, as_stored)
-        return self.map(answer, points, labels, points.shape[: 1 + self.task.per_point])
+        self._check_repeatable(points, labels)
+        return self.map(answer, torch.empty(points.shape[: self.task.axes], dtype=torch.long), points, labels)
 
-    def outcomes(
-        self,
-        points: Tensor,
-        labels: Tensor,
-        parts: Tensor | None,
-        prepare: Callable[[Tensor], Tensor] = as_stored,
-    ) -> Tensor:
-        """The task's `(S, 2)` outcomes, on the CPU. `prepare` changes each batch, on the model's device."""
+    def outcomes(self, points: Tensor, labels: Tensor, parts: Tensor | None) -> Tensor:
+        """The task's `(S, 2)` outcomes, on the CPU."""
 
-        def answer(batch: Tensor, labels: Tensor, parts: Tensor | None = None) -> Tensor:
-            return self.task.outcomes(self.logits(prepare(batch), labels), labels, parts)
+        def answer(batch: Tensor, labels: Tensor, parts: Tensor | None) -> Tensor:
+            return self.task.outcomes(self.logits(batch, labels), labels, parts)
 
-        self._check_repeatable(points, labels, prepare)
-        return self.map(answer, points, labels, (len(points), 2), parts, torch.float32)
+        self._check_repeatable(points, labels)
+        return self.map(answer, torch.empty(len(points), 2, dtype=torch.float32), points, labels, parts)
 
     def probabilities(self, points: Tensor, classes: int) -> Tensor:
         """A classifier's `(S, classes)` softmax on the CPU, with `NO_ANSWER` where the logits hold NaN."""
 
-        def answer(batch: Tensor, labels: None) -> Tensor:
-            return CLASSIFICATION.probabilities(self.logits(batch, labels)[:, :classes])
+        def answer(batch: Tensor) -> Tensor:
+            return CLASSIFICATION.probabilities(self.logits(batch, None)[:, :classes])
 
-        return self.map(answer, points, None, (len(points), classes), dtype=torch.float32)
+        return self.map(answer, torch.empty(len(points), classes, dtype=torch.float32), points)
 
     def explain(self, cloud: Tensor, answer: int, rivals: list[int]) -> Tensor:
         """What each point of a cloud adds to the log-odds of `answer` against `rivals`: its Shapley value."""
@@ -128,29 +119,21 @@ class Predictor:
 
     @torch.no_grad()
     def map(
-        self,
-        answer: Callable[..., Tensor],
-        points: Tensor,
-        labels: Tensor | None,
-        shape: tuple[int, ...],
-        parts: Tensor | None = None,
-        dtype: torch.dtype = torch.int64,
+        self, answer: Callable[..., Tensor], like: Tensor, points: Tensor, *more: Tensor | None
     ) -> Tensor:
-        """Join `answer(points, labels)` over all batches and ranks, into a tensor of `shape` on the CPU.
+        """Join `answer(points, *more)` over all batches and ranks, into a tensor `like` that, on the CPU.
 
-        With `parts`, it is `answer(points, labels, parts)`. No answer may be less than `NO_ANSWER`.
+        No answer may be less than `NO_ANSWER`.
         """
         device = self._device(points)
         size = self.batch_size or default_batch_size(device)
         mine = slice(len(points) * self.rank // self.ranks, len(points) * (self.rank + 1) // self.ranks)
-        points, labels = points[mine].to(device), None if labels is None else labels[mine].to(device)
-        further = [] if parts is None else [parts[mine].to(device)]
-        answers, first = torch.full(shape, NO_ANSWER, dtype=dtype, device=device), 0
-        while first < len(points):
+        inputs = [None if each is None else each[mine].to(device) for each in (points, *more)]
+        answers, first = torch.full_like(like, NO_ANSWER, device=device), 0
+        while first < mine.stop - mine.start:
             rows = slice(first, first + size)
             try:
-                batch = (None if each is None else each[rows] for each in (points, labels, *further))
-                answers[mine][rows] = answer(*batch)
+                answers[mine][rows] = answer(*(None if each is None else each[rows] for each in inputs))
                 first += size
             except torch.OutOfMemoryError:
                 if size == 1:
@@ -164,12 +147,10 @@ class Predictor:
             self.classes = int(classes)
         return answers.cpu()
 
-    def _check_repeatable(
-        self, points: Tensor, labels: Tensor | None, prepare: Callable[[Tensor], Tensor]
-    ) -> None:
+    def _check_repeatable(self, points: Tensor, labels: Tensor | None) -> None:
         check_points(points)
         if not self.classes and len(points):
-            sample, inputs = prepare(points[:2].to(self._device(points), copy=True)), self.task.inputs(labels)
+            sample, inputs = points[:2].to(self._device(points), copy=True), self.task.inputs(labels)
             check_repeatable(self.model, sample, None if inputs is None else inputs[:2].to(sample.device))
 
     def _device(self, points: Tensor) -> torch.device:
@@ -187,7 +168,10 @@ def predictor(
         check_count("batch_size", batch_size)
     model = without_ddp(model)
     home = next((weight.device for weight in _weights(model)), None)
-    with eval_mode(model), _moved(model, home, device):
+    with eval_mode(model), ExitStack() as stack:
+        if isinstance(model, nn.Module) and home is not None and device is not None:
+            stack.callback(model.to, home)
+            model.to(device)
         yield Predictor(model, task, batch_size, home if device is None else device, distributed)
 
 
@@ -195,13 +179,17 @@ def _weights(model: Model) -> Iterator[Tensor]:
     return chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else iter(())
 
 
-@contextmanager
-def _moved(model: Model, home: torch.device | None, device: Device) -> Iterator[None]:
-    if not isinstance(model, nn.Module) or home is None or device is None:
-        yield
-        return
-    model.to(device)
-    try:
-        yield
-    finally:
-        model.to(home)
+def default_batch_size(device: torch.device) -> int:
+    return 32 if device.type == "cpu" else 256
+
+
+def rank_among(distributed: bool) -> tuple[int, int]:
+    """This process's rank, and the number of ranks that share the work."""
+    if distributed and dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    return 0, 1
+
+
+def without_ddp(model: Any) -> Any:
+    """DDP's forward is a collective, and ranks may have unequal numbers of batches."""
+    return model.module if isinstance(model, DistributedDataParallel) else model

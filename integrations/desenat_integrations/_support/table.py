@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from desenat_integrations._support.text import printable
 
-ABSENT = "–"
+ABSENT, SPREAD = "–", "± is the standard deviation over seeds."
 _MARKDOWN = {mark: "\\" + mark for mark in "\\`*|#"} | {mark: f"&#{ord(mark)};" for mark in "&<>~$"}
 _LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

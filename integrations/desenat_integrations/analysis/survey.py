@@ -16,10 +16,9 @@ from desenat_integrations.benchmarks import corrupt
 from desenat_integrations.data import PointDataset, fingerprint
 from desenat_integrations.data.signatures import are_among
 from desenat_integrations.runs import Run, load_model, open_run
-from desenat_integrations.runs.other_data import reading_as, shapes_for
 from desenat_integrations.runs.shapes import take_subset
 from desenat_integrations.scores import attribute, scores_path
-from desenat_integrations.scores.store import weights_fingerprint
+from desenat_integrations.scores.scoring import weights_fingerprint
 
 # The paper's three kinds, from the benchmark that does not also rescale the shape.
 CORRUPTIONS = ("pointcloud_c/rotate", "pointcloud_c/jitter", "pointcloud_c/dropout_local")
@@ -96,10 +95,10 @@ def analyse_runs(
     paths: Sequence[Path], clouds: int, data: Path | None = None, **reading: Any
 ) -> list[Analysis]:
     """Analyse each run on so many of its test clouds, on a GPU if there is one."""
-    runs = {path.resolve(): reading_as(open_run(path), reading) for path in paths}
+    runs = {path.resolve(): open_run(path).reading_as(reading) for path in paths}
     for run in runs.values():
         run.task.check_classifier(f"analysing {run}")
-    sets = [take_subset(_unseen(run, shapes_for(run, "test", data)), clouds) for run in runs.values()]
+    sets = [take_subset(_unseen(run, run.shapes_for("test", data)), clouds) for run in runs.values()]
     unique_names = len({home.name for home in runs}) == len(runs)
     analyses = []
     for (home, run), shapes in zip(runs.items(), sets, strict=True):

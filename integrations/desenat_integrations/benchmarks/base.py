@@ -2,31 +2,30 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from copy import copy
+from dataclasses import dataclass
 from functools import partial as bind
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from desenat_integrations._support.files import PathLike
-from desenat_integrations.benchmarks.definition import Definition
+from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks.layout import CLEAN, MAX_BYTES, Layout, SetName, is_marked, read_manifest
 from desenat_integrations.corruptions import SEVERITIES, Corruption, scans
 from desenat_integrations.corruptions.generate import generate_set, generator_version
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.data import PointDataset
+from desenat_integrations.data.classes import class_numbers, reordered
 from desenat_integrations.data.parts import (
     UNLABELLED,
     CategoryParts,
-    check_category_parts,
     find_category_parts,
-    merged,
 )
 from desenat_integrations.data.signatures import WIDTH, signatures
-from desenat_integrations.tasks import CLASSIFICATION, Task
+from desenat_integrations.tasks import CLASSIFICATION, TASKS, Task
 from desenat_kernels.scanner.numba_kernels import first_copies
 
 # Any benchmark can add it to generated sets. It enters no mean.
@@ -39,6 +38,31 @@ FAULTS = {
     "missing_returns": Corruption(scans.missing_returns, "From one row to a third of them are 0,0,0."),
 }
 _UNCHANGED = Corruption(lambda clouds, severity, draws: clouds, "")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Definition:
+    """A `Benchmark`'s attributes as plain data. A saved report holds it, and so opens without importing code.
+
+    `corruptions` maps each name to its description, and `appending` lists those that append points.
+    """
+
+    title: str
+    task: str
+    corruptions: dict[str, str]
+    appending: list[str]
+    groups: dict[str, list[str]]
+    baseline_name: str
+    baseline: dict[str, float]
+    official_shapes: int | None
+    training_rule: str
+
+    def __post_init__(self) -> None:
+        check_name("task", self.task, TASKS)
+        for name in (name for members in self.groups.values() for name in members):
+            check_name(f"corruption in {self.title}'s groups:", name, self.corruptions)
+        if self.baseline and self.baseline.keys() != {"clean", *self.corruptions}:
+            raise ValueError(f"{self.title}'s baseline needs a score for 'clean' and for each corruption")
 
 
 class Benchmark:
@@ -100,7 +124,7 @@ class Benchmark:
     file_signatures: Tensor | None = None
     published: bool = False
     protocol: str = "official"
-    read: Callable[[str, int], tuple[Tensor, Tensor | None]]
+    read: Callable[[str, int], Any]
 
     def __init_subclass__(cls) -> None:
         if "corruptions" not in vars(cls):
@@ -144,12 +168,10 @@ class Benchmark:
         else:
             self.origin, self.classes = "unofficial", ()
         self.read = bind(self._read_set, folder, max_bytes)
-        if self.task.per_point:
-            categories = max(len(self.classes or self.official_classes), int(self.labels.max()) + 1)
-            if self.category_parts is None:
-                parts = self.layout.read_parts(folder / self.layout.file_name(*self.sets[0]), max_bytes)
-                self.category_parts = find_category_parts(self.labels.numpy(), parts, categories)
-            check_category_parts(self.category_parts, categories)
+        categories = max(len(self.classes or self.official_classes), int(self.labels.max()) + 1)
+        if self.category_parts is None and (parts := self.read(*self.sets[0])[1]) is not None:
+            self.category_parts = find_category_parts(self.labels.numpy(), parts.numpy(), categories)
+        self.task.check_parts(self.category_parts, categories)
 
     @classmethod
     def generate(
@@ -165,41 +187,49 @@ class Benchmark:
             raise TypeError(f"dataset must be a PointDataset, got {type(dataset).__name__}")
         if num_points is None:
             num_points = min(cls.usual_points, dataset.points.shape[1])
-        self = cls.__new__(cls)
-        if (parts := cls.task.scored(dataset)) is not None:
-            # One value for every unlabelled point, as a file's narrow integers could wrap one into a part.
-            parts = parts.clamp(min=UNLABELLED)
-            if len(unlabelled := (parts < 0).all(1).nonzero()):
-                raise ValueError(f"shape {int(unlabelled[0])} has no labelled point, so it cannot be scored")
-            found = find_category_parts(
-                dataset.labels.cpu().numpy(), parts.cpu().numpy(), len(dataset.classes)
-            )
-            self.category_parts = merged(dataset.category_parts or [], found)
-            points = torch.cat([dataset.points, parts[..., None].to(dataset.points)], 2)
-            dataset = replace(dataset, points=points, meshes=None)
+        self, dataset = cls.__new__(cls), cls.task.joined(dataset)
         self.sets = cls.set_names(meshes=dataset.meshes is not None)
         self.sets += [("viewpoint", severity) for severity in SEVERITIES if viewpoint]
         self.labels, self.classes = dataset.labels.cpu(), tuple(dataset.classes)
         self.files, self.file_signatures = dataset.files, dataset.file_signatures
-        self.published = dataset.published
+        self.published, self.category_parts = dataset.published, dataset.category_parts
         self.read = bind(cls._generate_set, dataset, seed, num_points)
         # Refuses unusable clouds and arguments now.
         self.load(*CLEAN)
+        # Ours draw from `draws` alone.
+        for name in () if cls.__module__.startswith(str(__package__)) else self.sets[1 :: len(SEVERITIES)]:
+            if not torch.equal(*(cls.corrupted(dataset.select([0]), seed, num_points, *name) for _ in "12")):
+                raise ValueError(
+                    f"{name[0]} differs between equal calls: take every random number from draws"
+                )
         self.origin, self.seed = "generated", int(seed)
         self.generator = cls.generator_version(dataset, num_points)
         return self
 
     def load(self, corruption: str, severity: int) -> Tensor:
         """One of `sets`, as `(S, N, 3+F)` float32. None is kept in memory."""
-        return self._read(corruption, severity)[0]
+        return self.load_with_parts(corruption, severity)[0]
 
     def load_with_parts(self, corruption: str, severity: int) -> tuple[Tensor, Tensor | None]:
         """A set's points and, in a benchmark of parts, their `(S, N)` parts, with -1 where none is scored."""
-        return (
-            self._read(corruption, severity)
-            if self.task.per_point
-            else (self.load(corruption, severity), None)
-        )
+        if (corruption, severity) not in self.sets:
+            raise ValueError(f"{self!r} has no set {corruption!r} at severity {severity!r}")
+        return self.read(corruption, severity)
+
+    def select(self, rows: list[int]) -> Self:
+        """The sets of these shapes alone."""
+        chosen, known = copy(self), self.file_signatures
+        chosen.labels, chosen.files = self.labels[rows], self.files and [self.files[row] for row in rows]
+        chosen.file_signatures = None if known is None else known[rows]
+        chosen.read = lambda *name: tuple(None if each is None else each[rows] for each in self.read(*name))
+        return chosen
+
+    def renumbered(self, classes: Sequence[str]) -> Self:
+        """The sets for a model with these `classes`, which are matched by name."""
+        other, numbers = copy(self), class_numbers(self.classes, classes, self.labels)
+        other.labels, other.classes = numbers[self.labels], tuple(classes)
+        other.category_parts = self.category_parts and reordered(self.category_parts, numbers)
+        return other
 
     def signatures(self) -> Tensor:
         """`(S, K, WIDTH)`: what tells a copy of each cloud of the first set, and of its file."""
@@ -265,30 +295,21 @@ class Benchmark:
         if self.sets == [CLEAN]:
             raise FileNotFoundError(f"{folder} holds a clean set and no corrupted one")
 
-    def _read(self, corruption: str, severity: int) -> tuple[Tensor, Tensor | None]:
-        if (corruption, severity) not in self.sets:
-            raise ValueError(f"{self!r} has no set {corruption!r} at severity {severity!r}")
-        return self.read(corruption, severity)
-
     @classmethod
     def _read_set(cls, folder: Path, max_bytes: int, *name: Any) -> tuple[Tensor, Tensor | None]:
-        points, _, *parts = cls.read_file(folder / cls.layout.file_name(*name), max_bytes)
-        return torch.from_numpy(points.astype("float32", copy=False)), next(
-            map(torch.from_numpy, parts), None
-        )
+        points, _, parts = cls.read_file(folder / cls.layout.file_name(*name), max_bytes)
+        points = points.astype("float32", copy=False)
+        return torch.from_numpy(points), None if parts is None else torch.from_numpy(parts)
 
     @classmethod
-    def read_file(cls, path: Path, max_bytes: int = MAX_BYTES) -> tuple[np.ndarray, ...]:
-        """One set's points, labels and any parts, as stored."""
+    def read_file(cls, path: Path, max_bytes: int = MAX_BYTES) -> tuple[Any, ...]:
+        """One set's points, labels and parts, as stored."""
         arrays = cls.layout.read(path, max_bytes)
-        return (*arrays, cls.layout.read_parts(path, max_bytes)) if cls.task.per_point else arrays
+        return *arrays, cls.task.point_labels(lambda: cls.layout.read_parts(path, max_bytes))
 
     @classmethod
     def _generate_set(cls, *arguments: Any) -> tuple[Tensor, Tensor | None]:
-        points = cls.corrupted(*arguments)
-        return (
-            (points[..., :-1].contiguous(), points[..., -1].long()) if cls.task.per_point else (points, None)
-        )
+        return cls.task.split(cls.corrupted(*arguments))
 
     @classmethod
     def corrupted(
@@ -307,9 +328,9 @@ class Benchmark:
             random_subset=is_view or cls.random_subset,
             meshes=dataset.meshes,
         )
-        if cls.task.per_point and found.appends:
-            points[:, num_points:, -1] = UNLABELLED
-        if cls.task.per_point and (is_view or found.thins) and dataset.padding is not None:
+        if found.appends:
+            cls.task.unscore(points[:, num_points:])
+        if (is_view or found.thins) and dataset.padding is not None:
             # These pad again what is left of a padded scan.
             repeats = ~torch.from_numpy(first_copies(points.cpu().numpy()))
             points[..., -1][repeats & dataset.padding.any(1)[:, None]] = UNLABELLED

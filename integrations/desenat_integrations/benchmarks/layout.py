@@ -36,9 +36,15 @@ class Layout:
         """Every stored point `(S, N, 3+F)`, and the labels `(S,)` as int64."""
         return read_hdf5(path, max_bytes)
 
-    def encode(self, points: np.ndarray, labels: np.ndarray) -> bytes:
-        """The content of one set's file."""
-        return _hdf5(data=points, label=labels[:, None])
+    def encode(self, points: np.ndarray, labels: np.ndarray, parts: np.ndarray | None = None) -> bytes:
+        """The content of one set's file. `parts` are given only by a task that labels points."""
+        # In memory, because HDF5 crashes the process when a disk fills up.
+        with h5py.File(content := io.BytesIO(), "w") as file:
+            file.attrs["origin"] = np.bytes_(MARK)
+            file.update(data=points, label=labels[:, None])
+            if parts is not None:
+                file["pid"] = parts.astype(np.min_scalar_type(-1 - max(int(parts.max()), 0)))
+        return content.getvalue()
 
     def shared_files(self, labels: np.ndarray) -> dict[str, bytes]:
         """The names and contents of files that all the sets share."""
@@ -52,19 +58,6 @@ class Layout:
                     f"it has no 'pid' array {file['data'].shape[:2]}, with a part for each point"
                 )
             return as_parts(np.asarray(file["pid"]), MAX_CLASSES)
-
-    def encode_with_parts(self, points: np.ndarray, labels: np.ndarray, parts: np.ndarray) -> bytes:
-        narrow = np.min_scalar_type(-1 - max(int(parts.max()), 0))
-        return _hdf5(data=points, label=labels[:, None], pid=parts.astype(narrow))
-
-
-def _hdf5(**arrays: np.ndarray) -> bytes:
-    # In memory, because HDF5 crashes the process when a disk fills up.
-    content = io.BytesIO()
-    with h5py.File(content, "w") as file:
-        file.attrs["origin"] = np.bytes_(MARK)
-        file.update(arrays)
-    return content.getvalue()
 
 
 @dataclass(frozen=True)

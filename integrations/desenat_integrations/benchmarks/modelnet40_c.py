@@ -34,7 +34,7 @@ class NpyLayout(Layout):
                 raise ValueError(f"it has {len(points)} shapes, but {_LABELS} has {len(labels)} labels")
         return points, labels
 
-    def encode(self, points: np.ndarray, labels: np.ndarray) -> bytes:
+    def encode(self, points: np.ndarray, labels: np.ndarray, parts: np.ndarray | None = None) -> bytes:
         return _npy(points)
 
     def shared_files(self, labels: np.ndarray) -> dict[str, bytes]:

@@ -5,8 +5,7 @@ from numbers import Integral
 
 from torch import Tensor
 
-from desenat_integrations._support.imports import import_object
-from desenat_integrations._support.names import check_name
+from desenat_integrations._support.names import check_name, import_object
 from desenat_integrations.benchmarks.base import VIEWPOINT, Benchmark
 from desenat_integrations.benchmarks.modelnet40_c import ModelNet40C
 from desenat_integrations.benchmarks.pointcloud_c import PointCloudC, ShapeNetC

@@ -20,19 +20,17 @@ def write_benchmark(
     *,
     seed: int = 0,
     num_points: int | None = None,
-    wait: bool = False,
     progress: bool = False,
 ) -> tuple[str, ...]:
     """Write the clean set and every corrupted set of `dataset` in the benchmark's layout.
 
     A second call with the same arguments writes only what is missing. A folder that holds anything else is
-    refused, and so is one that another process is writing, unless `wait` is set.
+    refused, and so is one that another process is writing.
 
     Returns:
         The corruptions that were left out because `dataset` has no meshes.
     """
-    out = Path(out)
-    num_points = benchmark.usual_points if num_points is None else num_points
+    out, num_points = Path(out), benchmark.usual_points if num_points is None else num_points
     # First, so that unusable clouds or arguments leave nothing behind.
     sets = benchmark.generate(dataset, seed=seed, num_points=num_points)
     source = fingerprint(dataset.points, dataset.labels, dataset.parts if sets.category_parts else None)
@@ -51,7 +49,7 @@ def write_benchmark(
     )
     try:
         out.mkdir(parents=True, exist_ok=True)
-        with FileLock(out / ".lock", timeout=-1 if wait else 0):
+        with FileLock(out / ".lock", timeout=0):
             _claim(out, manifest)
             _write_missing(sets, out, progress)
     except Timeout:
@@ -74,14 +72,9 @@ def _claim(out: Path, manifest: Manifest) -> None:
             raise FileExistsError(f"{out} already holds other files: choose a new or empty folder")
         manifest.save(out)
     elif found != manifest:
-        differences = ", ".join(
-            each.name
-            for each in fields(found)
-            if each.compare and vars(found)[each.name] != vars(manifest)[each.name]
-        )
-        raise FileExistsError(
-            f"{out} was generated with other settings ({differences}): choose another folder"
-        )
+        names = [each.name for each in fields(found) if each.compare]
+        differences = ", ".join(name for name in names if getattr(found, name) != getattr(manifest, name))
+        raise FileExistsError(f"{out} was made with other settings ({differences}): choose another folder")
 
 
 def _write_missing(sets: Benchmark, out: Path, progress: bool) -> None:
@@ -91,14 +84,10 @@ def _write_missing(sets: Benchmark, out: Path, progress: bool) -> None:
             _write(out / file, content)
     missing = [name for name in sets.sets if not (out / layout.file_name(*name)).exists()]
     for name in with_progress(missing, "Corrupting", show=progress):
-        points, parts = sets.load_with_parts(*name)
-        if parts is not None:
-            content = layout.encode_with_parts(points.numpy(force=True), labels, parts.numpy(force=True))
-        else:
-            content = layout.encode(points.numpy(force=True), labels)
-        _write(out / layout.file_name(*name), content)
+        points, *parts = (each.numpy(force=True) for each in sets.load_with_parts(*name) if each is not None)
+        _write(out / layout.file_name(*name), layout.encode(points, labels, *parts))
         # Or the next set would be made beside this one.
-        del points, parts, content
+        del points, parts
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations._support.text import printable
-from desenat_integrations.cli._reports import FORMS, Baseline, Benchmark, Runs
+from desenat_integrations.cli._flags import FORMS, Baseline, Benchmark, Runs
 
 
 def compare(
@@ -20,9 +20,9 @@ def compare(
     ] = False,
 ) -> None:
     """Set evaluated runs side by side, with one table for each test that they took."""
-    from desenat_integrations.report import print_reports, write_reports
-    from desenat_integrations.report.forms import kind_of, write_tables
-    from desenat_integrations.report.seeds import seed_tables
+    from desenat_integrations.report.forms import kind_of, write_reports, write_tables
+    from desenat_integrations.report.lineup import line_up
+    from desenat_integrations.report.tables import all_tables
     from desenat_integrations.workflows.reports import gather
     from desenat_integrations.workflows.seeds import gather_seeds
 
@@ -30,12 +30,9 @@ def compare(
     if seeds and any(path.suffix.lower() not in (".md", ".tex") for path in out):
         raise ValueError("--seeds writes tables for a paper: give an --out that ends in .md or .tex")
     check_outputs([(path, kind_of(path)) for path in out], [*runs, baseline])
-    if seeds:
-        for table in (tables := seed_tables(*gather_seeds(runs, baseline, benchmark))):
-            table.print()
-    else:
-        reports, baselines = gather(runs, baseline, benchmark)
-        print_reports(reports, baseline=baselines)
+    reports, baselines = (gather_seeds if seeds else gather)(runs, baseline, benchmark)
+    for table in (tables := all_tables(line_up(reports, baselines, seeds=seeds))):
+        table.print()
     for path in out:
         if seeds:
             write_tables(path, tables)

@@ -8,17 +8,15 @@ import typer
 from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations._support.text import printable
 from desenat_integrations.cli._flags import option_flags
-from desenat_integrations.cli._models import OF_DATASETS, Data, open_trained
-from desenat_integrations.options.checkpoint import CheckpointOptions
+from desenat_integrations.cli._models import OF_DATASETS, Data, RunFolder, open_trained
+from desenat_integrations.options.commands import CheckpointOptions
 from desenat_integrations.options.reading import Reading
 
 
 @option_flags(CheckpointOptions, Reading, without=OF_DATASETS)
 def export(
     out: Annotated[Path, typer.Option(help="The .onnx file to write.")],
-    run: Annotated[
-        Path | None, typer.Argument(help="A run's folder, or pretrained:NAME. Or give --model and --weights.")
-    ] = None,
+    run: RunFolder = None,
     data: Data = None,
     **flags: Any,
 ) -> None:

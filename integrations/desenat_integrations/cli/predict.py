@@ -9,10 +9,9 @@ from typer import Option
 from desenat_integrations._support.files import write_json
 from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations._support.text import printable
-from desenat_integrations.cli._devices import BatchSize, Device, launch_on
 from desenat_integrations.cli._flags import option_flags
-from desenat_integrations.cli._models import OF_DATASETS, Data, open_trained
-from desenat_integrations.options.checkpoint import CheckpointOptions
+from desenat_integrations.cli._models import OF_DATASETS, BatchSize, Data, Device, launch_on, open_trained
+from desenat_integrations.options.commands import CheckpointOptions
 from desenat_integrations.options.reading import Reading
 
 # Plain torch classifies so many in less time than numba takes to load.

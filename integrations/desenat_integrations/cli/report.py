@@ -7,8 +7,7 @@ import typer
 
 from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations._support.text import printable
-from desenat_integrations.cli._flags import option_flags
-from desenat_integrations.cli._reports import FORMS, Baseline, Benchmark, Mistakes, Runs
+from desenat_integrations.cli._flags import FORMS, Baseline, Benchmark, Mistakes, Runs, flag, option_flags
 from desenat_integrations.options.reading import Reading
 
 
@@ -34,7 +33,7 @@ def report(
     if data is not None and analyse is None:
         raise ValueError("--data goes with --analyse")
     if reading and analyse is None:
-        raise ValueError(f"--{min(reading).replace('_', '-')} goes with --analyse")
+        raise ValueError(f"{flag(min(reading))} goes with --analyse")
     if analyse is not None and out and all(path.suffix.lower() != ".html" for path in out):
         raise ValueError("--analyse adds to the HTML page: give an --out that ends in .html")
 

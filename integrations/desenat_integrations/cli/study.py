@@ -9,8 +9,7 @@ import typer
 from typer import Argument, Option
 
 from desenat_integrations._support.text import printable
-from desenat_integrations.cli._flags import option_flags
-from desenat_integrations.cli._pairs import split_pairs
+from desenat_integrations.cli._flags import option_flags, split_pairs
 from desenat_integrations.cli.tables import tables
 from desenat_integrations.options.reading import Reading
 
@@ -19,9 +18,7 @@ from desenat_integrations.options.reading import Reading
 def study(
     file: Annotated[Path, Argument(help="The study's TOML file.")],
     data: Annotated[str | None, Option(help="The dataset, in place of the file's.", metavar="PATH")] = None,
-    out: Annotated[Path, Option(help="Where runs and generated sets go. Studies may share it.")] = Path(
-        "runs/studies"
-    ),
+    out: Annotated[Path, Option(help="Where runs go. Studies may share it.")] = Path("runs/studies"),
     results: Annotated[
         Path | None, Option(help="Where results and tables go. [default: OUT/results/<the file's name>]")
     ] = None,

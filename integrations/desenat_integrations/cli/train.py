@@ -7,8 +7,7 @@ import typer
 from typer import Option
 
 from desenat_integrations._support.text import printable
-from desenat_integrations.cli._flags import option_flags
-from desenat_integrations.cli._pairs import parse_pairs
+from desenat_integrations.cli._flags import option_flags, parse_pairs
 from desenat_integrations.options.training import TrainingOptions
 
 

@@ -2,12 +2,13 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from desenat_aug.inference import Model
 from desenat_integrations._support.clouds import with_coordinates
@@ -17,13 +18,13 @@ from desenat_integrations.benchmarks import CLEAN, Benchmark, SetName
 from desenat_integrations.benchmarks.deployed import DEPLOYED
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS, scaled
 from desenat_integrations.data import fingerprint
-from desenat_integrations.data.parts import count_parts
+from desenat_integrations.data.parts import count_parts, merged
+from desenat_integrations.data.signatures import are_among
 from desenat_integrations.evaluation.conditions import Conditions
-from desenat_integrations.evaluation.matching import Matched, match
 from desenat_integrations.evaluation.mistakes import most_confident
 from desenat_integrations.evaluation.report import Report
 from desenat_integrations.evaluation.saliency import DROPPED, drop_salient
-from desenat_integrations.inference import Device, Predictor, as_stored, predictor
+from desenat_integrations.inference import Device, Predictor, predictor
 from desenat_integrations.tasks import NO_ANSWER, Task
 from desenat_kernels.checks import check_count
 from desenat_kernels.clouds import to_unit_ball
@@ -102,49 +103,49 @@ def evaluate(
         )
     if saliency and CLEAN not in benchmark.sets:
         raise ValueError("saliency drops points from the clean set, which these files lack")
-    prepare = _as_in_paper if protocol == "paper" else as_stored
-    pictured = {corruption: (corruption, severity) for corruption, severity in benchmark.sets}.values()
+    sets, seen = _matched(model, benchmark, keep_seen, device)
+    task, labels = sets.task.given(sets.category_parts, protocol), sets.labels
+    pictured = {corruption: (corruption, severity) for corruption, severity in sets.sets}.values()
     predictions: dict[SetName, np.ndarray] = {}
     point_counts, examples, example_parts, other_scores, explained = {}, {}, {}, {}, {}
-    matched, probabilities, mistaken = match(model, benchmark, keep_seen, device), None, {}
-    task, labels = benchmark.task.given(matched.category_parts, protocol), matched.labels
+    probabilities, mistaken = None, {}
     with predictor(model, task, batch_size, device, distributed) as run:
-        for key in with_progress(benchmark.sets, benchmark.name, show=progress):
-            points, parts = benchmark.load_with_parts(*key)
-            points, parts = points[matched.rows], None if parts is None else parts[matched.rows]
+        for key in with_progress(sets.sets, sets.name, show=progress):
+            points, parts = sets.load_with_parts(*key)
+            point_counts[key] = total = points.shape[1]
+            if not predictions:
+                digest = _fingerprint(points, parts, sets)
+            points = _as_in_paper(points) if protocol == "paper" else points
             truth = parts if parts is None or parts.dim() == 2 else parts[..., 0]
-            if truth is not None:
-                _check_parts(truth, matched, key)
-            predicted, beside = run.outcomes(points, labels, parts, prepare).T.numpy().copy()
+            if truth is not None and truth.max() >= (count := count_parts(sets.category_parts or [])):
+                raise ValueError(
+                    f"the set {key} has part {truth.max()}, but the categories have {count} parts"
+                )
+            predicted, beside = run.outcomes(points, labels, parts).T.numpy().copy()
             if not predictions:
                 task.check_labels(labels, run.classes)
                 if (predicted == NO_ANSWER).all():
-                    raise ValueError(
-                        f"the model's logits hold NaN for every cloud of the first set ({key[0]})"
-                    )
-                digest = _fingerprint(points, parts, matched)
+                    raise ValueError(f"the model's logits hold NaN for every cloud of the set {key[0]}")
             predictions[key] = predicted.astype(task.dtype)
-            point_counts[key] = points.shape[1]
             if task.other_form:
                 other_scores[key] = beside
             if key == CLEAN and task.class_answers(predictions):
                 rows = most_confident(labels.numpy(), predictions[key], beside, explain)
-                probabilities, mistaken = beside, {row: points[[row]] for row in rows}
+                probabilities, mistaken = beside, {row: points[row].to("cpu", copy=True) for row in rows}
             if key in pictured:
-                examples[key] = _example(prepare(points[:1])[0, :, :3])
+                examples[key] = _example(points[0, :, :3])
                 if truth is not None:
                     answered = run(points[:1], labels[:1])[0]
                     example_parts[key] = _example(torch.stack([truth[0, : len(answered)].cpu(), answered], 1))
             if saliency and key == CLEAN:
-                answer, total = partial(_worst_case, run, prepare), points.shape[1]
-                answers = run.map(answer, points, labels, (len(points), len(DROPPED)))
+                like = labels.new_empty(len(labels), len(DROPPED))
+                answers = run.map(partial(_worst_case, run), like, points, labels)
                 for (test, count), column in zip(DROPPED.items(), answers.unbind(-1), strict=True):
                     predictions[test, 0], point_counts[test, 0] = column.numpy(), total - scaled(count, total)
             # Or the next set would be loaded beside this one.
             del points, parts, truth
         # Last, so that a model that draws random numbers scores the same with and without this.
-        for row in with_progress(list(mistaken), "Explaining", show=progress):
-            cloud = prepare(mistaken[row])[0].cpu()
+        for row, cloud in with_progress(list(mistaken.items()), "Explaining", show=progress):
             values = run.explain(cloud, int(predictions[CLEAN][row]), [int(labels[row])])
             explained[row] = _example(torch.cat([cloud[:, :3], values[:, None]], 1))
     conditions = Conditions(
@@ -165,12 +166,12 @@ def evaluate(
         predictions=predictions,
         point_counts=point_counts,
         test_time=(test_time,) if isinstance(test_time, str) else tuple(test_time),
-        classes=matched.classes,
+        classes=sets.classes,
         examples=examples,
         example_parts=example_parts,
-        files=matched.files,
-        seen=matched.seen,
-        seen_scored=len(labels) == len(benchmark.labels) and matched.seen > 0,
+        files=tuple(sets.files or ()),
+        seen=seen,
+        seen_scored=len(labels) == len(benchmark.labels) and seen > 0,
         probabilities=probabilities,
         other_scores=other_scores,
         explained=explained,
@@ -185,24 +186,39 @@ def check_test(task: Task, protocol: str | None, saliency: bool) -> None:
         task.check_classifier("saliency")
 
 
-def _check_parts(parts: Tensor, matched: Matched, name: SetName) -> None:
-    if parts.max() >= (count := count_parts(matched.category_parts or [])):
-        raise ValueError(f"the set {name} has part {int(parts.max())}, but the categories have {count} parts")
+def _matched(model: Model, sets: Benchmark, keep_seen: bool, device: Device) -> tuple[Benchmark, int]:
+    """For a model from `load_model`, the sets by its classes, and the number of shapes that it has seen."""
+    modules = model.modules() if isinstance(model, nn.Module) else ()
+    run: Any = next((module.desenat_run for module in modules if hasattr(module, "desenat_run")), None)
+    if run is None:
+        return sets, 0
+    with predictor(model, sets.task, None, device, False) as predict:
+        # It may have been given a head for other classes.
+        has_its_head = predict.count_logits(sets.load(*sets.sets[0])[:2]) == run.outputs
+    if has_its_head:
+        sets = sets.renumbered(run.classes)
+        # A few test shapes may not show every part that their category has.
+        sets.category_parts = sets.category_parts and merged(run.category_parts or [], sets.category_parts)
+    seen = are_among(sets.signatures(), run.seen_shapes())
+    if seen.any() and not (keep_seen or sets.published):
+        if seen.all():
+            raise ValueError(
+                f"the model was trained on all {len(seen):,} of these shapes, which would flatter it: "
+                "test on others, or pass keep_seen=True (--keep-seen)"
+            )
+        sets = sets.select(np.flatnonzero(~seen).tolist())
+    return sets, int(seen.sum())
 
 
-def _fingerprint(points: Tensor, parts: Tensor | None, matched: Matched) -> str:
-    digest = fingerprint(points, matched.labels, parts)
-    if parts is None:
-        return digest
+def _fingerprint(points: Tensor, parts: Tensor | None, sets: Benchmark) -> str:
+    digest = fingerprint(points, sets.labels, parts)
     # The parts that a category may have decide its score.
-    return hashlib.sha256(f"{digest} {matched.category_parts}".encode()).hexdigest()
+    return digest if parts is None else hashlib.sha256(f"{digest} {sets.category_parts}".encode()).hexdigest()
 
 
-def _worst_case(
-    run: Predictor, prepare: Callable[[Tensor], Tensor], points: Tensor, labels: Tensor
-) -> Tensor:
+def _worst_case(run: Predictor, points: Tensor, labels: Tensor) -> Tensor:
     logits = partial(run.logits, labels=labels)
-    clouds = drop_salient(logits, prepare(points), labels)
+    clouds = drop_salient(logits, points, labels)
     return torch.stack([run.task.predictions(logits(cloud)) for cloud in clouds], -1)
 
 

@@ -18,13 +18,7 @@ if TYPE_CHECKING:
 _NAMED = 5
 
 
-def notes_on(report: "Report") -> Iterator[str]:
-    yield from _on_sets(report)
-    yield from _on_shapes(report)
-    yield from _on_model(report)
-
-
-def _on_sets(report: "Report") -> Iterator[str]:
+def on_sets(report: "Report") -> Iterator[str]:
     conditions, missing, benchmark = report.conditions, report.missing, report.conditions.definition
     point_counts = {name: report.point_counts[name] for name in report.predictions}
     if conditions.generated:
@@ -56,7 +50,7 @@ def _on_sets(report: "Report") -> Iterator[str]:
         )
 
 
-def _on_shapes(report: "Report") -> Iterator[str]:
+def on_shapes(report: "Report") -> Iterator[str]:
     title, seen = report.title, report.seen
     if seen:
         fate = "They are scored all the same." if report.seen_scored else "They are left out."
@@ -67,7 +61,7 @@ def _on_shapes(report: "Report") -> Iterator[str]:
         yield f"{count} no test shapes: {', '.join(untested[:_NAMED])}{', ...' if untested[_NAMED:] else '.'}"
 
 
-def _on_model(report: "Report") -> Iterator[str]:
+def on_model(report: "Report") -> Iterator[str]:
     title, track, benchmark = report.title, report.about.get("track"), report.conditions.definition
     if report.test_time:
         yield f"{title} is changed at test time, so its figures do not come from training alone."

@@ -1,8 +1,9 @@
-"""What an evaluation keeps, and its JSON file, which docs/formats.md describes."""
+"""What an evaluation keeps, and the figures that follow from it."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,16 @@ import numpy as np
 from desenat_integrations._support.files import PathLike, read_json, undamaged, write_json
 from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations.benchmarks import CLEAN, SetName
-from desenat_integrations.benchmarks.definition import Definition
-from desenat_integrations.evaluation import mistakes, notes
-from desenat_integrations.evaluation.accuracies import Accuracies
+from desenat_integrations.corruptions import SEVERITIES
+from desenat_integrations.evaluation import metrics, mistakes, notes, stored
 from desenat_integrations.evaluation.conditions import Conditions
+from desenat_integrations.evaluation.metrics import Interval, OfficialScore
 from desenat_integrations.evaluation.mistakes import Confusion, Mistake
+from desenat_integrations.evaluation.saliency import DROPPED
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Report(Accuracies):
+class Report:
     """What `evaluate` returns. Accuracies and error rates are fractions.
 
     For parts, every accuracy is an instance mIoU: the mean over shapes of each one's mean IoU.
@@ -44,6 +46,10 @@ class Report(Accuracies):
         seen: how many of the test shapes the model was trained on. They are left out, unless `seen_scored`.
     """
 
+    name: str
+    conditions: Conditions
+    labels: np.ndarray
+    predictions: dict[SetName, np.ndarray]
     point_counts: dict[SetName, int]
     test_time: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
@@ -56,6 +62,131 @@ class Report(Accuracies):
     explained: dict[int, np.ndarray] = field(default_factory=dict)
     seen: int = 0
     seen_scored: bool = False
+
+    @cached_property
+    def correct(self) -> dict[str, np.ndarray]:
+        """For `"clean"`, each corruption and each saliency test, the `(S,)` mean score over severities."""
+        scores: dict[str, list[np.ndarray]] = {}
+        for name in self.predictions:
+            scores.setdefault(name[0], []).append(self.scores(name))
+        return {corruption: np.mean(rows, 0) for corruption, rows in scores.items()}
+
+    @property
+    def corruptions(self) -> list[str]:
+        """The benchmark's own corruptions that were evaluated, which are the ones that enter a mean."""
+        return [name for name in self.conditions.definition.corruptions if name in self.correct]
+
+    @property
+    def missing(self) -> list[SetName]:
+        """The benchmark's corrupted sets that were not evaluated."""
+        names = self.conditions.definition.corruptions
+        return [(name, k) for name in names for k in SEVERITIES if (name, k) not in self.predictions]
+
+    @property
+    def partial(self) -> bool:
+        """Whether any of the benchmark's corrupted sets, or any test shapes, were left out."""
+        return bool(self.missing or self.conditions.subset_of)
+
+    @property
+    def clean(self) -> float | None:
+        """Accuracy on the clean set; None if the folder has none."""
+        return self._accuracy(CLEAN) if CLEAN in self.predictions else None
+
+    @property
+    def accuracy(self) -> dict[str, list[float]]:
+        """Each corruption's accuracy at severities 1 to 5; NaN at a severity that is missing."""
+        names = dict.fromkeys(name for name, severity in self.predictions if severity)
+        return {name: [self._accuracy((name, k)) for k in SEVERITIES] for name in names}
+
+    @property
+    def saliency(self) -> dict[str, float]:
+        """Accuracy under `"saliency_100"` and `"saliency_200"`; empty unless they were asked for."""
+        return {name: self._accuracy((name, 0)) for name in DROPPED if (name, 0) in self.predictions}
+
+    @property
+    def moa(self) -> float | None:
+        """Accuracy averaged over severities, then over corruptions; None if there is no corrupted set."""
+        return float(self._mean_correct(self.corruptions).mean()) if self.corruptions else None
+
+    @property
+    def er(self) -> float | None:
+        """The error rate, 1 − mOA."""
+        return None if (moa := self.moa) is None else 1 - moa
+
+    @property
+    def mer(self) -> float | None:
+        """The class-wise error rate, in which every class weighs the same."""
+        return 1 - self.class_means["moa"] if self.corruptions else None
+
+    @property
+    def class_means(self) -> dict[str, float]:
+        """`"clean"` and `"moa"` with every class weighing the same. For parts, this is the class mIoU."""
+        rows = self._clean_and_corrupted
+        return {name: metrics.class_accuracy(row, self.labels) for name, row in rows.items()}
+
+    @property
+    def groups(self) -> dict[str, dict[str, float]]:
+        """`"er"` and `"mer"` for each of the benchmark's groups of corruptions."""
+        groups = {}
+        for group, members in self.conditions.definition.groups.items():
+            if evaluated := [name for name in members if name in self.correct]:
+                correct = self._mean_correct(evaluated)
+                groups[group] = {
+                    "er": 1 - float(correct.mean()),
+                    "mer": 1 - metrics.class_accuracy(correct, self.labels),
+                }
+        return groups
+
+    @property
+    def official(self) -> dict[str, OfficialScore]:
+        """The rounded OA, CE and RCE by corruption, and their `"mean"`, against the published baseline.
+
+        Empty if the benchmark has none, and where it does not apply: on generated sets, under the paper's
+        protocol and in a partial report. `compare` takes a baseline of your own.
+        """
+        conditions, clean, baseline = self.conditions, self.clean, self.conditions.definition.baseline
+        if not baseline or conditions.protocol != "official":
+            return {}
+        if conditions.generated or self.partial or clean is None:
+            return {}
+        accuracy = self.accuracy
+        scores = {
+            name: metrics.official_score(baseline, name, accuracy[name], clean) for name in self.corruptions
+        }
+        return {**scores, "mean": metrics.official_means(scores.values())}
+
+    @property
+    def mce(self) -> float | None:
+        """The benchmark's mCE, or None where `official` is empty."""
+        return official["mean"].ce if (official := self.official) else None
+
+    @property
+    def rmce(self) -> float | None:
+        """The benchmark's relative mCE, or None where `official` is empty."""
+        return official["mean"].rce if (official := self.official) else None
+
+    def scores(self, name: SetName) -> np.ndarray:
+        """Each shape's `(S,)` score on one set, from 0 to 1."""
+        return self.conditions.task.metric(self.predictions[name], self.labels)
+
+    def intervals(self, *, level: float = 0.95, resamples: int = 2000, seed: int = 0) -> dict[str, Interval]:
+        """Intervals over shapes, by name: each corruption, clean, moa, er, mce and rmce."""
+
+        def of(scores: np.ndarray, bounds: Interval = (0, 1)) -> Interval:
+            return metrics.mean_interval(scores, bounds, level, resamples, seed)
+
+        found = {name: of(scores) for name, scores in (self.correct | self._clean_and_corrupted).items()}
+        if self.corruptions:
+            found["er"] = 1 - found["moa"][1], 1 - found["moa"][0]
+        if self.official:
+            published = self.conditions.definition.baseline
+            correct = np.stack([self.correct[name] for name in self.corruptions], 1)
+            baseline = np.array([published[name] for name in self.corruptions])
+            errors, drops = 1 - baseline, published["clean"] - baseline
+            most = float(np.abs(1 / drops).mean())
+            found["mce"] = of(((1 - correct) / errors).mean(1), (0, (1 / errors).mean()))
+            found["rmce"] = of(((self.correct["clean"][:, None] - correct) / drops).mean(1), (-most, most))
+        return found
 
     @property
     def title(self) -> str:
@@ -87,7 +218,7 @@ class Report(Accuracies):
     @property
     def notes(self) -> list[str]:
         """What a reader must know before quoting a figure."""
-        return list(notes.notes_on(self))
+        return [*notes.on_sets(self), *notes.on_shapes(self), *notes.on_model(self)]
 
     def confusions(self, count: int = 10) -> list[Confusion]:
         """The mistakes that take the largest share of a class, over the benchmark's corrupted sets."""
@@ -127,60 +258,25 @@ class Report(Accuracies):
     def save(self, path: PathLike) -> None:
         """Write the summary and the predictions as JSON. Only an earlier report is ever replaced."""
         check_outputs([(path := Path(path), "report")])
-        sets = []
-        for name, predictions in self.predictions.items():
-            entry = {"corruption": name[0], "severity": name[1], "points": self.point_counts[name]}
-            entry |= {"predictions": _to_text(predictions), "example": _to_text(self.examples.get(name), 4)}
-            optional = {"example_parts": self.example_parts, "other_scores": self.other_scores}
-            sets.append(entry | {key: _to_text(rows[name]) for key, rows in optional.items() if name in rows})
-        content = {
-            "mistakes": [each._asdict() for each in self.mistakes() if each.wrong_when_clean],
-            "definition": asdict(self.conditions.definition),
-            "classes": self.classes,
-            "files": self.files or None,
-            "labels": _to_text(self.labels),
-            "probabilities": _to_text(self.probabilities),
-            "sets": sets,
-            "explained": {shape: _to_text(cloud, 4) for shape, cloud in self.explained.items()},
-        }
-        write_json(path, "report", self.summary() | content)
+        write_json(path, "report", self.summary() | stored.per_shape(self))
 
     @classmethod
     def load(cls, path: PathLike) -> "Report":
         """Read what `save` wrote. The figures are computed again from the predictions."""
-        stored = read_json(path := Path(path), "report")
+        record = read_json(path := Path(path), "report")
         with undamaged(path):
-            sets = {(entry["corruption"], entry["severity"]): entry for entry in stored["sets"]}
+            return cls(**stored.arguments(record))
 
-            def each(key: str, dtype: type, *width: int) -> dict[Any, np.ndarray]:
-                return {
-                    name: _from_text(one[key], dtype, *width) for name, one in sets.items() if one.get(key)
-                }
+    @property
+    def _clean_and_corrupted(self) -> dict[str, np.ndarray]:
+        clean = {"clean": self.correct["clean"]} if CLEAN in self.predictions else {}
+        return clean | ({"moa": self._mean_correct(self.corruptions)} if self.corruptions else {})
 
-            test = {one.name: stored[one.name] for one in fields(Conditions)}
-            test["definition"] = test["definition"] and Definition(**test["definition"])
-            conditions, shares = Conditions(**test), stored["probabilities"]
-            return cls(
-                **{name: stored[name] for name in ("name", "seen", "seen_scored")},
-                conditions=conditions,
-                labels=_from_text(stored["labels"], np.int64),
-                predictions={
-                    name: _from_text(one["predictions"], conditions.task.dtype) for name, one in sets.items()
-                },
-                point_counts={name: entry["points"] for name, entry in sets.items()},
-                test_time=tuple(stored["test_time"]),
-                classes=tuple(stored["classes"]),
-                about=dict(stored["about"]),
-                examples=each("example", np.float32, 3),
-                example_parts=each("example_parts", np.int64, 2),
-                files=tuple(stored["files"] or ()),
-                probabilities=_from_text(shares, np.float32) if shares else None,
-                other_scores=each("other_scores", np.float32),
-                explained={
-                    int(shape): _from_text(cloud, np.float32, 4)
-                    for shape, cloud in stored["explained"].items()
-                },
-            )
+    def _accuracy(self, name: SetName) -> float:
+        return float(self.scores(name).mean()) if name in self.predictions else math.nan
+
+    def _mean_correct(self, corruptions: list[str]) -> np.ndarray:
+        return np.mean([self.correct[name] for name in corruptions], 0)
 
     def __post_init__(self) -> None:
         shapes = self.conditions.shapes
@@ -196,12 +292,3 @@ class Report(Accuracies):
         figures = {"clean": self.clean, self.conditions.task.mean_name: self.moa, "mCE": self.mce}
         shown = ", ".join(f"{name} {value:.3f}" for name, value in figures.items() if value is not None)
         return f"<Report of {self.title}: {self.conditions}{', partial' if self.partial else ''}: {shown}>"
-
-
-# Arrays are stored as one string each: an indented JSON list would spend a line on every number.
-def _to_text(values: np.ndarray | None, digits: int = 9) -> str | None:
-    return None if values is None else " ".join(f"{value:.{digits}g}" for value in values.ravel().tolist())
-
-
-def _from_text(text: str, dtype: type, *width: int) -> np.ndarray:
-    return np.array(text.split(), dtype).reshape(-1, *width)

@@ -6,8 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from desenat_integrations._support.imports import import_object
-from desenat_integrations._support.names import check_name
+from desenat_integrations._support.names import check_name, import_object
 from desenat_integrations.models.apes import apes_global, apes_local
 from desenat_integrations.models.dgcnn import DGCNN, DGCNNParts
 from desenat_integrations.models.edgemax import EdgeMax, EdgeMaxM, EdgeMaxParts

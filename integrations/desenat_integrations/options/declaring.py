@@ -67,6 +67,11 @@ class Options:
         return dict(given)
 
     @classmethod
+    def take(cls, flags: dict[str, Any]) -> dict[str, Any]:
+        """Remove this class's arguments from a command's `flags`, and return them."""
+        return {name: flags.pop(name) for name in cls.arguments() if name in flags}
+
+    @classmethod
     def of(cls, other: "Options", **changes: Any) -> Self:
         """The values that `other` has for this class's fields, with `changes`."""
         known = cls.arguments()

@@ -7,14 +7,12 @@ from pathlib import Path
 from desenat_integrations._support.files import PathLike, write_json, write_text
 from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations._support.table import Table
-from desenat_integrations.evaluation import Report
 from desenat_integrations.report.figures import write_severity_figure
-from desenat_integrations.report.lineup import Lineup, line_up
+from desenat_integrations.report.lineup import Lineup, Reports, line_up
 from desenat_integrations.report.page import Section, render_page
 from desenat_integrations.report.records import figure_records, mistake_records
-from desenat_integrations.report.tables import lineup_tables
+from desenat_integrations.report.tables import all_tables
 
-Reports = Report | Sequence[Report]
 MISTAKES = "list of mistakes"
 _KINDS = {".html": "page", ".md": "Markdown table", ".tex": "LaTeX table", ".csv": "table of figures"}
 _KINDS |= {".json": "summaries", ".pdf": "figure", ".png": "figure", ".svg": "figure"}
@@ -22,7 +20,7 @@ _KINDS |= {".json": "summaries", ".pdf": "figure", ".png": "figure", ".svg": "fi
 
 def print_reports(reports: Reports, *, baseline: Reports = ()) -> None:
     """Print one report's table, or several side by side. The arguments are those of `write_reports`."""
-    for table in _tables(_line_up(reports, baseline)):
+    for table in all_tables(line_up(reports, baseline)):
         table.print()
 
 
@@ -39,13 +37,13 @@ def write_reports(
         baseline: a report to measure the others against, or one for each test.
         sections: more figures and tables for the end of the HTML page.
     """
-    path, lineups = Path(path), _line_up(reports, baseline)
+    path, lineups = Path(path), line_up(reports, baseline)
     check_outputs([(path, kind_of(path))])
     match path.suffix.lower():
         case ".html":
             write_text(path, render_page(lineups, sections))
         case ".md" | ".tex":
-            write_tables(path, _tables(lineups))
+            write_tables(path, all_tables(lineups))
         case ".csv":
             write_text(path, figure_records(lineups).to_csv())
         case ".json":
@@ -56,7 +54,7 @@ def write_reports(
 
 def write_mistakes(path: PathLike, reports: Reports) -> None:
     """Write each report's `mistakes()` as CSV. Only an earlier such list is replaced."""
-    reports = [report for lineup in _line_up(reports, ()) for report in lineup.reports]
+    reports = [report for lineup in line_up(reports) for report in lineup.reports]
     if not any(report.class_answers for report in reports):
         reports[0].conditions.task.check_classifier("a list of mistakes")
     check_outputs([(Path(path), MISTAKES)])
@@ -75,14 +73,6 @@ def kind_of(path: Path) -> str:
     if path.suffix.lower() not in _KINDS:
         raise ValueError(f"the suffix of {path} must name its form: {', '.join(_KINDS)}")
     return _KINDS[path.suffix.lower()]
-
-
-def _line_up(reports: Reports, baseline: Reports) -> list[Lineup]:
-    return line_up(*([given] if isinstance(given, Report) else given for given in (reports, baseline)))
-
-
-def _tables(lineups: Sequence[Lineup]) -> list[Table]:
-    return [table for lineup in lineups for table in lineup_tables(lineup)]
 
 
 def _summaries(lineup: Lineup) -> list[dict[str, object]]:

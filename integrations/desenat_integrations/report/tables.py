@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from desenat_integrations._support.table import ABSENT, Table, number, percent
+from desenat_integrations._support.table import ABSENT, SPREAD, Table, number, percent
 from desenat_integrations.corruptions import SEVERITIES
 from desenat_integrations.evaluation import Report
-from desenat_integrations.evaluation.metrics import Interval
+from desenat_integrations.evaluation.metrics import Interval, corruption_error
 from desenat_integrations.report.lineup import Lineup
 
 # Several tables show a report's intervals.
@@ -59,19 +59,21 @@ def headlines(report: Report) -> list[Headline]:
     return figures + [Headline(name, value, name) for name, value in report.saliency.items()]
 
 
-def corrupted_columns(lineup: Lineup) -> list[str]:
+def _corrupted_columns(lineup: Lineup) -> list[str]:
     """The headings to mark, if we generated the corrupted sets."""
     names = [each.name for report in lineup.reports for each in headlines(report) if each.corrupted]
     return [*names, f"{lineup.conditions.task.mean_name} gain", "Paper mCE"] * lineup.conditions.generated
 
 
-def lineup_tables(lineup: Lineup) -> list[Table]:
-    if len(lineup.reports) == 1:
-        tables = [report_table(lineup, lineup.reports[0])]
-    else:
-        tables = [runs_table(lineup), corruptions_table(lineup)]
-    if lineup.conditions.task.prints_by_class:
-        tables.append(classes_table(lineup))
+def all_tables(lineups: Sequence[Lineup]) -> list[Table]:
+    tables = []
+    for lineup in lineups:
+        if len(lineup.reports) == 1:
+            tables.append(report_table(lineup, lineup.reports[0]))
+        else:
+            tables += [runs_table(lineup), corruptions_table(lineup)]
+        if lineup.conditions.task.prints_by_class and not lineup.has_seeds:
+            tables.append(classes_table(lineup))
     return [table for table in tables if table.header]
 
 
@@ -105,36 +107,36 @@ def report_table(lineup: Lineup, report: Report) -> Table:
 
 
 def runs_table(lineup: Lineup) -> Table:
-    """One row a report, with its gain on the baseline."""
-    tracked = any("track" in one.about for one in lineup.reports)
-    rows = [
-        {"Run": one.title}
-        | ({"Track": one.about.get("track", "undeclared")} if tracked else {})
-        | {each.name: each.text() for each in headlines(one)}
-        | _against_baseline(lineup, one)
-        for one in lineup.reports
+    """One row a model, with its gain on the baseline."""
+    rows, tracked = [], any("track" in one.about for one in lineup.reports)
+    for title, seeds in lineup.models.items():
+        row = {"Run": title} | ({"Track": seeds[0].about.get("track", "undeclared")} if tracked else {})
+        row |= {"Seeds": str(len(seeds))} if lineup.has_seeds else {}
+        values = [{each.name: each.value for each in headlines(report)} for report in seeds]
+        row |= {each.name: each.text([one.get(each.name) for one in values]) for each in headlines(seeds[0])}
+        rows.append(row | _against_baseline(lineup, seeds))
+    notes = [
+        *_notes_on_gains(lineup),
+        *([SPREAD] if lineup.has_seeds else worst_classes(lineup.reports)),
+        *lineup.notes,
     ]
-    notes = [*_notes_on_gains(lineup), *worst_classes(lineup.reports), *lineup.notes]
-    return Table.of(lineup.heading, rows, notes=notes, generated=corrupted_columns(lineup))
+    return Table.of(lineup.heading, rows, notes=notes, generated=_corrupted_columns(lineup))
 
 
 def corruptions_table(lineup: Lineup) -> Table:
-    """One column a report."""
+    """One column a model."""
 
-    def cell(report: Report, name: str) -> str:
-        if name not in report.correct:
-            return ABSENT
-        comparison = lineup.comparisons.get(report)
+    def cell(seeds: Sequence[Report], name: str) -> str:
+        comparison = lineup.comparisons.get(seeds[0])
         ce = f" ({number(comparison.ce[name])})" if comparison and name in comparison.ce else ""
-        return percent(report.correct[name].mean()) + ce
+        return percent([one.correct[name].mean() for one in seeds if name in one.correct]) + ce
 
-    corner = f"{lineup.conditions.task.heading}, %" + " (CE)" * bool(lineup.baseline)
-    titles = [one.title for one in lineup.reports]
-    rows = [
-        {corner: name} | {one.title: cell(one, name) for one in lineup.reports} for name in lineup.corruptions
-    ]
-    notes = [f"CE is a run's errors divided by those of {lineup.baseline.title}."] if lineup.baseline else []
-    generated = titles * lineup.conditions.generated
+    models, notes = lineup.models, [SPREAD] * lineup.has_seeds
+    corner = f"{lineup.conditions.task.heading}, %" + " (CE)" * bool(lineup.comparisons)
+    rows = [{corner: name} | {one: cell(models[one], name) for one in models} for name in lineup.corruptions]
+    if lineup.baseline and lineup.comparisons:
+        notes.append(f"CE is a run's errors divided by those of {lineup.baseline.title}.")
+    generated = [*models] * lineup.conditions.generated
     return Table.of(f"By corruption: {lineup.heading}", rows, notes=notes, generated=generated)
 
 
@@ -204,7 +206,9 @@ def _shared_folder(report: Report) -> str:
 
 def _notes_on_gains(lineup: Lineup) -> Iterator[str]:
     task = lineup.conditions.task
-    if lineup.baseline is not None:
+    if lineup.baseline is not None and lineup.has_seeds:
+        yield f"The paper's mCE is against the mean over the seeds of {lineup.baseline.title}."
+    elif lineup.baseline is not None:
         yield (
             f"Gains, in points of {task.metric_name}, and the paper's mCE are against "
             f"{lineup.baseline.title}. Brackets hold paired 95% intervals over shapes."
@@ -219,8 +223,14 @@ def _notes_on_gains(lineup: Lineup) -> Iterator[str]:
             )
 
 
-def _against_baseline(lineup: Lineup, report: Report) -> dict[str, str]:
-    if (comparison := lineup.comparisons.get(report)) is None:
+def _against_baseline(lineup: Lineup, seeds: Sequence[Report]) -> dict[str, str]:
+    if lineup.baseline and lineup.has_seeds:
+        ours, theirs = (
+            np.array([[report.correct[name].mean() for name in report.corruptions] for report in side])
+            for side in (seeds, lineup.models[lineup.baseline.title])
+        )
+        return {"Paper mCE": number(corruption_error(ours, theirs.mean(0)).mean(1))} if ours.size else {}
+    if (comparison := lineup.comparisons.get(seeds[0])) is None:
         return {"Clean gain": "baseline"} if lineup.baseline else {}
     cells = {}
     for key, name in {"clean": "Clean", "moa": lineup.conditions.task.mean_name}.items():

@@ -1,10 +1,10 @@
 """The run folder."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,6 @@ import torch
 from filelock import FileLock, Timeout
 from torch import nn
 
-from desenat_aug.calling import call_model
-from desenat_aug.inference import eval_mode
 from desenat_integrations._support.files import (
     PathLike,
     check_format,
@@ -26,22 +24,22 @@ from desenat_integrations._support.files import (
 )
 from desenat_integrations._support.tensors import read_tensors, write_tensors
 from desenat_integrations.data import PointDataset
-from desenat_integrations.data.parts import CategoryParts, check_category_parts
+from desenat_integrations.data.parts import CategoryParts
 from desenat_integrations.data.preparation import Preparation
+from desenat_integrations.data.signatures import WIDTH
 from desenat_integrations.models import create_model
 from desenat_integrations.models.backbone import Backbone
 from desenat_integrations.options.declaring import check_type
 from desenat_integrations.options.reading import AUTO, XYZ
 from desenat_integrations.runs import pretrained_models
 from desenat_integrations.runs.pretrained_models import PREFIX, pretrained_name, run_folder
-from desenat_integrations.runs.seen import seen_by
 from desenat_integrations.runs.settings import Settings, differences
-from desenat_integrations.runs.shapes import load_shapes
-from desenat_integrations.runs.state import StoredState, pack_state
+from desenat_integrations.runs.shapes import Shapes, load_shapes, renumbered, shapes_fingerprint
 from desenat_integrations.tasks import Task, find_task
 
 RECORD = "run.json"
 INITIAL = "init"
+SEEN = "seen.safetensors"
 
 
 @dataclass(frozen=True)
@@ -109,15 +107,16 @@ class Run:
 
     def seconds(self) -> dict[str, float]:
         """What a finished run cost: its `"training"`, and any `"baseline"` and `"scoring"` before that."""
-        entries = read_tensors(self.weights_path, "weights")[1]
-        with undamaged(self.weights_path):
-            return dict(entries["note"]["seconds"])
+        return self._noted(lambda note: dict(note["seconds"]))
 
     def temperature(self) -> float:
         """What calibrates a finished classifier's logits."""
+        return self._noted(lambda note: float(note.get("temperature", 1)))
+
+    def _noted(self, find: Callable[[dict[str, Any]], Any]) -> Any:
         entries = read_tensors(self.weights_path, "weights")[1]
         with undamaged(self.weights_path):
-            return float(entries["note"].get("temperature", 1))
+            return find(entries["note"])
 
     def metrics(self) -> list[dict[str, Any]]:
         """One dict for each finished epoch."""
@@ -141,10 +140,49 @@ class Run:
         shared = {name: getattr(self.preparation, name) for name in ("names", "up", "conventions")}
         return replace(self.settings, data=str(data), columns=self.preparation.columns or XYZ, **shared)
 
+    def reading_as(self, reading: Mapping[str, Any]) -> "Run":
+        """The run with some of its reading settings replaced, for one command. Its record stays as it is."""
+        # Whatever a dataset is sampled by, a run predicts by strata.
+        of_scans = {
+            name: reading[name] for name in reading.keys() & {*Preparation.arguments()} - {"sampling"}
+        }
+        if reading.get("size") and self.sizes is None:
+            raise ValueError(f"{self} was trained without sizes, so it cannot take them (--size)")
+        preparation = self.preparation.changed(**of_scans)
+        return replace(self, settings=self.settings.changed(**reading), preparation=preparation)
+
+    def shapes_for(self, split: str | None, data: PathLike | None) -> PointDataset:
+        """`load_data`, labelled by the run's numbers. Shapes that its model cannot answer are refused."""
+        shapes = self.load_data(split, data)
+        self.check_channels(data or self.settings.data, shapes.channels)
+        return renumbered(shapes, self.classes)
+
+    def check_channels(self, source: PathLike, channels: int) -> None:
+        if channels != self.channels:
+            raise ValueError(
+                f"the points in {source} have {channels} channels, but {self} takes {self.channels}"
+            )
+
+    def remember(self, shapes: Shapes, initial: "Run | None") -> None:
+        """Store the signatures of the training shapes, with those that the initial run had seen."""
+        known = torch.cat([shapes.signatures().flatten(0, 1), *([initial.seen_shapes()] if initial else [])])
+        write_tensors(self.path / SEEN, "seen", {"signatures": known.unique(dim=0)})
+
     def seen_shapes(self) -> torch.Tensor:
-        """The signatures of the shapes that the weights were trained on."""
-        # As recorded, without the reading options that a command has replaced.
-        return seen_by(open_run(self.path))
+        """The `(M, WIDTH)` signatures of the shapes that the weights were trained on."""
+        if (path := self.weights_path.with_name(SEEN)).exists():
+            return read_tensors(path, "seen")[0]["signatures"].float()
+        earlier = initial.seen_shapes() if (initial := self.initial()) else torch.empty(0, WIDTH)
+        with suppress(ValueError, OSError), warnings.catch_warnings(action="ignore"):
+            # As recorded, without the reading options that a command has replaced.
+            if shapes_fingerprint(shapes := open_run(self.path).load_data()) == self.fingerprint:
+                return torch.cat([shapes.signatures().flatten(0, 1), earlier])
+        warnings.warn(
+            f"{self} has no record of its training shapes, and {self.settings.data} no longer holds them, "
+            "so they cannot be left out of a test",
+            stacklevel=2,
+        )
+        return earlier
 
     def initial(self) -> "Run | None":
         """The copy that it keeps of the run that it started from."""
@@ -200,10 +238,7 @@ def open_run(path: PathLike) -> Run:
             raise ValueError(f"channels must be a whole number from 3, got {run.channels!r}")
         if run.sizes is not None and not (len(run.sizes) == 2 and 0 < run.sizes[0] <= run.sizes[1]):
             raise ValueError(f"sizes must be the least and the largest radius, got {run.sizes!r}")
-        if run.task.per_point:
-            check_category_parts(run.category_parts, len(run.classes))
-        elif run.category_parts is not None:
-            raise ValueError("only a run of parts has category_parts")
+        run.task.check_parts(run.category_parts, len(run.classes))
     return run
 
 
@@ -243,65 +278,3 @@ def _check_same(old: Run, new: Run) -> None:
         difference = f"the shapes in {new.settings.data} are not those that it read from {old.settings.data}"
     if difference:
         raise ValueError(f"{old.path} holds another run: {difference}. Choose another folder.")
-
-
-def save_weights(run: Run, model: nn.Module, seconds: Mapping[str, float], temperature: float = 1.0) -> None:
-    """This finishes the run. Dividing the logits by `temperature` calibrates them."""
-    tensors, description = pack_state(model)
-    note = {"seconds": seconds, "temperature": temperature}
-    write_tensors(run.weights_path, "weights", tensors, note=note, state=description)
-
-
-def read_state(run: Run, device: str | torch.device) -> StoredState:
-    run.check_finished()
-    tensors, entries = read_tensors(run.weights_path, "weights")
-    with undamaged(run.weights_path):
-        return StoredState(tensors, entries["state"], device)
-
-
-def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **model_options: Any) -> nn.Module:
-    """A finished run's network, in eval mode: `(B, N, 3+F)` points to `(B, C)` logits.
-
-    `run` is a folder or `"pretrained:NAME"`. The model's `.classes` are the classes' names, and its
-    `.preparation` says how a raw scan becomes its input, unless it has attributes of those names itself.
-    `evaluate` matches its classes by name, and leaves out the shapes that it was trained on. A built-in
-    backbone's logits are calibrated, and if it takes sizes it also accepts each cloud's radius as one
-    further channel. Your own model is left as it was trained: `classify` calibrates its answers.
-
-    A part model maps points and `(B,)` categories to `(B, P, N)`. Its `.classes` are the categories, and its
-    `.category_parts` lists the parts of each.
-
-    `model_options` override the run's own, such as `order_independent=True`. A run whose model is
-    `package.module:factory` imports that module.
-    """
-    run = run if isinstance(run, Run) else open_run(run)
-    stored = read_state(run, device)
-    model = run.create_model(**model_options)
-    try:
-        if stored.lacking_in(model):
-            # Some models make layers at their first call.
-            cloud = torch.rand(2, run.settings.num_points, run.channels, generator=torch.Generator())
-            with eval_mode(model), torch.no_grad():
-                call_model(model, cloud, run.task.inputs(torch.zeros(2, dtype=torch.int64)))
-        stored.load_into(model)
-    except RuntimeError as error:
-        raise ValueError(f"{run.weights_path} does not fit {run.settings.model}: {error}") from error
-    temperature = run.temperature()
-    if isinstance(model, Backbone) and temperature != 1:
-        # On the head, which is also called on its own.
-        model.head.register_forward_hook(partial(_calibrated, temperature))
-    known = {
-        "classes": list(run.classes),
-        "preparation": run.preparation,
-        "category_parts": run.category_parts,
-        "desenat_run": run,
-        "desenat_temperature": None if isinstance(model, Backbone) else temperature,
-    }
-    for name, value in known.items():
-        if value is not None and not hasattr(model, name):
-            setattr(model, name, value)
-    return model.to(device).eval()
-
-
-def _calibrated(temperature: float, model: nn.Module, inputs: Any, logits: torch.Tensor) -> torch.Tensor:
-    return logits / temperature

@@ -49,10 +49,8 @@ class Settings(TrainingOptions):
             )
         if self.stream and self.cuda_graph:
             raise ValueError("cuda_graph needs the shapes on the device, so it cannot go with stream")
-        if self.stream and find_task(task).per_point:
-            raise ValueError(
-                "parts are held in memory, so they cannot go with stream: train on a subset (--subset)"
-            )
+        if self.stream:
+            find_task(task).check("stream")
 
     @property
     def preparation(self) -> Preparation:

@@ -1,9 +1,12 @@
 """The shapes that a run's settings name."""
 
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from desenat_integrations.data import DiskDataset, PointDataset, fingerprint, open_dataset
+from desenat_integrations.data.classes import class_numbers
 from desenat_integrations.data.loading import read_selection
 from desenat_integrations.data.parts import CategoryParts
 from desenat_integrations.data.selection import find_source, select
@@ -11,8 +14,7 @@ from desenat_integrations.data.splits import subset_rows
 from desenat_integrations.options.reading import Reading
 from desenat_integrations.runs.settings import Settings
 from desenat_integrations.tasks import find_task
-
-Shapes = PointDataset | DiskDataset
+from desenat_integrations.tasks.base import Shapes
 
 
 def load_shapes(settings: Settings, split: str | None = None, *, progress: bool = False) -> PointDataset:
@@ -31,11 +33,9 @@ def open_shapes(settings: Settings, split: str | None = None, *, progress: bool 
 
 
 def shapes_fingerprint(shapes: Shapes) -> str:
-    return (
-        shapes.fingerprint
-        if isinstance(shapes, DiskDataset)
-        else fingerprint(shapes.points, shapes.labels, shapes.parts)
-    )
+    if isinstance(shapes, DiskDataset):
+        return shapes.fingerprint
+    return fingerprint(shapes.points, shapes.labels, shapes.parts)
 
 
 def _subset(settings: Settings, split: str) -> int | None:
@@ -43,21 +43,17 @@ def _subset(settings: Settings, split: str) -> int | None:
 
 
 def read_split(
-    settings: Settings,
-    split: str,
-    num_points: int | None,
-    subset: int | None = None,
-    progress: bool = False,
+    settings: Settings, split: str, num_points: int | None, subset: int | None = None, progress: bool = False
 ) -> PointDataset:
     """A split of the run's data at any size."""
     selection = select(settings.data, split, Reading.of(settings, num_points=num_points, subset=subset))
-    shapes = read_selection(selection, selection.scans(progress=progress))
-    if (task := find_task(settings.task)).per_point:
-        # This refuses data without parts.
-        task.targets(shapes)
-    else:
-        shapes.parts = shapes.category_parts = None
-    return shapes
+    return find_task(settings.task).own(read_selection(selection, selection.scans(progress=progress)))
+
+
+def renumbered(shapes: PointDataset, classes: Sequence[str]) -> PointDataset:
+    """The shapes for a model with these `classes`, which are matched by name."""
+    labels = class_numbers(shapes.classes, classes, shapes.labels)[shapes.labels]
+    return replace(shapes, labels=labels, classes=list(classes), category_parts=None)
 
 
 def training_parts(settings: Settings) -> CategoryParts:

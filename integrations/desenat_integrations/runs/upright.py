@@ -12,7 +12,7 @@ from desenat_integrations._support.text import printable
 from desenat_integrations.data.clouds import rotate_upright
 from desenat_integrations.data.preparation import Prepared
 from desenat_integrations.options.reading import ROTATIONS
-from desenat_integrations.runs.folder import load_model
+from desenat_integrations.runs.weights import load_model
 
 VOTER = "pretrained:modelnet40-scans"
 # An axis is ruled out if its evidence trails the best by this much.

@@ -1,7 +1,6 @@
 """Scores kept on disk, and kept with their points."""
 
 from desenat_integrations.scores.dataset import ScoredDataset
-from desenat_integrations.scores.scoring import attribute, scores_path
-from desenat_integrations.scores.store import load_scores, scoring_seconds
+from desenat_integrations.scores.scoring import attribute, load_scores, scores_path, scoring_seconds
 
 __all__ = ["ScoredDataset", "attribute", "load_scores", "scores_path", "scoring_seconds"]

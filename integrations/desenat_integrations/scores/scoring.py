@@ -1,5 +1,6 @@
-"""Scoring a whole dataset into a file, a batch at a time, so that a kill loses one batch."""
+"""A dataset's score file, whose header says what it belongs to. A kill loses one batch of it."""
 
+import hashlib
 import inspect
 import sys
 import time
@@ -16,23 +17,22 @@ from filelock import FileLock
 from torch import Tensor, nn
 
 from desenat_aug import shapley_values
-from desenat_integrations._support.files import PathLike
+from desenat_integrations._support.files import PathLike, undamaged
 from desenat_integrations._support.names import check_name
 from desenat_integrations._support.progress import with_progress
-from desenat_integrations._support.sharing import default_batch_size, rank_among, without_ddp
-from desenat_integrations._support.tensors import write_tensors
+from desenat_integrations._support.tensors import read_tensors, tensor_bytes, write_tensors
 from desenat_integrations.data import PointDataset, fingerprint
-from desenat_integrations.scores.store import (
-    read_score_file,
-    scoring_seconds,
-    weights_fingerprint,
-)
+from desenat_integrations.inference import default_batch_size, rank_among, without_ddp
 from desenat_integrations.tasks import task_of
 from desenat_kernels.checks import check_count
 
 _DEFAULTS = {
     name: inspect.signature(shapley_values).parameters[name].default
     for name in ("regions", "permutations", "payoff", "removal", "turn", "shortcut", "empty_payoff")
+}
+_OTHER = {
+    "data": "other points or labels, or the same in another order",
+    "model": "a model with other weights",
 }
 
 
@@ -81,10 +81,10 @@ def attribute(
     with FileLock(path.with_name(f".{path.name}.lock")) if rank == 0 and not path.exists() else nullcontext():
         barrier()
         if path.exists():
-            return read_score_file(path, origin)["scores"]
+            return _read_for(path, origin)["scores"]
         missing = torch.ones(len(dataset), dtype=torch.bool)
         for part in _parts(folder):
-            missing[read_score_file(part, origin)["rows"]] = False
+            missing[_read_for(part, origin)["rows"]] = False
         barrier()
 
         weight = next(model.parameters(), dataset.points)
@@ -114,7 +114,7 @@ def attribute(
         if rank == 0:
             _join(folder, path, origin, dataset.points.shape[:2])
         barrier()
-    return read_score_file(path, origin)["scores"]
+    return _read_for(path, origin)["scores"]
 
 
 def scores_path(run: PathLike, split: str, *, seed: int = 0, **options: Any) -> Path:
@@ -146,7 +146,7 @@ def _parts(folder: Path) -> list[Path]:
 def _join(folder: Path, path: Path, origin: Mapping[str, Any], shape: torch.Size) -> None:
     scores, parts, found = torch.empty(shape), _parts(folder), 0
     for part in parts:
-        tensors = read_score_file(part, origin)
+        tensors = _read_for(part, origin)
         scores[tensors["rows"]] = tensors["scores"]
         found += len(tensors["rows"])
     if found != len(scores):
@@ -154,3 +154,42 @@ def _join(folder: Path, path: Path, origin: Mapping[str, Any], shape: torch.Size
     write_tensors(path, "scores", {"scores": scores}, origin=origin, seconds=sum(map(scoring_seconds, parts)))
     if parts:
         rmtree(folder)
+
+
+def load_scores(path: PathLike, dataset: PointDataset) -> Tensor:
+    """Read the `(S, N)` scores that `attribute` stored for exactly this dataset. Any other is refused."""
+    return _read_for(Path(path), {"data": fingerprint(dataset.points, dataset.labels)})["scores"]
+
+
+def scoring_seconds(path: PathLike) -> float:
+    """How long the stored scores took, over every start of the job."""
+    return _read(Path(path))[2]
+
+
+def weights_fingerprint(model: nn.Module) -> str:
+    """A SHA-256 of the weights without their names, which wrappers change."""
+    digest = hashlib.sha256()
+    for weight in model.state_dict().values():
+        if isinstance(weight, Tensor) and weight.numel():
+            digest.update(tensor_bytes(weight))
+    return digest.hexdigest()
+
+
+def _read_for(path: Path, origin: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Read a score file, whose origin must agree with every entry of `origin`."""
+    tensors, stored, _ = _read(path)
+    for key, wanted in origin.items():
+        if stored.get(key) != wanted:
+            other = _OTHER.get(key, f"{key}={stored.get(key)!r}, not {wanted!r}")
+            raise ValueError(f"{path} holds scores for {other}. Score into another file, or delete it.")
+    return tensors
+
+
+def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any], float]:
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"no finished score file at {path}: `desenat attribute` writes or finishes one"
+        )
+    tensors, entries = read_tensors(path, "scores")
+    with undamaged(path):
+        return tensors | {"scores": tensors["scores"]}, dict(entries["origin"]), float(entries["seconds"])

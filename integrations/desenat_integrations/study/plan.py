@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ _AXES = {"models": str, "seeds": int}
 _READING = {"data", "task", *Reading.arguments()} - {"subset"}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, init=False, kw_only=True)
 class Evaluation(Variant):
     """A `Variant` under the name that its results have."""
 
@@ -128,10 +128,9 @@ def _evaluations(
     tables: Mapping[str, Any], rows: list[str], task: Task
 ) -> list[tuple[Evaluation, list[str]]]:
     """Each evaluation, with the rows that it applies to."""
-    keys = [each.name for each in fields(Evaluation) if each.name != "name"]
     found: list[tuple[Evaluation, list[str]]] = []
     for name, table in (tables or {file_name(name): {"benchmark": name} for name in task.benchmarks}).items():
-        _check_table(f"[evaluations.{_checked(name)}]", table, (*keys, "rows"))
+        _check_table(f"[evaluations.{_checked(name)}]", table, (*Variant.arguments(), "rows"))
         arguments = {"benchmark": name} | table
         its_rows = _listed("rows", arguments.pop("rows", rows), str)
         for row in its_rows:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,25 +13,24 @@ import numpy as np
 
 from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks import Benchmark, find_benchmark
-from desenat_integrations.benchmarks.deployed import DEPLOYED
 from desenat_integrations.data import PointDataset
 from desenat_integrations.runs import Settings, open_run
-from desenat_integrations.runs.folder import RECORD
+from desenat_integrations.runs.folder import RECORD, begun_run
 from desenat_integrations.runs.settings import differences, essentials
 from desenat_integrations.runs.shapes import open_shapes, read_split, shapes_fingerprint
-from desenat_integrations.study import work
 from desenat_integrations.study.plan import Evaluation, Study, Trial, file_name
 from desenat_integrations.study.pool import Task
 from desenat_integrations.study.results import read_result
+from desenat_integrations.study.work import evaluate_run, without_path
 from desenat_integrations.training.methods import find_method
 from desenat_integrations.training.methods.adversarial import ESTIMATOR
 from desenat_integrations.training.methods.base import pick
 from desenat_integrations.training.recipes import baseline_settings
 from desenat_integrations.training.stages import score, train
-from desenat_integrations.workflows.sets import usual_protocol
+from desenat_integrations.workflows.sets import benchmark_source, usual_protocol
 
 # In epochs of standard training. Only the order of tasks depends on them.
-_SCORING_COST, _BENCHMARK_COST, _EVALUATION_COST = 10, 5, 1
+_SCORING_COST, _EVALUATION_COST = 10, 1
 
 
 @dataclass
@@ -57,7 +56,8 @@ class Planner:
                 raise ValueError(
                     "--files holds a whole test set, so it goes with neither val nor test_subset"
                 )
-        reading = work.reading(self.study)
+        # Every row reads the data alike, but may train on a subset.
+        self._reading = reading = replace(self.study.trials[0].settings, subset=None)
         tested = read_split(reading, self.study.split, reading.num_points, subset=self.study.test_subset)
         self._trained, self._tested = (
             shapes_fingerprint(part)[:16] for part in (open_shapes(reading), tested)
@@ -106,50 +106,34 @@ class Planner:
                 "benchmark_seed": None,
                 "scored_fingerprint": _files_digest(kind, self.files[name]),
             }
-        source = work.source_shapes(self.study, kind) if kind.random_subset else tested
-        version = kind.generator_version(source, work.reading(self.study).num_points)
+        if kind.random_subset:
+            tested = benchmark_source(self._reading, kind, self.study.split, self.study.test_subset)
+        version = kind.generator_version(tested, self._reading.num_points)
         return sets | {"scored_fingerprint": self._tested, "generator": version}
 
     def _request(self, trial: Trial, evaluation: Evaluation) -> dict[str, dict[str, Any]]:
         return {
-            "settings": work.without_path(trial.settings),
-            "evaluation": asdict(evaluation) | {"saliency": evaluation.saliency or None},
+            "settings": without_path(trial.settings),
+            "evaluation": evaluation.stored() | {"saliency": evaluation.saliency or None},
             "shapes": self._sets[evaluation.benchmark],
         }
 
     def _evaluation(self, trial: Trial, evaluation: Evaluation, request: dict[str, Any], path: Path) -> None:
-        # Deployed sets are made as they are scored.
-        is_deployed = evaluation.protocol == DEPLOYED and evaluation.benchmark not in self.files
-        files, generation = (None, []) if is_deployed else self._benchmark(evaluation.benchmark)
+        result = {"row": trial.row, "position": trial.position, "request": request, "jobs": self.jobs}
+        source = self.files.get(evaluation.benchmark) or Path(trial.settings.data)
         job = partial(
-            work.evaluate_run,
-            self.study,
-            trial,
-            evaluation,
-            run_folder=self._folder(trial.settings),
-            files=files,
-            request=request,
-            result=path,
-            jobs=self.jobs,
-            **self._how,
+            evaluate_run, self.study, self._folder(trial.settings), evaluation, source, path, result
         )
+        needs = self._training(trial.settings)
         # Urgent, because weights may not outlast the machine, and a result does.
-        needs = generation + self._training(trial.settings)
-        self._add(Task(f"evaluate {path.stem}", job, _EVALUATION_COST, needs, urgent=True))
-
-    def _benchmark(self, name: str) -> tuple[Path, list[Task]]:
-        if name in self.files:
-            return self.files[name], []
-        source = [self._tested, self.study.benchmark_seed, work.reading(self.study).num_points]
-        source.append(self._sets[name]["generator"])
-        folder = self.out / "benchmarks" / f"{file_name(name)}.{self.study.split}.{_digest(source)}"
-        job = partial(work.generate, self.study, name, folder)
-        return folder, self._add(Task(f"generate {folder.name}", job, _BENCHMARK_COST, urgent=True))
+        self._add(
+            Task(f"evaluate {path.stem}", partial(job, **self._how), _EVALUATION_COST, needs, urgent=True)
+        )
 
     def _training(self, settings: Settings) -> list[Task]:
         folder = self._folder(settings)
         settings = self._rows.get(folder, settings)
-        if (folder / "run.json").exists() and open_run(folder).finished:
+        if (begun := begun_run(folder)) and begun.finished:
             return []
         baseline, needs = None, []
         if standard := baseline_settings(settings):
@@ -187,7 +171,7 @@ def _files_digest(benchmark: type[Benchmark], folder: Path) -> str:
     for name in benchmark.set_names():
         if (path := folder / benchmark.layout.file_name(*name)).exists():
             for values in benchmark.read_file(path):
-                digest.update(np.ascontiguousarray(values).data)
+                digest.update(b"" if values is None else np.ascontiguousarray(values).data)
     return digest.hexdigest()[:16]
 
 

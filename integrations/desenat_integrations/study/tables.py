@@ -5,22 +5,22 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from desenat_integrations._support.files import write_text
 from desenat_integrations._support.names import check_name
 from desenat_integrations._support.outputs import check_outputs
-from desenat_integrations._support.table import Table, number, percent
+from desenat_integrations._support.table import SPREAD, Table, number, percent
 from desenat_integrations.evaluation.metrics import corruption_error
 from desenat_integrations.report.forms import kind_of, write_tables
-from desenat_integrations.report.seeds import SPREAD
 from desenat_integrations.runs.settings import differences
 from desenat_integrations.study.results import Result, read_results
 
 _CSV_HEADER = ("test", "model", "row", "test_time", "seeds", "metric", "column", "mean", "sd", "track")
+_CELLS: dict[str, Callable[..., str]] = {"ce": number, "seconds": partial(number, digits=0)}
 Figures = dict[str, np.ndarray]
+Sheet = tuple[Table, list[list[str]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,35 +75,21 @@ class _Line:
         return dict(zip(stages, seconds, strict=True), total=seconds.sum(0))
 
 
-class _Sheet(NamedTuple):
-    """A table before its figures become text."""
-
-    test: str
-    metric: str
-    title: str
-    figures: dict[_Line, Figures]
-    cell: Callable[[np.ndarray], str]
-    notes: Sequence[str]
-
-    def table(self) -> Table:
-        models, first = {line.model for line in self.figures}, next(iter(self.figures)).results[0]
-        corner = "model: training" if len(models) > 1 else models.pop()
-        rows = [
-            {corner: line.name.removeprefix(f"{corner}: "), "track": line.results[0].track}
-            | {"seeds": str(len(line.results))}
-            | {column: self.cell(values) for column, values in figures.items()}
-            for line, figures in self.figures.items()
-        ]
-        notes = [*self.notes, *[SPREAD] * any(line.results[1:] for line in self.figures)]
-        corrupted = [*first.accuracy, first.task.mean_name, first.task.class_mean_names["moa"], "mCE"]
-        return Table.of(self.title, rows, notes=notes, generated=corrupted * first.generated)
-
-    def records(self) -> Iterator[list[str]]:
-        for line, figures in self.figures.items():
-            who = [self.test, line.model, line.row, " + ".join(line.test_time), str(len(line.results))]
-            for column, values in figures.items():
-                spread = f"{values.std(ddof=1):.6g}" if len(values) > 1 else ""
-                yield [*who, self.metric, column, f"{values.mean():.6g}", spread, line.results[0].track]
+def _sheet(test: str, metric: str, title: str, figures: dict[_Line, Figures], notes: Sequence[str]) -> Sheet:
+    """A table, and its records for the CSV."""
+    models, first = {line.model for line in figures}, next(iter(figures)).results[0]
+    corner, rows, records = "model: training" if len(models) > 1 else models.pop(), [], []
+    for line, columns in figures.items():
+        track, seeds = line.results[0].track, str(len(line.results))
+        rows.append({corner: line.name.removeprefix(f"{corner}: "), "track": track, "seeds": seeds})
+        for column, values in columns.items():
+            rows[-1][column] = _CELLS.get(metric, percent)(values)
+            spread = f"{values.std(ddof=1):.6g}" if len(values) > 1 else ""
+            who = [test, line.model, line.row, " + ".join(line.test_time), seeds]
+            records.append([*who, metric, column, f"{values.mean():.6g}", spread, track])
+    notes = [*notes, *[SPREAD] * any(line.results[1:] for line in figures)]
+    corrupted = [*first.accuracy, first.task.mean_name, first.task.class_mean_names["moa"], "mCE"]
+    return Table.of(title, rows, notes=notes, generated=corrupted * first.generated), records
 
 
 def tabulate(results: Path, out: Path, *, baseline: str | None = None) -> list[Table]:
@@ -115,11 +101,10 @@ def tabulate(results: Path, out: Path, *, baseline: str | None = None) -> list[T
     found = read_results(results)
     if baseline is not None:
         check_name("row", baseline, list(dict.fromkeys(result.row for result in found)))
-    by_test = _group(found)
-    sheets = [sheet for lines in by_test.values() for sheet in _sheets(lines, baseline or "standard")]
-    sheets.append(_cost(found, [line for lines in by_test.values() for line in lines]))
-    tables = [sheet.table() for sheet in sheets]
-    records = [record for sheet in sheets for record in sheet.records()]
+    tests = _group(found)
+    sheets = [sheet for lines in tests for sheet in _sheets(lines, baseline or "standard")]
+    sheets.append(_cost(found, [line for lines in tests for line in lines]))
+    tables, records = [table for table, _ in sheets], [record for _, own in sheets for record in own]
     write_tables(out / "tables.md", tables)
     write_tables(out / "tables.tex", tables)
     write_text(out / "tables.csv", Table("", _CSV_HEADER, records).to_csv())
@@ -131,36 +116,33 @@ def check_tables(out: Path) -> None:
     check_outputs([*((path, kind_of(path)) for path in paths), (out / "tables.csv", "table of a study")])
 
 
-def _group(results: Sequence[Result]) -> dict[tuple, list[_Line]]:
+def _group(results: Sequence[Result]) -> list[list[_Line]]:
     """Results share a table only if they took the same test, after training on the same data."""
-    grouped: dict[tuple, dict[tuple, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    grouped: dict[tuple, dict[tuple[str, str, tuple], list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in results:
         test = (result.test, *result.request["shapes"].values(), *result.accuracy, *result.saliency)
         grouped[test][result.settings["model"], result.row, tuple(result.test_time)].append(result)
-    return {
-        test: [_Line(model, row, changes, seeds) for (model, row, changes), seeds in lines.items()]
-        for test, lines in grouped.items()
-    }
+    return [[_Line(*who, seeds) for who, seeds in lines.items()] for lines in grouped.values()]
 
 
-def _sheets(lines: list[_Line], baseline: str) -> Iterator[_Sheet]:
+def _sheets(lines: list[_Line], baseline: str) -> Iterator[Sheet]:
     first = lines[0].results[0]
     test = f"{first.test} ({first.request['shapes']['scored_split']} split)"
     notes = list(dict.fromkeys(note for line in lines for result in line.results for note in result.notes))
     if any(line.test_time for line in lines):
         notes.append("A row with + was changed at test time, so its figures are not those of training alone.")
     metric, title = first.task.metric_name.lower(), f"{first.task.heading} (%): {test}"
-    yield _Sheet(test, metric, title, {line: line.oa() for line in lines}, percent, notes)
+    yield _sheet(test, metric, title, {line: line.oa() for line in lines}, notes)
     reference = next((line for line in lines if line.row == baseline and not line.test_time), None)
     if reference is not None:
         figures = {line: line.ce(reference) for line in lines}
         note = (
             f"CE is a row's errors divided by those of {reference.name}; it is not a benchmark's official CE."
         )
-        yield _Sheet(test, "ce", f"Corruption error: {test}", figures, number, [note, *notes])
+        yield _sheet(test, "ce", f"Corruption error: {test}", figures, [note, *notes])
 
 
-def _cost(results: Sequence[Result], lines: Sequence[_Line]) -> _Sheet:
+def _cost(results: Sequence[Result], lines: Sequence[_Line]) -> Sheet:
     trained: dict[tuple[str, str], _Line] = {}
     for line in sorted(lines, key=lambda line: (line.results[0].position, -len(line.results))):
         trained.setdefault((line.model, line.row), _Line(line.model, line.row, (), line.results))
@@ -170,4 +152,4 @@ def _cost(results: Sequence[Result], lines: Sequence[_Line]) -> _Sheet:
         for result in results
     )
     notes = [f"Wall-clock time on {'; '.join(machines)}. A shared baseline counts for each row that uses it."]
-    return _Sheet("", "seconds", "Cost (seconds)", figures, partial(number, digits=0), notes)
+    return _sheet("", "seconds", "Cost (seconds)", figures, notes)

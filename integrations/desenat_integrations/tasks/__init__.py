@@ -5,8 +5,9 @@ from torch import nn
 from desenat_integrations.tasks.base import NO_ANSWER, TASKS, Task, find_task
 from desenat_integrations.tasks.classification import CLASSIFICATION
 from desenat_integrations.tasks.parts import PARTS
+from desenat_integrations.tasks.points import PointTask
 
-__all__ = ["CLASSIFICATION", "NO_ANSWER", "PARTS", "TASKS", "Task", "find_task", "task_of"]
+__all__ = ["CLASSIFICATION", "NO_ANSWER", "PARTS", "TASKS", "PointTask", "Task", "find_task", "task_of"]
 
 
 def task_of(model: nn.Module) -> Task:

@@ -1,7 +1,8 @@
 """What a task is."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch.nn.functional as F
@@ -9,14 +10,12 @@ from torch import Tensor
 
 from desenat_aug.calling import call_model
 from desenat_aug.inference import Model, check_logits
-from desenat_integrations._support.imports import import_object
-from desenat_integrations._support.names import check_name
-from desenat_integrations.data.parts import UNLABELLED, CategoryParts
+from desenat_integrations._support.names import check_name, import_object
+from desenat_integrations.data import DiskDataset, PointDataset
+from desenat_integrations.data.parts import CategoryParts
 from desenat_integrations.models import MODELS
 
-if TYPE_CHECKING:
-    from desenat_integrations.data import DiskDataset, PointDataset
-
+Shapes = PointDataset | DiskDataset
 TASKS: dict[str, "Task"] = {}
 NO_ANSWER = -1
 
@@ -25,8 +24,9 @@ class Task:
     """What a model is asked: its outputs, its loss, its score, and the words for that in a report.
 
     A subclass sets `name`, `benchmarks` and `outcomes`, and overrides whatever else differs. By default a
-    model maps points to one logit a class, and is trained on each shape's label by cross-entropy. Defining
-    the class makes its name known, and commands also take it as `package.module:Name`.
+    model maps points to one logit a class, and is trained on each shape's label by cross-entropy. A task
+    that labels points subclasses `PointTask`. Defining the class makes its name known, and commands also
+    take it as `package.module:Name`.
 
     Args:
         category_parts: the parts that each category has, in a task that labels points.
@@ -39,8 +39,10 @@ class Task:
     defaults: ClassVar[dict[str, Any]] = {"num_points": 1024}
     """The settings of a run that neither the user nor a preset gives."""
     protocols: ClassVar[tuple[str, ...]] = ("official", "paper")
-    per_point: ClassVar[bool] = False
-    """Whether the targets label points. Datasets and benchmarks then carry a part for each point."""
+    axes: ClassVar[int] = 1
+    """How many of the points' axes `(B, N)` the predictions have."""
+    refusals: ClassVar[Mapping[str, str]] = {}
+    """Why it cannot go with `"stream"`, or with a checkpoint `"without data"`."""
     calibrated: ClassVar[bool] = False
     """Whether training ends by fitting a temperature to the logits."""
     takes_size: ClassVar[bool] = False
@@ -87,6 +89,19 @@ class Task:
         """Refuse a feature that needs one class a shape, as saliency and the defences do."""
         raise ValueError(f"{feature} is for classifiers, and this task is {self.name}")
 
+    def check(self, feature: str) -> None:
+        if feature in self.refusals:
+            raise ValueError(self.refusals[feature])
+
+    def check_parts(self, category_parts: object, categories: int) -> None:
+        """Check the `category_parts` that a run or a benchmark has stored."""
+        if category_parts is not None:
+            raise ValueError(f"a task of {self.name} has no category_parts")
+
+    def class_names(self, classes: Sequence[str]) -> Sequence[str]:
+        """The name of each logit, if logits stand for the data's classes."""
+        return ()
+
     def check_labels(self, labels: Tensor, outputs: int) -> None:
         """Refuse labels that a model with so many logits could not get right."""
 
@@ -96,32 +111,33 @@ class Task:
 
     def logits(self, model: Model, points: Tensor, labels: Tensor | None) -> Tensor:
         """Call the model, and check its output, which has its logits on axis 1."""
-        logits = call_model(model, points, self.inputs(labels))
-        if not self.per_point:
-            return check_logits(logits, len(points))
-        if not isinstance(logits, Tensor) or logits.dim() != 3 or logits.shape[::2] != points.shape[:2]:
-            got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-            batch, total, _ = points.shape
-            raise ValueError(f"a part model must return (B, P, N) = ({batch}, P, {total}) logits, got {got}")
-        return logits
+        return check_logits(call_model(model, points, self.inputs(labels)), len(points))
 
-    def targets(self, dataset: "PointDataset | DiskDataset") -> Tensor:
-        """What the loss compares the logits with: `(S,)`, or `(S, N)` with -1 where a point has none."""
-        if not self.per_point:
-            return dataset.labels
-        if (parts := getattr(dataset, "parts", None)) is None:
-            raise ValueError(
-                "the data has no parts: give ShapeNetPart, or name the column of your files that labels "
-                "each point with part_column= (--part-column)"
-            )
-        return parts
+    def targets(self, dataset: Shapes) -> Tensor:
+        """What the loss compares the logits with."""
+        return dataset.labels
 
-    def scored(self, dataset: "PointDataset | DiskDataset") -> Tensor | None:
-        """The `parts` that `outcomes` takes, if the task has any, with -1 where a point is not scored."""
-        if not self.per_point:
-            return None
-        parts, padding = self.targets(dataset), getattr(dataset, "padding", None)
-        return parts if padding is None else parts.masked_fill(padding, UNLABELLED)
+    def scored(self, dataset: Shapes) -> Tensor | None:
+        """The `parts` that `outcomes` takes, if the task has any."""
+        return None
+
+    def own(self, dataset: PointDataset) -> PointDataset:
+        """The dataset with the task's targets, and no others."""
+        return replace(dataset, parts=None, category_parts=None, padding=None)
+
+    def joined(self, dataset: PointDataset) -> PointDataset:
+        """The dataset as corruptions get it. `split` takes their result apart."""
+        return self.own(dataset)
+
+    def split(self, points: Tensor) -> tuple[Tensor, Tensor | None]:
+        return points, None
+
+    def unscore(self, points: Tensor) -> None:
+        """Leave these `joined` points out of the score."""
+
+    def point_labels(self, read: Callable[[], np.ndarray | None]) -> np.ndarray | None:
+        """The labels of points that `read` gets from a file, if the task needs them."""
+        return None
 
     def loss(self, logits: Tensor, targets: Tensor, label_smoothing: float) -> Tensor:
         if logits.dim() == 2 or targets.is_floating_point():
@@ -139,19 +155,9 @@ class Task:
         """What a report keeps of each answer, as `(B, 1)` or `(B, 2)`, with `NO_ANSWER` for NaN logits.
 
         The first column is the shape's score from 0 to 1, unless `metric` makes that of it. The second is a
-        classifier's probability, or `other_form`. Take `parts` through `pair_answers`.
+        classifier's probability, or `other_form`.
         """
         raise NotImplementedError
-
-    def pair_answers(self, logits: Tensor, labels: Tensor, parts: Tensor) -> tuple[Tensor, Tensor]:
-        """The `(B, M)` answered and true parts of the points that are scored.
-
-        `(B, M, 2)` parts are a whole scan's, each with the input point whose answer it takes.
-        """
-        answers = self.predictions(logits, labels)
-        if parts.dim() == 2:
-            return answers, parts
-        return answers.gather(1, parts[..., 1].clamp(min=0)), parts[..., 0]
 
     def metric(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Each shape's `(S,)` score, from the first column of its `outcomes`. A set's score is their mean."""

@@ -1,6 +1,6 @@
 """One class a shape, scored by accuracy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +24,9 @@ class Classification(Task):
 
     def check_classifier(self, feature: str) -> None:
         pass
+
+    def class_names(self, classes: Sequence[str]) -> Sequence[str]:
+        return classes
 
     def check_labels(self, labels: Tensor, outputs: int) -> None:
         if (last := int(labels.max())) >= outputs:

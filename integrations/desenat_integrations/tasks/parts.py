@@ -11,12 +11,13 @@ from desenat_aug.inference import Model
 from desenat_integrations._support.names import check_name
 from desenat_integrations.data.parts import count_parts
 from desenat_integrations.models import PART_MODELS
-from desenat_integrations.tasks.base import NO_ANSWER, Task
+from desenat_integrations.tasks.base import NO_ANSWER
+from desenat_integrations.tasks.points import PointTask
 
 _WITHIN, _OVER_ALL = "mIoU within the category", "mIoU over all parts"
 
 
-class Parts(Task):
+class Parts(PointTask):
     """The field has two forms of mIoU, and a report has both. The protocol `"paconv"` puts the second first.
 
     mIoU within the category takes the best logit among the category's parts, and averages over them. A part
@@ -26,7 +27,6 @@ class Parts(Task):
 
     name = "parts"
     benchmarks = ("shapenet_c",)
-    per_point = True
     # Papers on ShapeNetPart read 2,048 points, and train on its training and validation shapes together.
     # Smoothed labels would lose small parts.
     defaults: ClassVar = {

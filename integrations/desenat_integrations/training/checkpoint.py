@@ -7,7 +7,7 @@ from accelerate.utils import gather_object
 from desenat_integrations._support.files import undamaged
 from desenat_integrations._support.tensors import read_tensors, write_tensors
 from desenat_integrations.runs import Run
-from desenat_integrations.runs.state import StoredState, pack_state
+from desenat_integrations.runs.weights import StoredState, pack_state
 from desenat_integrations.training.stepper import Stepper
 
 

@@ -3,8 +3,8 @@
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -16,69 +16,76 @@ from desenat_integrations._support.progress import with_progress
 from desenat_integrations.data import fingerprint
 from desenat_integrations.inference import predictor
 from desenat_integrations.runs import Run
-from desenat_integrations.runs.folder import save_weights
 from desenat_integrations.runs.shapes import Shapes
-from desenat_integrations.tasks import Task
-from desenat_integrations.training.batch_norm import STEPS_TO_CONVERGE, measure_statistics
+from desenat_integrations.runs.weights import save_weights
 from desenat_integrations.training.calibration import calibrate
 from desenat_integrations.training.checkpoint import restore_checkpoint, save_checkpoint
-from desenat_integrations.training.methods import Method
+from desenat_integrations.training.methods import Batch, Method
 from desenat_integrations.training.setup import derive_seed
 from desenat_integrations.training.stepper import Stepper
+from desenat_kernels.internals import AnyBatchNorm
 
 # Reading the loss waits for the device, so it is not read at every step.
 _STEPS_BETWEEN_CHECKS = 100
+# At the usual momentum, 0.9 ** steps of BatchNorm's statistics are still their first values, 0 and 1.
+_STEPS_TO_CONVERGE = 100
 _BATCHES_FOR_STATISTICS = 4
 _VALIDATION_SHAPES_AT_ONCE = 1024
 
 
 def fit(
     run: Run,
-    task: Task,
     method: Method,
     shapes: Shapes,
     scores: Tensor | None,
     accelerator: Accelerator,
-    *,
-    validation: tuple[Shapes, Tensor] | None = None,
-    tensorboard: bool = False,
-    progress: bool = False,
+    validation: tuple[Shapes, Tensor] | None,
     seconds: Mapping[str, float],
+    tensorboard: bool,
+    progress: bool,
 ) -> None:
     """Train from the checkpoint to the last epoch, and save the weights. `seconds` are earlier stages'."""
-    main = accelerator.is_main_process
-    stepper = Stepper(method, shapes, scores, run.settings, accelerator, task)
+    main, epochs = accelerator.is_main_process, run.settings.epochs
+    stepper = Stepper(method, shapes, scores, run.settings, accelerator, run.task)
     scores_fingerprint = None if scores is None else fingerprint(scores[..., None], shapes.labels)
     history = restore_checkpoint(run, stepper, scores_fingerprint)
     # The first epoch's time includes compiling, and so capturing too.
     started = time.perf_counter()
-    step = stepper.step_function() if len(history) < run.settings.epochs else stepper.step
-    with _tensorboard(run, tensorboard and main) as log:
-        for epoch in range(len(history) + 1, run.settings.epochs + 1):
-            loss = _run_epoch(run, stepper, step, epoch, progress=progress and main)
+    step = stepper.step_function() if len(history) < epochs else stepper.step
+    with _tensorboard(run) if tensorboard and main else nullcontext() as board:
+        for epoch in range(len(history) + 1, epochs + 1):
+            title, said = f"{run.settings.method}, epoch {epoch}/{epochs}", ""
+            loss = _run_epoch(run, stepper, step, epoch, title if progress else None)
             spent = time.perf_counter() - started
-            history.append({"epoch": epoch, "loss": loss, "lr": stepper.rate.item(), "seconds": spent})
-            if validation is not None and main:
-                history[-1][_validation_key(run)] = _validate(stepper, *validation)
+            history.append(
+                line := {"epoch": epoch, "loss": loss, "lr": stepper.rate.item(), "seconds": spent}
+            )
+            if validation is not None:
+                line[f"val_{run.task.metric_name.lower()}"] = score = _validate(stepper, *validation)
+                said = f", validation {100 * score:.1f} %"
             save_checkpoint(run, stepper, history, scores_fingerprint)
-            log(history[-1])
-            if progress and main:
-                _print_epoch(run, history[-1])
+            if board is not None:
+                for name in line.keys() - {"epoch"}:
+                    board.add_scalar(name, line[name], epoch)
+                board.flush()
+            if progress:
+                left = f"about {spent * (epochs - epoch):.0f} s left"
+                print(f"{title}: loss {loss:.4f}{said}, {spent:.1f} s, {left}", file=sys.stderr)
             started = time.perf_counter()
     with torch.no_grad():
         method.finish()
-    if method.job.steps < STEPS_TO_CONVERGE:
+    if method.job.steps < _STEPS_TO_CONVERGE:
         # Rebuild the batch order, which a run resumed after its last epoch lacks.
-        _start_epoch(run, stepper, run.settings.epochs)
+        _start_epoch(run, stepper, epochs)
         last = range(min(len(stepper.batches), _BATCHES_FOR_STATISTICS))
-        measure_statistics(method, (stepper.batch_at(stepper.count - 1 - back) for back in last))
+        _measure_statistics(method, (stepper.batch_at(stepper.count - 1 - back) for back in last))
     # No process may still be reading the checkpoint when it goes.
     accelerator.wait_for_everyone()
     if main:
         run.write_metrics(history)
         seconds = {**seconds, "training": sum(line["seconds"] for line in history)}
         set_seed(derive_seed(run.settings.seed, 0, 0))
-        temperature = calibrate(method, shapes, validation) if task.calibrated else 1.0
+        temperature = calibrate(method, shapes, validation) if run.task.calibrated else 1.0
         save_weights(run, method.model, seconds, temperature)
         run.checkpoint_path.unlink()
     accelerator.wait_for_everyone()
@@ -93,25 +100,6 @@ def _validate(stepper: Stepper, shapes: Shapes, scored: Tensor) -> float:
     return float(task.metric(torch.cat(answers)[:, 0].numpy(), shapes.labels[scored].numpy()).mean())
 
 
-def _validation_key(run: Run) -> str:
-    return f"val_{run.task.metric_name.lower()}"
-
-
-def _print_epoch(run: Run, line: Mapping[str, Any]) -> None:
-    key = _validation_key(run)
-    accuracy = f", validation {100 * line[key]:.1f} %" if key in line else ""
-    left = line["seconds"] * (run.settings.epochs - line["epoch"])
-    print(
-        f"{_title(run, line['epoch'])}: loss {line['loss']:.4f}{accuracy}, "
-        f"{line['seconds']:.1f} s, about {left:.0f} s left",
-        file=sys.stderr,
-    )
-
-
-def _title(run: Run, epoch: int) -> str:
-    return f"{run.settings.method}, epoch {epoch}/{run.settings.epochs}"
-
-
 def _start_epoch(run: Run, stepper: Stepper, epoch: int) -> None:
     """The random state follows from the seed, the epoch and the process alone."""
     shuffler = torch.Generator().manual_seed(derive_seed(run.settings.seed, epoch))
@@ -119,11 +107,11 @@ def _start_epoch(run: Run, stepper: Stepper, epoch: int) -> None:
     set_seed(derive_seed(run.settings.seed, epoch, stepper.accelerator.process_index))
 
 
-def _run_epoch(run: Run, stepper: Stepper, step: Callable[[], None], epoch: int, *, progress: bool) -> float:
-    """Return the mean loss."""
+def _run_epoch(run: Run, stepper: Stepper, step: Callable[[], None], epoch: int, bar: str | None) -> float:
+    """Return the mean loss. `bar` is the title of a progress bar, if one is wanted."""
     accelerator, steps = stepper.accelerator, len(stepper.batches)
     _start_epoch(run, stepper, epoch)
-    for made in with_progress(range(1, steps + 1), _title(run, epoch), show=progress):
+    for made in with_progress(range(1, steps + 1), bar or "", show=bar is not None):
         step()
         if made % _STEPS_BETWEEN_CHECKS == 0 or made == steps:
             loss = accelerator.reduce(stepper.loss_sum, "mean").item() / made
@@ -144,17 +132,29 @@ def _diverged(run: Run, epoch: int, cause: str) -> FloatingPointError:
     )
 
 
-@contextmanager
-def _tensorboard(run: Run, wanted: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
-    if not wanted:
-        yield lambda line: None
-        return
+def _tensorboard(run: Run) -> Any:
     from torch.utils.tensorboard import SummaryWriter
 
-    def log(line: dict[str, Any]) -> None:
-        for name in line.keys() - {"epoch"}:
-            writer.add_scalar(name, line[name], line["epoch"])
-        writer.flush()
+    return SummaryWriter(str(run.path / "tensorboard"))
 
-    with SummaryWriter(str(run.path / "tensorboard")) as writer:
-        yield log
+
+@torch.no_grad()
+def _measure_statistics(method: Method, batches: Iterable[Batch]) -> None:
+    """Replace BatchNorm's running statistics by their mean over `batches`, in all the method's views.
+
+    Not torch's `update_bn`, which would also reset the layers that a model keeps frozen.
+    """
+    momenta = {
+        norm: norm.momentum
+        for norm in method.model.modules()
+        if isinstance(norm, AnyBatchNorm) and norm.training and norm.track_running_stats
+    }
+    if not momenta:
+        return
+    for norm in momenta:
+        norm.reset_running_stats()
+        norm.momentum = None
+    for batch in batches:
+        method(batch)
+    for norm, momentum in momenta.items():
+        norm.momentum = momentum

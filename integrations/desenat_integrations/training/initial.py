@@ -1,6 +1,6 @@
 """Starting a run from another run's weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ from desenat_integrations._support.files import replacing
 from desenat_integrations.data.classes import are_named
 from desenat_integrations.options.reading import Reading, ScanOptions
 from desenat_integrations.runs import Run, Settings, open_run
-from desenat_integrations.runs.folder import INITIAL, RECORD, begun_run, read_state
+from desenat_integrations.runs.folder import INITIAL, RECORD, begun_run
 from desenat_integrations.runs.pretrained_models import PREFIX
-from desenat_integrations.tasks import Task, find_task
+from desenat_integrations.runs.weights import read_state
+from desenat_integrations.tasks import find_task
 
 # Its rows stand for the sizes of one training set.
 _SIZE = "size.table"
@@ -76,7 +77,7 @@ def inherited_track(track: str, initial: Run | None) -> str:
     return "open" if "open" in tracks else track if len({*tracks}) == 1 else "undeclared"
 
 
-def load_initial(model: nn.Module, initial: Run, run: Run, task: Task, batch: tuple[Tensor, Tensor]) -> None:
+def load_initial(model: nn.Module, initial: Run, run: Run, batch: tuple[Tensor, Tensor]) -> None:
     """Give the run's new `model` the initial weights, but for its head if the classes differ."""
     if initial.channels != run.channels:
         raise ValueError(
@@ -88,8 +89,8 @@ def load_initial(model: nn.Module, initial: Run, run: Run, task: Task, batch: tu
         stored.state.pop(_SIZE, None)
         stored.replace({name: value for name, value in model.state_dict().items() if name == _SIZE})
     if (initial.classes, initial.category_parts) != (run.classes, run.category_parts):
-        head = _head(model, run, task, batch)
-        stored.replace(head if task.per_point else _with_known_classes(head, stored.state, initial, run))
+        ours, theirs = (each.task.class_names(each.classes) for each in (run, initial))
+        stored.replace(_with_known_classes(_head(model, run, batch), stored.state, ours, theirs))
     try:
         stored.load_into(model)
     except RuntimeError as error:
@@ -100,29 +101,27 @@ def load_initial(model: nn.Module, initial: Run, run: Run, task: Task, batch: tu
 
 
 def _with_known_classes(
-    head: dict[str, Tensor], stored: Mapping[str, Any], initial: Run, run: Run
+    head: dict[str, Tensor], stored: Mapping[str, Any], ours: Sequence[str], theirs: Sequence[str]
 ) -> dict[str, Tensor]:
-    """If the initial run knew all the classes, by name, the head keeps its rows for them."""
-    if not (are_named(run.classes) and {*run.classes} <= {*initial.classes}):
-        return head
-    rows = [initial.classes.index(name) for name in run.classes]
-    return {
-        name: stored[name][rows]
-        if getattr(stored.get(name), "shape", None) == (len(initial.classes), *fresh.shape[1:])
-        and len(fresh) == len(rows)
-        else fresh
-        for name, fresh in head.items()
-    }
+    """If the initial run knew all our classes, by name, the head keeps its rows for them."""
+    if are_named(ours) and {*ours} <= {*theirs}:
+        for name, fresh in head.items():
+            if len(fresh) == len(ours) and getattr(stored.get(name), "shape", ()) == (
+                len(theirs),
+                *fresh.shape[1:],
+            ):
+                head[name] = stored[name][[*map(theirs.index, ours)]]
+    return head
 
 
-def _head(model: nn.Module, run: Run, task: Task, batch: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
+def _head(model: nn.Module, run: Run, batch: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
     """The tensors whose shapes depend on the number of classes, or of categories and parts."""
     points, labels = batch
     more = run.category_parts and [*run.category_parts, [run.outputs]]
     wider = replace(run, classes=[*run.classes, ""], category_parts=more).create_model().to(points.device)
     # This pass gives lazy modules their parameters.
     with eval_mode(wider), torch.no_grad():
-        task.logits(wider, points.clone(), labels)
+        run.task.logits(wider, points.clone(), labels)
     own, other = model.state_dict(), wider.state_dict()
     sized = (name for name, value in other.items() if isinstance(value, Tensor) and not is_lazy(value))
     return {name: own[name] for name in sized if name in own and own[name].shape != other[name].shape}

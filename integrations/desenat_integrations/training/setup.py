@@ -13,8 +13,7 @@ from desenat_integrations.data.columns import normal_channels
 from desenat_integrations.data.limits import free_memory
 from desenat_integrations.runs import Run, Settings
 from desenat_integrations.runs.shapes import Shapes
-from desenat_integrations.runs.state import pack_state
-from desenat_integrations.tasks import Task
+from desenat_integrations.runs.weights import pack_state
 from desenat_integrations.training.initial import load_initial
 from desenat_integrations.training.methods import Job, Method, find_method
 
@@ -27,11 +26,10 @@ def derive_seed(*parts: int) -> int:
     return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1)[0])
 
 
-def create_method(
-    run: Run, task: Task, shapes: Shapes, accelerator: Accelerator, initial: Run | None = None
-) -> Method:
+def create_method(run: Run, shapes: Shapes, accelerator: Accelerator, initial: Run | None = None) -> Method:
     """The run's method around its first model, on the device. Whatever cannot train is refused here."""
     settings, device, ranks = run.settings, accelerator.device, accelerator.num_processes
+    task = run.task
     if settings.batch_size % ranks:
         raise ValueError(f"batch_size {settings.batch_size} cannot be shared equally by {ranks} processes")
     if len(shapes) < ranks:
@@ -75,7 +73,7 @@ def create_method(
         with torch.no_grad():
             call_model(model, sample, task.inputs(labels))
     if initial is not None:
-        load_initial(model, initial, run, task, (sample, labels))
+        load_initial(model, initial, run, (sample, labels))
     # So that a state that cannot be stored does not first cost an epoch.
     pack_state(model)
     try:

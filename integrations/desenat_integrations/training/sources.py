@@ -1,8 +1,5 @@
 """Where the trainer's clouds come from: the device's memory, or the disk."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
@@ -13,31 +10,23 @@ from desenat_integrations.runs.shapes import Shapes
 _GPU_WORKERS = 2
 
 
-class BatchSource(ABC):
-    """Gives the `(B, N, 3+F)` points of `(B,)` rows, both on the device. It draws no random number."""
-
-    @abstractmethod
-    def read(self, rows: Tensor) -> Tensor:
-        """The points of any rows."""
-
-    def start_epoch(self, batches: Tensor) -> None:  # noqa: B027
-        """Announce the `(steps, B)` rows, on the CPU, that `read_next` will be asked for in turn."""
-
-    def read_next(self, rows: Tensor) -> Tensor:
-        return self.read(rows)
-
-
-class Resident(BatchSource):
+class Resident:
     """Holds every point on the device, so that a CUDA graph can read a batch."""
 
     def __init__(self, shapes: PointDataset, device: torch.device) -> None:
         self.points = shapes.points.to(device)
 
     def read(self, rows: Tensor) -> Tensor:
+        """The `(B, N, 3+F)` points of any `(B,)` rows, both on the device. It draws no random number."""
         return self.points.index_select(0, rows)
 
+    def start_epoch(self, batches: Tensor) -> None:
+        """Announce the `(steps, B)` rows, on the CPU, that `read_next` will be asked for in turn."""
 
-class Streamed(BatchSource):
+    read_next = read
+
+
+class Streamed:
     """Holds only the batches that its workers have read ahead."""
 
     def __init__(self, shapes: DiskDataset, device: torch.device, workers: int | None) -> None:
@@ -49,12 +38,6 @@ class Streamed(BatchSource):
         return self.shapes[rows.cpu()][0].to(self.device)
 
     def start_epoch(self, batches: Tensor) -> None:
-        self._ahead = self._load(batches)
-
-    def read_next(self, rows: Tensor) -> Tensor:
-        return next(self._ahead)
-
-    def _load(self, batches: Tensor) -> Iterator[Tensor]:
         loader = DataLoader(
             self.shapes,
             batch_size=None,
@@ -64,9 +47,11 @@ class Streamed(BatchSource):
             # Without its own, a loader draws its workers' seed from the generator that training uses.
             generator=torch.Generator(),
         )
-        for points, _ in loader:
-            yield points.to(self.device, non_blocking=True)
+        self._ahead = (points.to(self.device, non_blocking=True) for points, _ in loader)
+
+    def read_next(self, rows: Tensor) -> Tensor:
+        return next(self._ahead)
 
 
-def batch_source(shapes: Shapes, device: torch.device, workers: int | None) -> BatchSource:
+def batch_source(shapes: Shapes, device: torch.device, workers: int | None) -> Resident | Streamed:
     return Streamed(shapes, device, workers) if isinstance(shapes, DiskDataset) else Resident(shapes, device)

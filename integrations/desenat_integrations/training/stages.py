@@ -24,16 +24,15 @@ from desenat_integrations.data.selection import find_source
 from desenat_integrations.data.signatures import are_among
 from desenat_integrations.options.reading import CONVENTIONS
 from desenat_integrations.runs import Run, Settings, load_model, open_run
-from desenat_integrations.runs.folder import begun_run, claim
+from desenat_integrations.runs.folder import SEEN, begun_run, claim
 from desenat_integrations.runs.machine import hardware, versions
 from desenat_integrations.runs.pretrained_models import pretrained_name
 from desenat_integrations.runs.ranks import accelerator_for
-from desenat_integrations.runs.seen import SEEN, remember
 from desenat_integrations.runs.shapes import Shapes, load_shapes, open_shapes, shapes_fingerprint
 from desenat_integrations.scores import attribute, scores_path, scoring_seconds
 from desenat_integrations.training.fit import fit
 from desenat_integrations.training.initial import inherited_track, keep_copy, open_initial
-from desenat_integrations.training.methods import track_of
+from desenat_integrations.training.methods import find_method
 from desenat_integrations.training.methods.adversarial import ESTIMATOR
 from desenat_integrations.training.methods.base import pick
 from desenat_integrations.training.recipes import baseline_settings, resolve_settings
@@ -67,19 +66,16 @@ def train(
     if tensorboard and not find_spec("tensorboard"):
         raise ImportError("logging to TensorBoard needs it: pip install tensorboard")
     accelerator = accelerator_for(settings.precision, cpu=cpu)
-    shapes = open_shapes(settings, progress=progress and accelerator.is_main_process)
-    if progress and accelerator.is_main_process:
-        print(_describe(shapes), file=sys.stderr)
+    progress = progress and accelerator.is_main_process
+    shapes = open_shapes(settings, progress=progress)
+    if progress:
+        present = set(shapes.labels.tolist())
+        empty = ", ".join(repr(name) for number, name in enumerate(shapes.classes) if number not in present)
+        lacking = empty and f"; none is of the class {empty}"
+        print(f"read {len(shapes):,} shapes in {len(shapes.classes)} classes{lacking}", file=sys.stderr)
     initial = open_initial(settings, out)
     with tf32_allowed(settings.tf32, accelerator.device), _enough_memory(settings, out):
         return _train(settings, out, shapes, given, initial, accelerator, tensorboard, progress)
-
-
-def _describe(shapes: Shapes) -> str:
-    present = set(shapes.labels.tolist())
-    empty = [name for number, name in enumerate(shapes.classes) if number not in present]
-    lacking = f"; none is of the class {', '.join(map(repr, empty))}" if empty else ""
-    return f"read {len(shapes):,} shapes in {len(shapes.classes)} classes{lacking}"
 
 
 def _train(
@@ -92,7 +88,7 @@ def _train(
     tensorboard: bool,
     progress: bool,
 ) -> Run:
-    begun = begun_run(out)
+    begun, main = begun_run(out), accelerator.is_main_process
     run = Run(
         path=out,
         settings=settings,
@@ -102,7 +98,7 @@ def _train(
         hardware=hardware(accelerator.device),
         versions=versions(),
         preparation=_preparation(settings, shapes, begun or baseline),
-        track=inherited_track(track_of(settings.method), initial),
+        track=inherited_track(find_method(settings.method).track, initial),
         category_parts=getattr(shapes, "category_parts", None),
         sizes=_sizes(shapes) if settings.size else None,
         defaults=begun.defaults if begun else None,
@@ -110,19 +106,19 @@ def _train(
     if not run.outputs:
         raise ValueError(f"no point in {settings.data} has a part: every label is negative")
     # Before the folder is made, so that a mistake neither costs a baseline nor claims the folder.
-    method = create_method(run, run.task, shapes, accelerator, initial)
+    method = create_method(run, shapes, accelerator, initial)
     _check_scoring(run, shapes, baseline)
-    with claim(run) if accelerator.is_main_process else nullcontext():
+    with claim(run) if main else nullcontext():
         accelerator.wait_for_everyone()
         if run.finished:
             # Damaged weights are refused, not called finished.
             run.seconds()
-            if progress and accelerator.is_main_process:
+            if progress:
                 print(f"{printable(out)} had already finished, so nothing is trained again", file=sys.stderr)
             return open_run(out)
-        if accelerator.is_main_process and not (out / SEEN).exists():
-            remember(run, shapes, initial)
-        if initial is not None and accelerator.is_main_process:
+        if main and not (out / SEEN).exists():
+            run.remember(shapes, initial)
+        if initial is not None and main:
             keep_copy(initial, run)
         scores, cost = None, {}
         if standard := baseline_settings(settings):
@@ -138,18 +134,8 @@ def _train(
         elif "scores" in settings.options:
             assert isinstance(shapes, PointDataset)
             scores = random_region_scores(shapes.points, settings.options["regions"], settings.seed)
-        fit(
-            run,
-            run.task,
-            method,
-            shapes,
-            scores,
-            accelerator,
-            validation=_validation(run) if accelerator.is_main_process else None,
-            tensorboard=tensorboard,
-            progress=progress,
-            seconds=cost,
-        )
+        validation = _validation(run) if main else None
+        fit(run, method, shapes, scores, accelerator, validation, cost, tensorboard, progress)
     return run
 
 
@@ -234,7 +220,7 @@ def _shapley_scores(
 ) -> tuple[Tensor, float]:
     options = {"seed": baseline.settings.seed, **pick(settings.options, ESTIMATOR)}
     path = scores_path(baseline.path, settings.split, **options)
-    if progress and accelerator.is_main_process and not path.exists():
+    if progress and not path.exists():
         print(f"scoring {len(shapes):,} shapes with the baseline", file=sys.stderr)
     model = load_model(baseline, device=accelerator.device)
     scores = attribute(
@@ -260,9 +246,8 @@ def _check_scoring(run: Run, shapes: Shapes, baseline: Run | None) -> None:
         shapley_values(lambda points: points.mean(1), cloud, label, **pick(options, ESTIMATOR))
     elif baseline is not None:
         raise ValueError(f"a baseline has no effect: this {run.settings.method} run takes no stored scores")
-    if baseline is not None and baseline.fingerprint != run.fingerprint:
-        raise ValueError(
-            f"the baseline {baseline} saw other shapes: check data, split, subset, num_points and sampling"
-        )
     if baseline is not None:
+        if baseline.fingerprint != run.fingerprint:
+            causes = "data, split, subset, num_points and sampling"
+            raise ValueError(f"the baseline {baseline} saw other shapes: check {causes}")
         baseline.check_finished()

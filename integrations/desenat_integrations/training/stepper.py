@@ -6,10 +6,10 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor
 
+from desenat_integrations.augmentations.conventional import scale_and_shift
 from desenat_integrations.runs import Settings
 from desenat_integrations.runs.shapes import Shapes
 from desenat_integrations.tasks import CLASSIFICATION, Task
-from desenat_integrations.training.augment import augment
 from desenat_integrations.training.cuda_graph import capture
 from desenat_integrations.training.methods import Batch, Method
 from desenat_integrations.training.methods.base import IGNORED
@@ -102,8 +102,8 @@ class Stepper:
         scores = None if self.scores is None else self.scores[rows[:, None], order]
         progress = count[0] / len(self.rates)
         points = gather_points(points, order)
-        if not self.method.augments_itself:
-            points = augment(self.settings.augment, points)
+        if self.settings.augment == "scale_shift" and not self.method.augments_itself:
+            points = scale_and_shift(points)
         return Batch(points, labels, scores, rows, progress)
 
     def step(self) -> None:

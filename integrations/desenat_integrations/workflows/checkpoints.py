@@ -2,7 +2,6 @@
 
 import sys
 import warnings
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from inspect import signature
 from pathlib import Path
@@ -14,36 +13,29 @@ from torch import nn
 from desenat_aug.calling import call_model
 from desenat_aug.inference import eval_mode
 from desenat_integrations._support.checkpoints import load_weights
-from desenat_integrations._support.imports import import_object
+from desenat_integrations._support.names import import_object
 from desenat_integrations.adapters import ChannelsFirst, SelectLogits
 from desenat_integrations.adapters.wrappers import OneHotCategories, PartsLast
 from desenat_integrations.benchmarks import Benchmark
 from desenat_integrations.data import PointDataset
-from desenat_integrations.data.classes import class_numbers, reordered
+from desenat_integrations.data.classes import are_named
 from desenat_integrations.data.parts import count_parts, merged
 from desenat_integrations.models import create_model
+from desenat_integrations.options.commands import CheckpointOptions
 from desenat_integrations.runs import Settings
 from desenat_integrations.runs.shapes import read_split, training_parts
 from desenat_integrations.tasks import Task, find_task
 from desenat_integrations.workflows.predicting import Trained
 
 
-@dataclass(frozen=True, kw_only=True)
-class Checkpoint:
-    """The attributes are those of `CheckpointOptions`."""
-
+@dataclass(frozen=True, init=False)
+class Checkpoint(CheckpointOptions):
     model: str
     weights: Path
-    weights_key: str | None = None
-    model_options: dict[str, Any] = field(default_factory=dict)
-    class_names: str | None = None
-    task: str = "classes"
-    channels_first: bool = False
-    select: str | None = None
-    one_hot: bool = False
-    parts_last: bool = False
+    model_options: dict = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
+    def __init__(self, **given: Any) -> None:
+        super().__init__(**given)
         if self.model.partition(":")[0].endswith(".py"):
             raise ValueError(f"name the model as Python would, such as models.net:Net, not {self.model}")
         if not self.weights.is_file():
@@ -53,35 +45,27 @@ class Checkpoint:
         """What a page says of it. How it was trained is not known."""
         return {"backbone": self.model, "track": "undeclared", "tested on": test_data.resolve().name}
 
-    def for_sets(self, sets: Benchmark, device: torch.device, settings: Settings | None) -> nn.Module:
-        """The model for `sets`, which get its classes and parts. `settings` name their dataset."""
-        parts = sets.category_parts
-        trained_parts = [] if parts is None or settings is None else training_parts(settings)
-        parts = parts and merged(parts, trained_parts)
-        classes = self._names() or list(sets.classes)
-        if self.class_names is not None:
-            numbers = class_numbers(sets.classes, classes, sets.labels)
-            sets.labels, sets.classes, parts = (
-                numbers[sets.labels],
-                tuple(classes),
-                parts and reordered(parts, numbers),
-            )
-        sample = sets.load(*sets.sets[0])[:2].to(device, copy=True)
-        count = len(classes) or int(sets.labels.max()) + 1
-        model, width = self._load(sample, task := sets.task.given(parts), count, len(self._names()))
-        if sets.classes and parts is None and width > task.sizes(count)["num_classes"]:
-            warnings.warn(
-                f"{self.weights} tells {width} classes apart, and the data has {count}: the figures mean "
-                "nothing unless the two number them alike. --class-names matches them by name",
-                stacklevel=1,
+    def for_sets(
+        self, sets: Benchmark, device: torch.device, settings: Settings | None
+    ) -> tuple[nn.Module, Benchmark]:
+        """The model for `sets`, and these by its classes and parts. `settings` name their dataset."""
+        trained_parts = training_parts(settings) if settings and sets.category_parts else []
+        sets.category_parts = sets.category_parts and merged(sets.category_parts, trained_parts)
+        sets = sets.renumbered(names) if (names := self._names()) else sets
+        sample, parts = sets.load(*sets.sets[0])[:2].to(device, copy=True), sets.category_parts
+        count = len(sets.classes) or int(sets.labels.max()) + 1
+        model, width = self._load(sample, task := sets.task.given(parts), count, names)
+        if are_named(task.class_names(sets.classes)) and width > count:
+            raise ValueError(
+                f"{self.weights} tells {width} classes apart, and the data has {count}: list the model's "
+                "with --class-names, so that they are matched by name"
             )
         if parts and len(parts) == 1 and count_parts(parts) < width and settings and not trained_parts:
             raise ValueError(
                 f"{self.weights} tells {width} parts apart, and the test shapes show only {parts[0]}: give "
                 "data with a training split, which tells the others"
             )
-        sets.category_parts = parts
-        return model
+        return model, sets
 
     def trained(self, reading: dict[str, Any], data: Path | None) -> Trained:
         """The model as a run would give it, with the classes, channels and parts of any `data`."""
@@ -94,11 +78,11 @@ class Checkpoint:
             preparation = replace(
                 preparation, columns=shapes.preparation.columns, names=shapes.preparation.names
             )
-        elif find_task(self.task).per_point:
-            raise ValueError(f"a model of {self.task} needs --data, which tells each category's parts")
+        else:
+            find_task(self.task).check("without data")
         size = (2, settings.num_points, len(preparation.channel_names))
         sample, task = torch.rand(size, generator=torch.Generator()) - 0.5, find_task(self.task).given(parts)
-        model, width = self._load(sample, task, len(classes), len(classes))
+        model, width = self._load(sample, task, len(classes), classes)
         return Trained(model.eval(), preparation, classes or [*map(str, range(width))], parts)
 
     def _names(self) -> list[str]:
@@ -107,11 +91,13 @@ class Checkpoint:
             raise ValueError(f"--class-names must name each class once, got {self.class_names!r}")
         return names
 
-    def _load(self, sample: torch.Tensor, task: Task, classes: int, named: int) -> tuple[nn.Module, int]:
+    def _load(
+        self, sample: torch.Tensor, task: Task, classes: int, names: list[str]
+    ) -> tuple[nn.Module, int]:
         """The model, wrapped to take our clouds, and its number of logits, once it has answered `sample`."""
         sizes = task.sizes(len(task.category_parts or ()) or classes) | {"in_channels": sample.shape[2]}
         sizes = {name: size for name, size in sizes.items() if size}
-        if (self.one_hot and "num_categories" not in sizes) or (self.parts_last and not task.per_point):
+        if (self.one_hot and "num_categories" not in sizes) or (self.parts_last and not task.category_parts):
             raise ValueError(
                 "--one-hot and --parts-last are for part models, with --benchmark shapenet_c or --task parts"
             )
@@ -137,7 +123,7 @@ class Checkpoint:
         if self.channels_first:
             model = ChannelsFirst(model)
         width = self._try(model.to(sample.device), sample, task)
-        if named and not task.per_point and width != task.sizes(named)["num_classes"]:
+        if (named := len(task.class_names(names))) and width != named:
             raise ValueError(f"{self.weights} tells {width} classes apart, but {named} are named")
         return model, width
 
@@ -186,7 +172,7 @@ class Checkpoint:
                 "logits with --select, such as --select 0"
             )
         if (
-            task.per_point
+            task.category_parts
             and not self.parts_last
             and logits.shape[1:2] == sample.shape[1:2] != logits.shape[2:]
         ):
@@ -197,8 +183,9 @@ class Checkpoint:
 def _any_split(settings: Settings) -> PointDataset:
     """Enough of the data, however it is split, to tell its classes, channels and parts."""
     settings = replace(settings, test_share=0.01, group_copies=False)
-    subset = None if find_task(settings.task).per_point else 2
     with warnings.catch_warnings(action="ignore"):
-        with suppress(FileNotFoundError, ValueError):
-            return read_split(settings, "trainval", settings.num_points, subset)
-        return read_split(settings, "test", settings.num_points, subset)
+        try:
+            few = read_split(settings, split := "trainval", settings.num_points, 2)
+        except (FileNotFoundError, ValueError):
+            few = read_split(settings, split := "test", settings.num_points, 2)
+        return read_split(settings, split, settings.num_points) if few.category_parts else few

@@ -8,6 +8,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from desenat_integrations.evaluation import Report
+from desenat_integrations.evaluation.comparison import check_same_test
 from desenat_integrations.runs import open_run
 from desenat_integrations.runs.settings import essentials
 from desenat_integrations.workflows.reports import open_reports
@@ -25,8 +26,8 @@ _SEEDS = (
 
 def gather_seeds(
     runs: list[Path], baseline: Path | None, benchmark: str | None
-) -> tuple[list[Report], str | None]:
-    """All the reports, named alike where they differ only in their seed, and the baseline's name."""
+) -> tuple[list[Report], list[Report]]:
+    """All the reports, named alike where they differ only in their seed, and the baseline's seeds."""
     sources = {path.resolve(): path for path in filter(None, [baseline, *runs])}
     found = {path: open_reports(path, benchmark) for path in sources.values()}
     models: dict[str, list[Path]] = {}
@@ -37,11 +38,14 @@ def gather_seeds(
     for paths in models.values():
         if paths[1:] and not _are_seeds(paths, [found[path][0].name for path in paths]):
             raise ValueError(f"{' and '.join(map(str, paths))} may not be different seeds. {_SEEDS}")
+        if not set.intersection(*({report.conditions for report in found[path]} for path in paths)):
+            for path in paths:
+                check_same_test(found[paths[0]][0], found[path][0])
     names = {path: _pattern(paths) for paths in models.values() for path in paths}
     if len({*names.values()}) < len(models):
         names = {path: ", ".join(map(str, paths)) for paths in models.values() for path in paths}
     reports = [replace(report, name=names[path]) for path, own in found.items() for report in own]
-    return reports, names[sources[baseline.resolve()]] if baseline else None
+    return reports, [each for each in reports if baseline and each.name == names[sources[baseline.resolve()]]]
 
 
 def _apart_from_seed(path: Path, report: Report) -> str:

@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
 from desenat_integrations.benchmarks import CLEAN, Benchmark
@@ -19,7 +17,6 @@ from desenat_integrations.data.selection import find_source, select
 from desenat_integrations.data.splits import subset_rows
 from desenat_integrations.options.reading import AUTO, Reading
 from desenat_integrations.runs import Run, Settings
-from desenat_integrations.runs.other_data import check_channels
 from desenat_integrations.runs.pretrained_models import pretrained_name
 from desenat_integrations.runs.shapes import read_split, shapes_fingerprint
 
@@ -35,10 +32,7 @@ def usual_protocol(settings: Settings, split: str = "test") -> str:
 
 
 def benchmark_source(
-    settings: Settings,
-    benchmark: type[Benchmark],
-    split: str = "test",
-    subset: int | None = None,
+    settings: Settings, benchmark: type[Benchmark], split: str = "test", subset: int | None = None
 ) -> PointDataset:
     """The shapes to generate a benchmark from: all their points, if it draws a random subset of them."""
     if benchmark.random_subset:
@@ -80,12 +74,17 @@ def generated_sets(
     """
     data = data or run.data_path()
     sets = generate_sets(run.settings_for(data), benchmark, run.preparation, **options)
-    return suit_to(run, sets, data, sized=bool(run.settings.size))
+    run.check_channels(data, sets.load(*CLEAN).shape[2] - bool(run.settings.size))
+    return sets
 
 
-def suit_to(run: Run, sets: Benchmark, source: PathLike, *, sized: bool = False) -> Benchmark:
-    """Refuse sets whose channels the run's model does not take. If `sized`, their last is the size."""
-    check_channels(run, source, sets.load(*sets.sets[0]).shape[2] - sized)
+def stored_sets(
+    run: Run, benchmark: type[Benchmark], folder: Path, *, up_is_stated: bool, **options: Any
+) -> Benchmark:
+    """The sets in a folder, if they suit the run."""
+    _check_prepared_alike(run, folder, up_is_stated)
+    sets = benchmark(folder, **options)
+    run.check_channels(folder, sets.load(*sets.sets[0]).shape[2])
     return sets
 
 
@@ -95,31 +94,22 @@ def count_shapes(settings: Settings) -> int:
         return len(select(settings.data, "test", Reading.of(settings, subset=None)).rows)
 
 
-def keep_shapes(sets: Benchmark, count: int | None) -> None:
-    """Narrow sets that are read from files to `count` shapes, evenly by class."""
-    if count is None or count >= len(sets.labels):
-        return
-    rows, read_whole = subset_rows(sets.labels.numpy(), count), sets.read
-
-    def read(corruption: str, severity: int) -> tuple[Tensor, Tensor | None]:
-        points, parts = read_whole(corruption, severity)
-        return points[rows], None if parts is None else parts[rows]
-
-    sets.labels, sets.read = sets.labels[rows], read
-    sets.file_signatures = None if sets.file_signatures is None else sets.file_signatures[rows]
-
-
-def keep_corruptions(sets: Benchmark, listed: str) -> None:
-    """Narrow the sets to the clean one and those of `"jitter,rotate"`, or of `"none"`."""
+def narrowed(sets: Benchmark, shapes: int | None, listed: str | None) -> Benchmark:
+    """So many `shapes`, evenly by class, and the clean set and those of `"jitter,rotate"`, or of `"none"`."""
+    if shapes is not None and shapes < len(sets.labels):
+        sets = sets.select(subset_rows(sets.labels.numpy(), shapes).tolist())
+    if listed is None:
+        return sets
     names = [] if listed == "none" else [name.strip() for name in listed.split(",")]
     for name in names:
         check_name("corruption", name, dict.fromkeys(name for name, severity in sets.sets if severity))
     if CLEAN not in sets.sets and not set(names) & sets.corruptions.keys():
         raise ValueError("these files have no clean set, so --corruptions must name one of the benchmark's")
     sets.sets = [key for key in sets.sets if key[0] in (CLEAN[0], "viewpoint", *names)]
+    return sets
 
 
-def check_prepared_alike(run: Run, folder: Path, *, up_is_stated: bool) -> None:
+def _check_prepared_alike(run: Run, folder: Path, up_is_stated: bool) -> None:
     """Refuse sets that `desenat corrupt` read in another way than the run reads scans."""
     manifest, ours = read_manifest(folder), run.preparation
     if manifest is None or pretrained_name(run.path) or manifest.published:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from desenat_integrations import ModelNet40C, PointCloudC, PointDataset, create_model, evaluate, load_dataset
-from desenat_integrations.benchmarks import BENCHMARKS, write_benchmark
+from desenat_integrations.benchmarks import BENCHMARKS, Benchmark, Corruption, write_benchmark
 from desenat_integrations.evaluation import compare
 
 
@@ -152,16 +152,24 @@ def test_the_benchmarks_own_sample_files(real_data, which, corruptions):
 
 def test_one_set_is_in_memory_at_a_time(make_folder, scripted, monkeypatch):
     sets, loaded = PointCloudC(make_folder("pointcloud_c")), []
+    read = sets.read
 
     def load(*name):
         assert all(earlier() is None for earlier in loaded)
-        points = PointCloudC.load(sets, *name).numpy().copy()
+        points = read(*name)[0].numpy().copy()
         loaded.append(weakref.ref(points))
-        return torch.from_numpy(points)
+        return torch.from_numpy(points), None
 
-    monkeypatch.setattr(sets, "load", load)
+    monkeypatch.setattr(sets, "read", load)
     evaluate(scripted, sets)
     assert len(loaded) == 36
+
+
+def test_a_corruption_with_random_numbers_of_its_own_is_refused(shapes):
+    noise = Corruption(lambda clouds, severity, draws: clouds + np.random.rand(*clouds.shape), "Noise.")
+    kind = type("Mine", (Benchmark,), {"name": "mine", "title": "Mine", "corruptions": {"noise": noise}})
+    with pytest.raises(ValueError, match=r"noise differs between equal calls.*draws"):
+        kind.generate(shapes)
 
 
 def test_bad_arguments(shapes, scripted):

@@ -107,6 +107,13 @@ def test_defences_whose_names_differ_only_in_signs_keep_their_reports(report):
     assert len({report_path("run", replace(report, test_time=(each,))) for each in ("a=1", "a=-1")}) == 2
 
 
+def test_seeds_that_took_different_tests_are_refused(report):
+    for seed in range(2):
+        replace(report, conditions=replace(report.conditions, seed=seed)).save(f"mine_{seed}.json")
+    with pytest.raises(ValueError, match="did not take the same test: they differ in seed"):
+        desenat("compare mine_0.json mine_1.json --seeds")
+
+
 @pytest.mark.parametrize(
     ("names", "weights", "are_seeds"),
     [

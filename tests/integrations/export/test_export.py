@@ -15,7 +15,8 @@ from desenat_integrations import classify, create_model, export_onnx, load_model
 from desenat_integrations._support.outputs import check_outputs
 from desenat_integrations.cli import app
 from desenat_integrations.runs import Run, Settings
-from desenat_integrations.runs.folder import claim, save_weights
+from desenat_integrations.runs.folder import claim
+from desenat_integrations.runs.weights import save_weights
 
 CLASSES = ["car", "pole", '树 "1"']
 PARTS = [[0, 1], [2, 3, 4], [5]]

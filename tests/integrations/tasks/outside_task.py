@@ -7,7 +7,7 @@ from torch import nn
 
 from desenat_integrations import ShapeNetC
 from desenat_integrations.benchmarks import Benchmark, Corruption
-from desenat_integrations.tasks import NO_ANSWER, Task
+from desenat_integrations.tasks import NO_ANSWER, PointTask, Task
 
 
 class Grade(Task):
@@ -47,13 +47,12 @@ class Height(nn.Linear):
         return super().forward(points[..., 1:2].amax(1))
 
 
-class Semantic(Task):
+class Semantic(PointTask):
     """A label for each point, scored by the share that is right."""
 
     name = "semantic"
     benchmarks = ("outside_task:SemanticC",)
     defaults: ClassVar = {"num_points": 32, "model": "outside_task:Pointwise", "method": "damage"}
-    per_point = True
     heading = "Point accuracy"
 
     def sizes(self, classes):

@@ -148,12 +148,16 @@ def test_a_part_model_with_one_hot_categories_and_parts_last(desenat):
     )
 
 
-def test_logits_are_taken_from_a_dict_and_spare_classes_get_a_warning(command):
+def test_logits_are_taken_from_a_dict_and_spare_classes_must_be_named(command, shapes_file):
     from foreign_nets import InADict
 
     torch.save(InADict().state_dict(), "a.pt")
-    with pytest.warns(UserWarning, match="tells 12 classes apart, and the data has 10"):
-        assert command("--model foreign_nets:InADict --weights a.pt --select logits")[0] == 0
+    words, names = (
+        "--model foreign_nets:InADict --weights a.pt --select logits",
+        load_dataset(shapes_file).classes,
+    )
+    assert "tells 12 classes apart, and the data has 10" in command(words)[0]
+    assert command(f"{words} --class-names a,{','.join(names)},b")[0] == 0
 
 
 def test_each_mistake_names_its_flag(save, command):

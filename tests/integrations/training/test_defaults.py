@@ -10,7 +10,7 @@ import torch
 from desenat_integrations import Report, classify, export_onnx, load_dataset, load_model
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.runs import Settings, open_run
-from desenat_integrations.runs.folder import save_weights
+from desenat_integrations.runs.weights import save_weights
 from desenat_integrations.training import train
 from desenat_integrations.training.calibration import best_temperature
 from desenat_integrations.training.recipes import resolve_settings

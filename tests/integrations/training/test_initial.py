@@ -14,7 +14,7 @@ from desenat_integrations import PointDataset, load_dataset, load_model
 from desenat_integrations._support import migrations
 from desenat_integrations.data import save_npz
 from desenat_integrations.runs import Settings, open_run, pretrained_models
-from desenat_integrations.runs.folder import save_weights
+from desenat_integrations.runs.weights import save_weights
 from desenat_integrations.training import train
 
 STILL = {"method": "standard", "epochs": 1, "num_points": 64, "lr": 0.0}

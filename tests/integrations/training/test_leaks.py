@@ -26,7 +26,7 @@ from desenat_integrations.data.classes import class_numbers
 from desenat_integrations.data.signatures import are_among, signatures
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.runs import Settings, open_run
-from desenat_integrations.runs.folder import save_weights
+from desenat_integrations.runs.weights import save_weights
 from desenat_integrations.training import train
 from desenat_integrations.training.stepper import Stepper
 from desenat_integrations.workflows import scan_files

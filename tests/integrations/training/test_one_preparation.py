@@ -21,7 +21,6 @@ from desenat_integrations.cli._flags import option_flags
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.options.declaring import option
 from desenat_integrations.runs import Settings, open_run
-from desenat_integrations.runs.other_data import reading_as
 from desenat_integrations.training import train
 from desenat_integrations.workflows.sets import generated_sets
 
@@ -106,7 +105,7 @@ def test_every_way_of_asking_gives_one_class(
     else:
         for name in run.classes:
             (data / name / "train").mkdir(parents=True, exist_ok=True)
-    read_so = reading_as(run, {"up": up})
+    read_so = run.reading_as({"up": up})
     sets = generated_sets(read_so, PointCloudC, data)
     assert sets.protocol == "deployed"
     logits = {

@@ -12,7 +12,7 @@ from desenat_integrations import PointDataset, classify, load_dataset, load_mode
 from desenat_integrations.data import save_npz
 from desenat_integrations.defences import RemoveOutliers
 from desenat_integrations.runs import open_run
-from desenat_integrations.runs.folder import save_weights
+from desenat_integrations.runs.weights import save_weights
 from desenat_integrations.training import train
 from desenat_integrations.training.recipes import resolve_settings
 from desenat_integrations.workflows.reports import load_reports

@@ -115,7 +115,6 @@ def test_a_folder_of_sets_takes_the_place_of_generating(study, desenat, shapes_f
     assert desenat("corrupt", "--data", shapes_file, "--out", "sets", *how)[0] == 0
     assert study(text, *files)[0] == 0
     assert "seed 7" in read_results(Path("results"))[0].test
-    assert not Path("out/benchmarks").exists()
 
     shutil.copytree("sets", "moved")
     assert "Nothing is left" in study(text, "--files", "pointcloud_c=moved", "--dry-run")[1]
@@ -152,7 +151,6 @@ def test_only_runs_some_rows_and_what_they_need(study):
     assert code == 0
     assert sorted(line.split()[0] for line in printed.splitlines()) == [
         "evaluate",
-        "generate",
         "score",
         "train",
         "train",

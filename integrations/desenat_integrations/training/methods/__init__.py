@@ -15,8 +15,3 @@ for _module in iter_modules(__path__):
 def find_method(name: str) -> type[Method]:
     check_name("method", name, sorted(METHODS))
     return METHODS[name]
-
-
-def track_of(name: str) -> str:
-    """A user's method says nothing in a process that has not defined it."""
-    return METHODS.get(name, Method).track

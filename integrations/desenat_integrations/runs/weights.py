@@ -1,12 +1,85 @@
-"""A model's `state_dict` as named tensors and a JSON description, and back through `load_state_dict`."""
+"""A run's weights: any `state_dict` as named tensors and a JSON description, and back into a model."""
 
 from collections import OrderedDict
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
+
+from desenat_aug.calling import call_model
+from desenat_aug.inference import eval_mode
+from desenat_integrations._support.files import (
+    PathLike,
+    undamaged,
+)
+from desenat_integrations._support.tensors import read_tensors, write_tensors
+from desenat_integrations.models.backbone import Backbone
+from desenat_integrations.runs.folder import Run, open_run
+
+
+def save_weights(run: Run, model: nn.Module, seconds: Mapping[str, float], temperature: float = 1.0) -> None:
+    """This finishes the run. Dividing the logits by `temperature` calibrates them."""
+    tensors, description = pack_state(model)
+    note = {"seconds": seconds, "temperature": temperature}
+    write_tensors(run.weights_path, "weights", tensors, note=note, state=description)
+
+
+def read_state(run: Run, device: str | torch.device) -> "StoredState":
+    run.check_finished()
+    tensors, entries = read_tensors(run.weights_path, "weights")
+    with undamaged(run.weights_path):
+        return StoredState(tensors, entries["state"], device)
+
+
+def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **model_options: Any) -> nn.Module:
+    """A finished run's network, in eval mode: `(B, N, 3+F)` points to `(B, C)` logits.
+
+    `run` is a folder or `"pretrained:NAME"`. The model's `.classes` are the classes' names, and its
+    `.preparation` says how a raw scan becomes its input, unless it has attributes of those names itself.
+    `evaluate` matches its classes by name, and leaves out the shapes that it was trained on. A built-in
+    backbone's logits are calibrated, and if it takes sizes it also accepts each cloud's radius as one
+    further channel. Your own model is left as it was trained: `classify` calibrates its answers.
+
+    A part model maps points and `(B,)` categories to `(B, P, N)`. Its `.classes` are the categories, and its
+    `.category_parts` lists the parts of each.
+
+    `model_options` override the run's own, such as `order_independent=True`. A run whose model is
+    `package.module:factory` imports that module.
+    """
+    run = run if isinstance(run, Run) else open_run(run)
+    stored = read_state(run, device)
+    model = run.create_model(**model_options)
+    try:
+        if stored.lacking_in(model):
+            # Some models make layers at their first call.
+            cloud = torch.rand(2, run.settings.num_points, run.channels, generator=torch.Generator())
+            with eval_mode(model), torch.no_grad():
+                call_model(model, cloud, run.task.inputs(torch.zeros(2, dtype=torch.int64)))
+        stored.load_into(model)
+    except RuntimeError as error:
+        raise ValueError(f"{run.weights_path} does not fit {run.settings.model}: {error}") from error
+    temperature = run.temperature()
+    if isinstance(model, Backbone) and temperature != 1:
+        # On the head, which is also called on its own.
+        model.head.register_forward_hook(partial(_calibrated, temperature))
+    known = {
+        "classes": list(run.classes),
+        "preparation": run.preparation,
+        "category_parts": run.category_parts,
+        "desenat_run": run,
+        "desenat_temperature": None if isinstance(model, Backbone) else temperature,
+    }
+    for name, value in known.items():
+        if value is not None and not hasattr(model, name):
+            setattr(model, name, value)
+    return model.to(device).eval()
+
+
+def _calibrated(temperature: float, model: nn.Module, inputs: Any, logits: torch.Tensor) -> torch.Tensor:
+    return logits / temperature
 
 
 def pack_state(model: nn.Module) -> tuple[dict[str, Tensor], dict[str, Any]]:
