@@ -32,12 +32,13 @@ def saved(name="a.json"):
 @pytest.fixture
 def scans(tiny, shapes_file):
     """A run, three raw scans in nested folders, and the softmax that each should get."""
-    model = load_model(train(tiny(z_up=True), "run", cpu=True))
+    model = load_model(run := train(tiny(z_up=True), "run", cpu=True))
     raw = 7 * load_dataset(shapes_file, "test").points[:3].double().numpy() + SURVEY
     names = ["scans/a.xyz", "scans/deep/a.npy", "scans/z.txt"]
     for name, points in zip(names, raw, strict=True):
         put(name, points)
-    expected = model(load_dataset(shapes_file, "test", z_up=True).points[:3]).softmax(1).detach()
+    logits = model(load_dataset(shapes_file, "test", z_up=True).points[:3]).detach()
+    expected = (logits / run.temperature()).softmax(1)
     return [str(Path(name)) for name in names], raw, expected
 
 
