@@ -142,7 +142,7 @@ def test_init_reads_as_its_run_did():
 def test_sets_that_were_read_otherwise_than_the_run_are_refused(desenat):
     train(Settings(data=scans(z_up), up="z", **QUICK), "run")
     corrupt = ["corrupt", "--data", "scans", "--benchmark", "pointcloud_c", "--num-points", 64, "--out"]
-    desenat(*corrupt, "lying")
+    desenat(*corrupt, "lying", "--up", "y")
     desenat(*corrupt, "upright", "--z-up")
     assert "were read with up=y, and run reads with up=z" in desenat("evaluate", "run", "--files", "lying")[0]
     Path("s.toml").write_text(
