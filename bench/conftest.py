@@ -5,7 +5,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
-from time import perf_counter
+from time import perf_counter, process_time
 
 import pytest
 import torch
@@ -24,6 +24,8 @@ KEPT_ON_TWO = 0.8
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the long benchmarks")
     parser.addoption("--hold-targets", action="store_true", help="fail a benchmark that misses its target")
+    parser.addoption("--cpu-time", action="store_true", help="on a busy machine: time one thread's CPU time")
+    parser.addoption("--release", type=Path, help="a worktree of 0448c8f, to time the training step against")
 
 
 def pytest_configure(config):
@@ -44,14 +46,20 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("long")]
 
 
+def _cpu_time():
+    """With that of the child processes that have ended."""
+    return process_time() + os.times().children_user + os.times().children_system
+
+
 @pytest.fixture
 def compare(benchmark, pytestconfig):
-    def run(case, ours, peers, *, target=None, rounds, calls=1, warm_up=True):
+    def run(case, ours, peers, *, target=None, rounds, calls=1, warm_up=True, cpu_time=True):
         """Time `ours` and the named `peers` by turns, so that a machine that drifts slows them all alike.
 
         A turn is `calls` calls. A peer may be a list, one for each of its settings, of which the best counts.
-        The `target` is for the fastest peer's time over ours.
+        The `target` is for the fastest peer's time over ours. `cpu_time` says whether that can be taken.
         """
+        clock = _cpu_time if cpu_time and pytestconfig.getoption("cpu_time") else perf_counter
         named = {"ours": ours} | peers
         turns = [
             (name, function, [])
@@ -61,10 +69,10 @@ def compare(benchmark, pytestconfig):
 
         def one_round():
             for _, function, times in turns:
-                start = perf_counter()
+                start = clock()
                 for _ in range(calls):
                     function()
-                times.append((perf_counter() - start) / calls)
+                times.append((clock() - start) / calls)
 
         for _, function, _ in turns * warm_up:
             function()
@@ -105,7 +113,8 @@ def compare_on_threads(threads, compare, pytestconfig):
         on_one = f"{case}, one thread"
         if threads == 2 and keeps_ratio and (measured := pytestconfig.stash[MEASURED].get(on_one)):
             target = max(target, KEPT_ON_TWO * speed_table.ratio(measured["in_turn"]))
-        compare(on_one if threads == 1 else f"{case}, two threads", ours, peers, target=target, **timing)
+        case = on_one if threads == 1 else f"{case}, two threads"
+        compare(case, ours, peers, target=target, cpu_time=threads == 1, **timing)
 
     return run
 
@@ -160,6 +169,7 @@ def pytest_benchmark_update_json(config, output_json):
         "cpu": {"brand_raw": found["cpu"].get("brand_raw", found["machine"])},
         "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "clock": "CPU time" if config.getoption("cpu_time") else "wall time",
         "versions": {"Python": found["python_version"], **packages},
     }
     output_json.clear()

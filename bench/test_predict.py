@@ -13,25 +13,33 @@ from typer.testing import CliRunner
 from desenat_integrations import classify, load_model
 from desenat_integrations._support.allocator import keep_freed_memory
 from desenat_integrations.cli import app
+from desenat_integrations.data import save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
+from desenat_integrations.training import train
+from desenat_integrations.training.recipes import resolve_settings
 
 MODEL = "pretrained:modelnet40-scans"
-PREDICT = ("-m", "desenat_integrations", "predict", MODEL)
 FOLDER_SCANS, BATCH = 10_000, 32
 
 pytestmark = pytest.mark.filterwarnings("ignore:dropped .* point")
 
 
 def in_new_process(*arguments):
-    """The lines that Python prints. It may keep bytecode, as an installed package has it."""
+    """It has as many threads as this one, and may keep bytecode, as an installed package does."""
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.splitlines()
+    environment["OMP_NUM_THREADS"] = str(torch.get_num_threads())
+    return subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
+
+
+def predict(run, path, scans):
+    """A scan whose class rests on a doubtful up axis is refused, but only after the same work."""
+    done = in_new_process("-m", "desenat_integrations", "predict", run, path)
+    assert done.stdout.count("\n") + done.stderr.count("Say which axis is up") == scans, done.stderr
 
 
 def in_this_process(folder):
-    assert CliRunner().invoke(app, ["predict", MODEL, str(folder)], catch_exceptions=False).exit_code == 0
+    arguments = ["predict", MODEL, str(folder), "--up=y"]
+    assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
 
 
 def scans_of(size, count):
@@ -49,22 +57,27 @@ def write_plys(folder, scans, count):
     return folder
 
 
-def test_start(compare, tmp_path):
-    file = write_plys(tmp_path / "one", scans_of(2048, 1), 1) / "0.ply"
-    ours, floor = partial(in_new_process, *PREDICT, file), partial(in_new_process, "-c", "import torch")
-    case = "desenat predict of one scan, in a new process"
-    compare(case, ours, {"import torch": floor}, target=0.67, rounds=5)
+@pytest.mark.parametrize("kind", ["pretrained", "your run"])
+def test_start(one_thread, compare, tmp_path, kind):
+    """A pretrained model first votes on the up axis."""
+    run, file = MODEL, write_plys(tmp_path / "one", scans_of(2048, 1), 1) / "0.ply"
+    if kind == "your run":
+        save_npz(data := tmp_path / "shapes.npz", train=synthetic_shapes(32))
+        settings = {"data": str(data), "epochs": 1, "up": "y", "method": "standard", "optimizer": "adamw"}
+        train(resolve_settings(settings), run := tmp_path / "run", cpu=True)
+    case, floor = (
+        f"desenat predict of one scan, {kind}, one thread",
+        partial(in_new_process, "-c", "import torch"),
+    )
+    compare(case, partial(predict, run, file, 1), {"import torch": floor}, target=0.67, rounds=3)
 
 
-def test_folder(compare, tmp_path):
+def test_folder(compare_on_threads, tmp_path):
     keep_freed_memory()
     model, scans = load_model(MODEL), scans_of(1024, 200)
     folder = write_plys(tmp_path / "scans", scans, FOLDER_SCANS)
     clouds = torch.stack([model.preparation(scan) for scan in scans])
     batches = clouds[torch.arange(FOLDER_SCANS) % len(clouds)].split(BATCH)
-
-    def ours():
-        assert len(in_new_process(*PREDICT, folder)) == FOLDER_SCANS
 
     @torch.inference_mode()
     def alone(batches):
@@ -73,9 +86,9 @@ def test_folder(compare, tmp_path):
 
     # This fills numba's cache, for the new process too.
     alone(batches[:2]), in_this_process(write_plys(tmp_path / "few", scans, len(scans)))
-    case = f"desenat predict of {FOLDER_SCANS:,} scans, in a new process"
-    peers = {"the model alone, on ready batches": partial(alone, batches)}
-    compare(case, ours, peers, target=0.7, rounds=1, warm_up=False)
+    ours, peers = partial(predict, MODEL, folder, FOLDER_SCANS), {"the model alone": partial(alone, batches)}
+    case = f"desenat predict of {FOLDER_SCANS:,} scans"
+    compare_on_threads(case, ours, peers, target=0.7, keeps_ratio=False, rounds=1, warm_up=False)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,9 @@
 """The trainer and the evaluator beside bare loops, and each method beside standard training."""
 
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
 
@@ -7,18 +11,17 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from bench.pages import ROOT
+from bench.stepping import trainer_step
 from desenat_aug import DesenAT, ShapleyFilter
 from desenat_integrations import PointCloudC, create_model, evaluate, load_dataset
-from desenat_integrations._support.allocator import keep_freed_memory
 from desenat_integrations.benchmarks import write_benchmark
 from desenat_integrations.data import save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
-from desenat_integrations.runs.ranks import accelerator_for
 from desenat_integrations.training import train
 from desenat_integrations.training.cuda_graph import capture
-from desenat_integrations.training.methods import METHODS, Job
+from desenat_integrations.training.methods import METHODS
 from desenat_integrations.training.recipes import resolve_settings
-from desenat_integrations.training.stepper import Stepper
 
 SHAPES, BATCH = 384, 32
 AS_BARE = {"model": "pointnet2_tiny", "optimizer": "adamw", "batch_size": BATCH}
@@ -60,27 +63,42 @@ def test_trainer(compare, tmp_path, epochs, rounds):
     compare(case, partial(ours, data, epochs), peers, rounds=rounds, warm_up=False)
 
 
-def method_step(name, shapes):
+@contextmanager
+def stepping(source):
+    """A function that takes a step, in a process that imports the package from `source`."""
+    folders = os.pathsep.join(str(source.resolve() / folder) for folder in ("", "kernels", "integrations"))
+    command = [sys.executable, "-P", ROOT / "bench" / "stepping.py"]
+    environment = os.environ | {"PYTHONPATH": folders, "OMP_NUM_THREADS": "1"}
+    with subprocess.Popen(
+        command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
+    ) as child:
+
+        def step():
+            child.stdin.write(b"\n")
+            assert child.stdout.readline()
+
+        yield step
+
+
+def test_default_step(compare, pytestconfig):
+    if (release := pytestconfig.getoption("release")) is None:
+        pytest.skip("the training step needs a worktree of 0448c8f: give --release")
+    assert (release / "integrations").is_dir(), f"{release} is no worktree of this project"
+    with stepping(ROOT) as ours, stepping(release) as before:
+        case = "A training step: damage, edgemax_s, Muon, one thread"
+        compare(case, ours, {"release 0448c8f": before}, target=1.3, rounds=15, calls=4, cpu_time=False)
+
+
+def method_step(name):
     options = {"matching": "approximate"} if "matching" in METHODS[name].defaults else {}
-    settings = resolve_settings({"data": "unread", "method": name, "options": options} | AS_BARE)
-    accelerator = accelerator_for(cpu=True)
-    job = Job(
-        len(shapes.classes), SHAPES, (BATCH, 1024, 3), 10, 10 * SHAPES // BATCH, 0.0, accelerator.device
-    )
-    method = METHODS[name](create_model("pointnet2_tiny", job.classes), job, settings.options)
-    scores = torch.rand(SHAPES, 1024) if "scores" in settings.options else None
-    stepper = Stepper(method, shapes, scores, settings, accelerator)
-    stepper.start_epoch(torch.randperm(SHAPES))
-    return stepper.step
+    return trainer_step(method=name, options=options, **AS_BARE)
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("name", sorted(METHODS.keys() - {"standard"}))
 def test_method(compare, name):
     """Scores are already stored, and the mixes match points approximately."""
-    keep_freed_memory()
-    shapes = synthetic_shapes(SHAPES)
-    ours, peers = method_step(name, shapes), {"a standard step": method_step("standard", shapes)}
+    ours, peers = method_step(name), {"a standard step": method_step("standard")}
     compare(f"A step of {name}, pointnet2_tiny, {BATCH}×1024", ours, peers, rounds=SHAPES // BATCH - 1)
 
 
