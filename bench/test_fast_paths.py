@@ -20,12 +20,11 @@ def inference(name, batch):
 
 
 DEFAULT, DAMAGE, DESENAT = "the default step", "a `damage` step", "a `desenat_sd` step of `pointnet2_tiny`"
-EDGEMAX, SSG = "`edgemax_m` inference", "`pointnet2_ssg` inference"
+SSG = "`pointnet2_ssg` inference"
 WORK = {
     DEFAULT: trainer_step,
     DAMAGE: partial(trainer_step, method="damage"),
     DESENAT: partial(trainer_step, method="desenat_sd", model="pointnet2_tiny", optimizer="adamw"),
-    EDGEMAX: partial(inference, "edgemax_m", 32),
     SSG: partial(inference, "pointnet2_ssg", 16),
 }
 
@@ -39,30 +38,24 @@ def never(*_):
     return False
 
 
-MODELS, GEOMETRY = "desenat_integrations.models", "desenat_kernels.geometry"
+MODELS = "desenat_integrations.models"
+SORTS = "desenat_kernels.geometry.distinct.argsort_rows", "desenat_integrations.training.stepper.argsort_rows"
 # The work, and what to replace in order to go without the path.
 PATHS = {
+    # First, as a trainer's step keeps freed memory from then on, which a library's user does not.
+    "Neighbours in blocks": (SSG, {f"{MODELS}.grouping._GROUPED_VALUES": 2**60}),
+    "BatchNorm folded into its layer": (SSG, {f"{MODELS}.layers.Layer._folds": never}),
     "The searches": (DEFAULT, in_torch("geometry", "knn", "farthest_point_sample")),
     "`neighbour_max`": (DEFAULT, in_torch("pooling", "forward", "backward")),
-    "eager": (DEFAULT, {"desenat_kernels.pooling.op.is_plain": never}),
-    "A cloud's distinct points": (EDGEMAX, {f"{GEOMETRY}.distinct.use_numba": never}),
-    "distinct step": (DEFAULT, {f"{GEOMETRY}.distinct.use_numba": never}),
-    "Sorting in NumPy": (
-        DEFAULT,
-        {
-            f"{module}.argsort_rows": partial(torch.argsort, dim=1, stable=True)
-            for module in (f"{GEOMETRY}.distinct", "desenat_integrations.training.stepper")
-        },
-    ),
-    "The damage": (DAMAGE, in_torch("damage", "damage")),
     "The simulated scanner": (DEFAULT, in_torch("scanner", "scan")),
+    "The damage": (DAMAGE, in_torch("damage", "damage")),
     "Matrix products": (DEFAULT, {f"{MODELS}.cpu._HAS_AVX512": False}),
     "Muon": (DEFAULT, {"desenat_integrations.training.optimisers.has_few_threads": never}),
-    "A layer with its pooling": (DEFAULT, {f"{MODELS}.layers.Layer._takes_moments": never}),
-    "narrow": (DESENAT, {f"{MODELS}.layers.NARROW": 0}),
-    "BatchNorm folded into its layer": (EDGEMAX, {f"{MODELS}.layers.Layer._folds": never}),
-    "fold ssg": (SSG, {f"{MODELS}.layers.Layer._folds": never}),
-    "Neighbours in blocks": (SSG, {f"{MODELS}.grouping._GROUPED_VALUES": 2**60}),
+    "A layer fused with its pooling": (DEFAULT, {f"{MODELS}.layers.Layer._takes_moments": never}),
+    "BatchNorm from a narrow input's moments": (DESENAT, {f"{MODELS}.layers.NARROW": 0}),
+    "Sorting in NumPy": (DEFAULT, dict.fromkeys(SORTS, partial(torch.argsort, dim=1, stable=True))),
+    "The filter and the noise": (DESENAT, in_torch("masking", "select", "warp", "draw_noise")),
+    "The loss": (DESENAT, {"desenat_kernels.distill.op.use_numba": never}),
 }
 
 
@@ -81,4 +74,4 @@ def test_gain(one_thread, compare, path):
                 stack.enter_context(patch(target, value))
             work(name)()
 
-    compare(f"{path}, in {name}", work(name), {"without it": without}, rounds=9)
+    compare(f"{path}, in {name}", work(name), {"without it": without}, rounds=15)

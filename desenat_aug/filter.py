@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from desenat_aug import _checks
 from desenat_aug._checks import Range
-from desenat_aug.functional import MODES, Mode, _filter, kept_count
+from desenat_aug.functional import MODES, Mode, kept_count, shapley_filter
 from desenat_aug.perturb import SpatialPerturb
 from desenat_aug.sampling import Sampler
 from desenat_kernels.backend import Backend, check_backend
@@ -97,8 +97,7 @@ class ShapleyFilter(nn.Module):
             return self._filter_uncompiled(points, scores, lengths, perturb, generator)
         clouds = check_points(points, channels_first=self.channels_first)
         batch, total, _ = clouds.shape
-        if mode not in MODES or not 0 < low <= high <= 1:  # changed since `__init__`
-            check_choice("mode", mode, MODES)
+        if not 0 < low <= high <= 1:  # changed since `__init__`
             _checks.check_range("keep", self.keep, 1, above_zero=True)
         sampler = Sampler(points, generator)
         if self.drop == "random":
@@ -107,10 +106,9 @@ class ShapleyFilter(nn.Module):
             raise ValueError(
                 f'drop={self.drop!r} needs scores, one for each point; only drop="random" does not'
             )
-        else:
+        elif self.temperature != 0:
             _checks.check_scores(scores, (batch, total), clouds.device)
-            if self.temperature != 0:
-                scores = self._temper(scores, clouds, lengths, sampler)
+            scores = self._temper(scores, clouds, lengths, sampler)
         keep: float | Tensor
         if mode == "shrink":
             keep = low if low == high else sampler.on_host(low, high)
@@ -119,18 +117,17 @@ class ShapleyFilter(nn.Module):
             keep = low if low == high else sampler.uniform(low=low, high=high)
             size = total
         matrix, noise = (None, None) if perturb is None else perturb._draw(batch, size, sampler)
-        return _filter(
-            clouds,
+        return shapley_filter(
+            points,
             scores,
             keep,
-            size,
-            self.drop,
-            mode,
-            lengths,
-            matrix,
-            noise,
-            self.channels_first,
-            self.backend,
+            drop="lowest" if self.drop == "lowest" else "highest",
+            mode=mode,
+            lengths=lengths,
+            matrix=matrix,
+            noise=noise,
+            channels_first=self.channels_first,
+            backend=self.backend,
         )
 
     @uncompiled

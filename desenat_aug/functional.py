@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from desenat_aug import _checks
-from desenat_kernels import distill_loss
+from desenat_kernels import distill_loss, mask_points
 from desenat_kernels.backend import Backend
 from desenat_kernels.checks import check_choice, check_points
 from desenat_kernels.clouds import exact_dtype, warp
-from desenat_kernels.masking.op import select, warp_points
+from desenat_kernels.masking.op import warp_points
 
 __all__ = ["graph_self_distill_loss", "rotation_matrix", "shapley_filter", "spatial_perturb"]
 
@@ -19,7 +19,7 @@ Graph = Literal["paper", "symmetric"]
 Mode = Literal["shrink", "repeat"]
 Reduction = Literal["mean", "sum", "none"]
 
-MODES, _DROPS = ("shrink", "repeat"), ("highest", "lowest")
+MODES = ("shrink", "repeat")
 
 # 0.29 * 100 is just under 29 in floating point.
 _ROUNDING = 1e-9
@@ -48,33 +48,14 @@ def shapley_filter(
     tensor([[0, 2]])
     """
     clouds = check_points(points, channels_first=channels_first)
-    if drop not in _DROPS or mode not in MODES:
-        check_choice("drop", drop, _DROPS)
-        check_choice("mode", mode, MODES)
+    check_choice("drop", drop, ("highest", "lowest"))
+    check_choice("mode", mode, MODES)
     (batch, total, _), device = clouds.shape, clouds.device
     _checks.check_scores(scores, (batch, total), device)
-    if not (isinstance(keep, float) and 0 < keep <= 1):
-        _checks.check_keep(keep, mode, clouds)
+    _checks.check_keep(keep, mode, clouds)
     size = total if mode == "repeat" else kept_count(float(keep), total)
     if matrix is not None or noise is not None:
         _checks.check_warp(matrix, noise, batch, size, device)
-    return _filter(clouds, scores, keep, size, drop, mode, lengths, matrix, noise, channels_first, backend)
-
-
-def _filter(
-    clouds: Tensor,
-    scores: Tensor,
-    keep: float | Tensor,
-    size: int,
-    drop: str,
-    mode: Mode,
-    lengths: Tensor | None,
-    matrix: Tensor | None,
-    noise: Tensor | None,
-    channels_first: bool,
-    backend: Backend,
-) -> tuple[Tensor, Tensor]:
-    """`shapley_filter` of `(B, N, 3+F)` clouds, once all but `lengths` is checked."""
     if not scores.dtype.is_floating_point:
         # Their ranks, since float32 would round large integers together.
         scores = scores.long().contiguous()
@@ -84,11 +65,12 @@ def _filter(
         lengths = _checks.check_lengths(lengths, clouds)
         counts = _kept_counts(keep, lengths)
     elif mode == "repeat" and isinstance(keep, Tensor):
-        counts = (keep * size).long().expand(clouds.shape[0])
+        counts = (keep * size).long().expand(batch)
     elif mode == "repeat":
-        counts = torch.full((clouds.shape[0],), kept_count(float(keep), size), device=clouds.device)
-    masked = select(clouds, scores, size, counts, lengths, drop == "lowest", matrix, noise, backend)
-    return (masked[0].transpose(1, 2).contiguous(), masked[1]) if channels_first else masked
+        counts = torch.full((batch,), kept_count(float(keep), size), device=device)
+    limits: dict[str, Any] = {"counts": counts, "lengths": lengths, "keep_highest": drop == "lowest"}
+    kept, indices = mask_points(clouds, scores, size, **limits, matrix=matrix, noise=noise, backend=backend)
+    return kept.transpose(1, 2).contiguous() if channels_first else kept, indices
 
 
 def kept_count(keep: float, total: int) -> int:
@@ -126,18 +108,18 @@ def spatial_perturb(
     moved = warp_points(clouds, matrix, noise)
     if normals is not None:
         start = _checks.check_normals(normals, clouds.shape[2])
-        turned = _turn_normals(clouds[..., start : start + 3], matrix)
-        moved = torch.cat([moved[..., :start], turned, moved[..., start + 3 :]], dim=2)
+        transformed = _transform_normals(clouds[..., start : start + 3], matrix)
+        moved = torch.cat([moved[..., :start], transformed, moved[..., start + 3 :]], dim=2)
     return moved.transpose(1, 2).contiguous() if channels_first else moved
 
 
-def _turn_normals(normals: Tensor, matrix: Tensor) -> Tensor:
+def _transform_normals(normals: Tensor, matrix: Tensor) -> Tensor:
     # The cofactors are the inverse transpose times the determinant; inverting would wait for the GPU.
     matrix = matrix.to(exact_dtype(normals))
     cofactors = torch.linalg.cross(matrix.roll(-1, 1), matrix.roll(-2, 1))
     sign = (matrix[:, :1] * cofactors[:, :1]).sum(2, keepdim=True).sign()
-    turned = warp(normals.to(matrix.dtype), cofactors * sign, None)
-    return torch.nn.functional.normalize(turned, dim=2).to(normals.dtype)
+    transformed = warp(normals.to(matrix.dtype), cofactors * sign, None)
+    return torch.nn.functional.normalize(transformed, dim=2).to(normals.dtype)
 
 
 def rotation_matrix(angles: Tensor) -> Tensor:

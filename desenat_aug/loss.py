@@ -83,9 +83,7 @@ class GraphSelfDistillLoss(nn.Module):
             self.reduction,
             target is not None,
         )
-        # `self.weight` reaches a buffer only after a failed look-up, which is slow.
-        weight = self._buffers["weight"] if "weight" in self._buffers else self.weight  # noqa: SIM401
-        return _loss(clean, adv, target, weight, settings, self.backend)
+        return _loss(clean, adv, target, self.weight, settings, self.backend)
 
     def extra_repr(self) -> str:
         return f"alpha={self.alpha}, graph={self.graph!r}, temperature={self.temperature}"

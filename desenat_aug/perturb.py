@@ -24,7 +24,7 @@ class SpatialPerturb(nn.Module):
         shear: each of b, d, e and f has a magnitude from this range and a random sign.
         noise: the range of a cloud's noise level.
         scale: if given, each axis is multiplied by its own draw from this range, after the shear.
-        rotate: if given, the cloud then turns about each axis by up to this many degrees.
+        rotate: if given, the cloud is then rotated about each axis by up to this many degrees.
         distribution: the level is the σ of `"gaussian"` noise, or the half-width of `"uniform"` noise.
         normals: three channels, such as `slice(3, 6)`, that stay unit normals of the sheared surface.
         channels_first: take and return `(B, 3+F, N)`.
@@ -96,8 +96,8 @@ class SpatialPerturb(nn.Module):
             matrix = matrix * sampler.uniform(batch, 1, 3, low=self.scale[0], high=self.scale[1])
         if self.rotate:
             limit = math.radians(self.rotate)
-            turn = rotation_matrix(sampler.uniform(batch, 3, low=-limit, high=limit))
-            matrix = warp(matrix, turn, None)
+            rotation = rotation_matrix(sampler.uniform(batch, 3, low=-limit, high=limit))
+            matrix = warp(matrix, rotation, None)
 
         if self.noise[1] == 0:
             return matrix, None

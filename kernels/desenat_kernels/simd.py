@@ -216,19 +216,6 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Ask for a line in the second-level cache. The index may lie outside the array."""
-
-    def emit(e: _Emitter) -> None:
-        address = e.builder.bitcast(e.place(Vector(array.dtype, 1))[0], cgutils.voidptr_t)
-        values = address, *map(cgutils.int32_t, (0, 2, 1))  # to read; how near; data
-        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
-        e.builder.call(e.builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), values)
-
-    return _operation(types.none, (array, index), emit)
-
-
-@intrinsic
 def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
     kind = _first_vector(a, b)
     return _operation(

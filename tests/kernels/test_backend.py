@@ -18,7 +18,6 @@ from desenat_integrations.augmentations._matching import approximate_matching
 from desenat_integrations.models.cpu import PooledLinear
 from desenat_kernels import backend, ball_query, farthest_point_sample, knn, mask_points, neighbour_max
 from desenat_kernels.distill import triton_kernels as distill_kernels
-from desenat_kernels.geometry.distinct import distinct_points
 from desenat_kernels.simd import kernel
 
 OPS = {
@@ -124,7 +123,6 @@ def test_a_numba_that_fails_to_load_gives_one_warning_and_then_torch(monkeypatch
         "desenat_integrations.models.numba_matmul._pool_groups",
         "desenat_integrations.models.numba_matmul._add_gradients",
         "desenat_integrations.augmentations._matching_cpu.best_offers",
-        "desenat_kernels.geometry.numba_distinct.list_once",
     ],
 )
 def test_a_loop_that_fails_to_compile_gives_one_warning_and_the_same_result(monkeypatch, loop):
@@ -133,7 +131,7 @@ def test_a_loop_that_fails_to_compile_gives_one_warning_and_the_same_result(monk
         groups, weight = torch.rand(4, 9, 3), torch.rand(5, 3, requires_grad=True)
         (maxima,) = PooledLinear.apply(groups, weight, False)
         shuffled = approximate_matching(groups, groups.flip(1))
-        return maxima, torch.autograd.grad(maxima.square().sum(), weight), shuffled, distinct_points(groups)
+        return maxima, torch.autograd.grad(maxima.square().sum(), weight), shuffled
 
     expected = results()
     monkeypatch.setattr(loop, None)

@@ -24,9 +24,10 @@ from desenat_integrations.data.columns import (
 )
 from desenat_integrations.data.shapes import SUFFIXES, read_columns, sample_surface
 from desenat_integrations.data.stored import reading
-from desenat_integrations.data.strata import count, stratified_places, stratified_rows, take
+from desenat_integrations.data.strata import count, stratified_places, stratified_rows
 from desenat_integrations.data.strays import without_strays
 from desenat_integrations.options.reading import ALL, AUTO, COLORS, XYZ, ScanOptions
+from desenat_kernels.clouds import gather_points
 
 Scan = PathLike | np.ndarray | Tensor
 
@@ -187,7 +188,7 @@ class Preparation(ScanOptions):
         rows, once = stratified_rows(kept, self.num_points)
         left, total = count(kept)[:, 0], scans.shape[1]
         # A scan with no point left would give NaN to the searches.
-        samples = take(scans, rows).where(left[:, None, None] > 0, 0.0)
+        samples = gather_points(scans, rows).where(left[:, None, None] > 0, 0.0)
         clouds = rotate_upright(self._frame(samples, once), self.up, names)
         has_extent = (clouds - clouds[:, :1])[..., :3].abs().amax((1, 2)) > 0
         usable = ((left >= _FEWEST) | (2 * left >= total)) & has_extent

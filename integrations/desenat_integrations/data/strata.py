@@ -36,11 +36,6 @@ def count(mask: Tensor) -> Tensor:
     return mask.long().cumsum(1)[:, -1:] if torch.compiler.is_compiling() else mask.sum(1, keepdim=True)
 
 
-def take(scans: Tensor, rows: Tensor) -> Tensor:
-    """The `(B, M)` rows of `(B, N, C)` scans."""
-    return scans.gather(1, rows[..., None].expand(-1, -1, scans.shape[2]))
-
-
 @lru_cache(maxsize=8)
 def _draws(strata: int) -> tuple[np.ndarray, np.ndarray]:
     """An order of the `strata`, and a number for each. They come from a hash, which no library changes."""

@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from desenat_integrations.data.strata import count, stratified_rows, take
+from desenat_integrations.data.strata import count, stratified_rows
+from desenat_kernels.clouds import gather_points
 
 # The object is measured on so many points, and neighbours are sought among the outermost of them.
 _PROBE, _OUTER = 512, 128
@@ -33,7 +34,7 @@ def without_strays(xyz: Tensor, valid: Tensor) -> Tensor:
     zero = valid & (x.abs() + y.abs() + z.abs() == 0)
     real = valid & ~zero
     rows, once = stratified_rows(real, _PROBE)
-    probe = take(xyz, rows)
+    probe = gather_points(xyz, rows)
     centre = probe.mT.topk(_PROBE // 2, sorted=False).values.amin(2)[:, None]
     distances = _lengths(x - centre[..., 0], y - centre[..., 1], z - centre[..., 2])
     radii, outer, counted = _outermost(probe, centre, once)
@@ -66,7 +67,7 @@ def _judge(*known: Tensor) -> Tensor:
     if torch.compiler.is_compiling() or (distances > _MARGIN * radius)[real | zero].any():
         beyond = real & (distances > radius)
         number, (rows, once) = count(beyond), stratified_rows(beyond, _OUTER)
-        radii, outer, counted = _outermost(take(xyz, rows), centre, once)
+        radii, outer, counted = _outermost(gather_points(xyz, rows), centre, once)
         line_reach = radii * (_LINE_REACH / number.clamp(1, _OUTER)).clamp(max=_MOST_LINE_REACH)
         on_line = _spacings(outer, outer, counted, _LINE_NEIGHBOURS) <= line_reach
         radius = _farthest(radii, on_line, radius, number / _OUTER, total)
@@ -81,7 +82,7 @@ def _outermost(points: Tensor, centre: Tensor, once: Tensor) -> tuple[Tensor, Te
     """The falling radii of the outermost points, their offsets, and which of them are no padding."""
     offsets = (points - centre).clamp(-_FAR, _FAR)
     radii, outer = _lengths(*offsets.unbind(2)).topk(_OUTER)
-    return radii, take(offsets, outer), once.gather(1, outer)
+    return radii, gather_points(offsets, outer), once.gather(1, outer)
 
 
 def _spacings(queries: Tensor, points: Tensor, counted: Tensor, neighbour: int) -> Tensor:

@@ -23,7 +23,6 @@ from desenat_kernels.simd import (
     kernel,
     load_padded,
     maximum,
-    prefetch,
     reinterpret,
     store,
     total,
@@ -148,14 +147,6 @@ def _total(partial: Any, by_row: bool) -> Any:
 
 
 @helper
-def _fetch_next(first: NDArray, second: NDArray, index: tuple[int, int, int]) -> None:
-    """A tile of points touches a stream for each class, which is more than a CPU foresees by itself."""
-    for ahead in range(_LANES, 2 * _LANES, 16):
-        prefetch(first, (index[0], index[1], index[2] + ahead))
-        prefetch(second, (index[0], index[1], index[2] + ahead))
-
-
-@helper
 def _read(values: NDArray, index: tuple[int, int, int]) -> Any:
     """The number that each lane's point has in an array of `(B, K, N)`."""
     return full(values[index], _LANES) if values.shape[2] == 1 else load_padded(values, index, _LANES, 1.0)
@@ -218,7 +209,6 @@ def _forward(
                 index = cloud, step * down, first + step * along
                 a = load_padded(clean, index, _LANES, -np.inf) - top_a
                 b = load_padded(adv, index, _LANES, -np.inf) - top_b
-                _fetch_next(clean, adv, index)
                 p = _exp(a * inverse)
                 sum_a, sum_b = sum_a + p, sum_b + _exp(b * inverse)
                 under_p = under_p + _weigh(p, (b if symmetric else a) + b)
@@ -316,8 +306,6 @@ def _backward(
             index = cloud, step * down, first + step * along
             a = load_padded(clean, index, _LANES, -np.inf) - top_a
             b = load_padded(adv, index, _LANES, -np.inf) - top_b
-            _fetch_next(clean, adv, index)
-            _fetch_next(clean_gradient, adv_gradient, index)
             p, q = _exp(a), _exp(b)
             to_clean, to_adv = pull_a * p, pull_b * q
             if smoothing > 0 or soft.shape[0]:

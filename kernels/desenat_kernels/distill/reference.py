@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import nll_loss
 
-from desenat_kernels.internals import is_plain
-
 
 class LossOptions(NamedTuple):
     """`distill_scale * L_KD + label_scale * (CE(p, y) + CE(q, y))`, and how each term is formed."""
@@ -110,10 +108,6 @@ def _distill_terms(
     elif options.temperature != 1 or options.detach_clean:
         joint = log_p + log_q
     p = log_p.exp()
-    # Masking costs a CPU as much as all the rest, and few batches need it.
-    can_branch = p.is_cpu and is_plain(p)
-    if can_branch and (kept is None or kept.all()) and math.isfinite(joint.detach().sum()):
-        return p * joint
     counts = p.bool()  # 0·log 0 is 0
     if kept is not None:
         counts = counts & kept.unsqueeze(1)

@@ -45,28 +45,12 @@ def mask_points(
         matrix: `(B, 3, 3)`; the survivors' xyz become `xyz @ matrix + noise`.
         noise: `(B, size, 3)`, used only with `matrix`.
     """
-    batch, total, _ = points.shape
+    batch, total, channels = points.shape
     if scores.shape != (batch, total) or not 1 <= size <= total:
         raise ValueError(
             f"scores must be (B, N) = {(batch, total)} and size from 1 to N, "
             f"got {tuple(scores.shape)} and {size}"
         )
-    return select(points, scores, size, counts, lengths, keep_highest, matrix, noise, backend)
-
-
-def select(
-    points: Tensor,
-    scores: Tensor,
-    size: int,
-    counts: Tensor | None,
-    lengths: Tensor | None,
-    keep_highest: bool,
-    matrix: Tensor | None,
-    noise: Tensor | None,
-    backend: Backend,
-) -> tuple[Tensor, Tensor]:
-    """`mask_points`, for a caller that has checked the shapes."""
-    batch, total, channels = points.shape
     inputs = points, scores, size, counts, lengths, keep_highest, matrix, noise
     has_kernel = use_triton(backend, points) or (points.is_cpu and not forces_torch(backend))
     if has_kernel and batch > 0 and not needs_torch(backend, points, matrix, noise):

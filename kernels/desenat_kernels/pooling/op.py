@@ -11,7 +11,6 @@ from torch import Tensor
 
 from desenat_kernels.backend import Backend, define_op, dispatch, forces_torch, needs_torch
 from desenat_kernels.checks import check_floating, check_integer, check_same_device
-from desenat_kernels.internals import is_plain
 from desenat_kernels.pooling import reference
 
 
@@ -44,26 +43,7 @@ def neighbour_max(values: Tensor, neighbours: Tensor, *, backend: Backend = "aut
         )
     if forces_torch(backend) or needs_torch(backend, values) or 0 in (values.numel(), neighbours.numel()):
         return reference.neighbour_max(values, neighbours.long())
-    if is_plain(values, neighbours):
-        return _Eager.apply(values, neighbours.long(), backend)
     return _forward(values, neighbours.long(), backend)[0]
-
-
-class _Eager(torch.autograd.Function):
-    """Calls the kernels directly: the dispatch of the registered ops takes as long as the kernels do."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, neighbours: Tensor, backend: str) -> Tensor:
-        output = dispatch(__package__, "forward", backend, values.contiguous(), neighbours.contiguous())
-        _save_forward(ctx, (values, neighbours, backend), output)
-        return output[0]
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor | None) -> tuple[Tensor | None, None, None]:
-        if upstream is None or torch.is_grad_enabled() or not is_plain(upstream):
-            return _gradient(ctx, upstream, None)
-        inputs = upstream.contiguous(), *ctx.saved_tensors, ctx.size
-        return dispatch(__package__, "backward", ctx.backend, *inputs), None, None
 
 
 @define_op("neighbour_max")

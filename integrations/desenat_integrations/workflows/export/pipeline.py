@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from desenat_aug.calling import call_model, select_logits
 from desenat_integrations.data.preparation import Preparation
-from desenat_integrations.data.strata import take
 from desenat_kernels import knn
+from desenat_kernels.clouds import gather_points
 
 
 @torch.library.custom_op("desenat::nearest_point", mutates_args=())
@@ -39,7 +39,7 @@ class Pipeline(nn.Module):
         logits = select_logits(call_model(self.model, clouds, categories.where(categories >= 0, 2**31)), None)
         answered = ((points[..., :3] * 0).sum(2) == 0) & usable[:, None]
         xyz = points[..., :3].where(answered[..., None], 0.0)
-        nearest = nearest_point(take(xyz, rows), xyz)
+        nearest = nearest_point(gather_points(xyz, rows), xyz)
         return logits.gather(2, nearest[:, None].expand(-1, logits.shape[1], -1)).where(
             answered[:, None], torch.nan
         )
