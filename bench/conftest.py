@@ -167,7 +167,6 @@ def pytest_benchmark_update_json(config, output_json):
     packages = {name: version(name) for name in ("torch", "numba", "numpy")}
     machine = {
         "cpu": {"brand_raw": found["cpu"].get("brand_raw", found["machine"])},
-        "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
         "clock": "CPU time" if config.getoption("cpu_time") else "wall time",
         "versions": {"Python": found["python_version"], **packages},

@@ -5,7 +5,7 @@
 
 import json
 
-from bench import experiment_tables, pretrained_tables, study_tables
+from bench import experiment_tables, pretrained_tables, speed_table, study_tables
 from bench.pages import RESULTS, ROOT, with_section
 from bench.study_tables import read, summary
 from desenat_integrations.runs.pretrained_models import FOLDER
@@ -16,10 +16,14 @@ def pages():
     models, real_scans = pretrained_tables.read(), pretrained_tables.real_scans()
     cards = {name: pretrained_tables.table(models, name) for name in models}
     cards["modelnet40-scans"] = f"{real_scans}\n\n{pretrained_tables.up_axis()}"
+    speed, gains = (json.loads((RESULTS / name).read_bytes()) for name in ("speed.json", "fast_paths.json"))
     sections = {
-        "README.md": {"headline": pretrained_tables.headline(models)},
+        "bench/results/speed.md": {"peers": speed_table.section(speed)},
+        "docs/development.md": {"fast paths": speed_table.fast_paths(gains)},
+        "README.md": {"headline": pretrained_tables.headline(models), "speed": speed_table.readme(speed)},
         **{FOLDER / name / "README.md": {"figures": table} for name, table in cards.items()},
         "docs/results.md": {
+            "speed": speed_table.results(speed),
             "real scans": real_scans,
             "streets": pretrained_tables.streets(),
             "fine-tuning": study_tables.fine_tuning(read("dales")),

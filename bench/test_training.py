@@ -82,11 +82,11 @@ def stepping(source):
 
 def test_default_step(compare, pytestconfig):
     if (release := pytestconfig.getoption("release")) is None:
-        pytest.skip("the training step needs a worktree of 0448c8f: give --release")
+        pytest.skip("the training step needs a worktree of 0448c8f: give --release=FOLDER")
     assert (release / "integrations").is_dir(), f"{release} is no worktree of this project"
     with stepping(ROOT) as ours, stepping(release) as before:
         case = "A training step: damage, edgemax_s, Muon, one thread"
-        compare(case, ours, {"release 0448c8f": before}, target=1.3, rounds=15, calls=4, cpu_time=False)
+        compare(case, ours, {"our previous release": before}, target=1.3, rounds=15, calls=4, cpu_time=False)
 
 
 def method_step(name):

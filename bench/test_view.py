@@ -8,7 +8,7 @@ import torch
 from bench.baselines import batched_view
 from desenat_aug import ShapleyFilter, SpatialPerturb
 
-CASE, PEER = "ShapleyFilter and SpatialPerturb, {}×{}", "sort, gather and product in torch"
+CASE, PEER = "ShapleyFilter and SpatialPerturb, {}×{}", "batched torch"
 
 
 def views(batch, total, device):
@@ -21,7 +21,7 @@ def views(batch, total, device):
 
 def test_on_cpu(one_thread, compare):
     ours, peer = views(32, 1024, "cpu")
-    peers = {PEER: peer, "the same, compiled": torch.compile(peer, dynamic=False)}
+    peers = {PEER: peer, "compiled torch": torch.compile(peer, dynamic=False)}
     compare(f"{CASE.format(32, 1024)}, one thread", ours, peers, target=3, rounds=21, calls=10)
 
 
@@ -29,5 +29,5 @@ def test_on_cpu(one_thread, compare):
 @pytest.mark.parametrize("size", [(32, 1024), (8, 16384), (1, 100_000)], ids=str)
 def test_on_gpu(cuda, compare_on_gpu, size, replayed):
     ours, peer = views(*size, cuda)
-    peers = {PEER: peer, "the same, compiled": torch.compile(peer, dynamic=False)}
+    peers = {PEER: peer, "compiled torch": torch.compile(peer, dynamic=False)}
     compare_on_gpu(CASE.format(*size), ours, peers, replayed=replayed)

@@ -6,7 +6,6 @@ product with one-hot rows.
 
 import numpy as np
 import torch
-from llvmlite.binding import get_host_cpu_features
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -14,7 +13,7 @@ from desenat_kernels.simd import fma, full, helper, kernel, load, load_padded, s
 from desenat_kernels.threads import share
 
 # A tile is two registers wide, so its sums take twelve.
-_ROWS, COLUMNS = 6, 32 if get_host_cpu_features().get("avx512f") else 16
+_ROWS, COLUMNS = 6, 32 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 16
 # So many rows and terms at a time stay in the cache.
 _BLOCK_ROWS, _BLOCK_TERMS = 192, 128
 

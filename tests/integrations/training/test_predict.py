@@ -10,11 +10,13 @@ from plyfile import PlyData
 
 from desenat_integrations import PointDataset, classify, load_dataset, load_model, segment
 from desenat_integrations.data import save_npz
+from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.defences import RemoveOutliers
 from desenat_integrations.runs import open_run
 from desenat_integrations.runs.weights import save_weights
 from desenat_integrations.training import train
 from desenat_integrations.training.recipes import resolve_settings
+from desenat_integrations.workflows.predicting import Trained
 from desenat_integrations.workflows.reports import load_reports
 
 SURVEY = np.array([412345.678, 5412345.678, 310.0])
@@ -223,3 +225,19 @@ def test_parts_need_a_category_and_a_place_that_is_no_input(halves, desenat):
 def test_a_part_run_is_evaluated_on_shapenet_c_by_default(halves, desenat):
     assert desenat("evaluate", "run", "--keep-seen")[0] == 0
     assert [report.conditions.benchmark for report in load_reports("run")] == ["shapenet_c"]
+
+
+def test_only_scans_whose_class_depends_on_a_doubtful_up_axis_are_refused():
+    class LongestAxis(torch.nn.Module):
+        def forward(self, clouds):
+            return clouds[:, 0].abs()
+
+    trained = Trained(LongestAxis(), Preparation(up="y"), "xyz", None, rival_axes=["-y", "z"])
+    clouds, names = torch.eye(3)[[1, 0, 2, 1, 0], None], [None, "a", "b", "c", "d"]
+    assert [getattr(each, "name", str(each)[:52]) for each in trained.classify_upright(clouds, names)] == [
+        "y",
+        "x",
+        "b shows z if y is up, or z if -y is up, or y if z is",
+        "c shows y if y is up, or y if -y is up, or z if z is",
+        "x",
+    ]
