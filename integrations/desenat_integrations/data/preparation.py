@@ -270,7 +270,10 @@ class Preparation(ScanOptions):
                 # Far from the origin, a sum in float32 would lose the shape.
                 xyz = xyz - xyz[:, :1]
             # Repeats have no weight, so padding does not move the centre.
-            xyz = xyz - (xyz * weights).sum(1, keepdim=True) / weights.sum(1, keepdim=True).clamp(min=1)
+            # The layout decides how the sum rounds, and so a stored run's fingerprint of its data.
+            xyz = xyz - (xyz * weights).contiguous().sum(1, keepdim=True) / weights.sum(
+                1, keepdim=True
+            ).clamp(min=1)
             radius = (xyz * xyz).sum(2, keepdim=True).amax(1, keepdim=True).sqrt()
             size = [radius.expand_as(weights)] if self.size else []
             clouds = torch.cat([xyz / radius.where(radius > 0, 1.0), clouds[..., 3:], *size], dim=2)
