@@ -1,5 +1,6 @@
 """The commands. Each lives in the file of its name, and imports torch only once it runs."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Callable
@@ -37,10 +38,7 @@ def _options(
 
 
 def _import_torch() -> None:
-    """Hide torch's objects from the garbage collector, which would spend half a second on them.
-
-    Later imports stay in its sight: an extension such as Triton's reports whatever it does not free.
-    """
+    """Hide torch's objects from the garbage collector, which would spend half a second on them."""
     if "torch" not in sys.modules and gc.isenabled():
         gc.disable()
         try:
@@ -48,6 +46,8 @@ def _import_torch() -> None:
             gc.freeze()
         finally:
             gc.enable()
+        # At the exit the same goes for numba's. But Triton's extension reports whatever is not freed.
+        atexit.register(lambda: "triton" in sys.modules or gc.freeze())
 
 
 def _reading_pretrained(command: Callable[..., None]) -> Callable[..., None]:
