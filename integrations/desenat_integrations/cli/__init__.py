@@ -47,7 +47,7 @@ def _import_torch() -> None:
         finally:
             gc.enable()
         # At the exit the same goes for numba's. But Triton's extension reports whatever is not freed.
-        atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+        atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
 
 
 def _reading_pretrained(command: Callable[..., None]) -> Callable[..., None]:
