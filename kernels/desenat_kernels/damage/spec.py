@@ -46,7 +46,8 @@ class DamageOptions(NamedTuple):
 
     def of(self, kinds: slice) -> "DamageOptions":
         """For the engines of one stage."""
-        return DamageOptions(self.chances[kinds], self.strengths[kinds], *self[2:])
+        chances, strengths, *others = self
+        return DamageOptions(chances[kinds], strengths[kinds], *others)
 
 
 def depth_buffer_side(total: int) -> int:
