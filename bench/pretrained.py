@@ -27,11 +27,11 @@ def ship(name, folder):
     run, target = open_run(folder), FOLDER / name
     record = read_json(folder / RECORD, "run")
     for key in ("data", "init"):
-        if path := record["settings"][key]:
+        if (path := record["settings"][key]) and not path.startswith(PREFIX):
             record["settings"][key] = Path(path).name
     target.mkdir(parents=True, exist_ok=True)
     write_json(target / RECORD, "run", record)
-    save_weights(open_run(PREFIX + name), load_model(run).half(), run.seconds())
+    save_weights(open_run(PREFIX + name), load_model(run).half(), run.seconds(), run.temperature())
     write_tensors(target / SEEN, "seen", {"signatures": run.seen_shapes().half().unique(dim=0)})
 
 
