@@ -24,6 +24,7 @@ from desenat_integrations.data.parts import (
     CategoryParts,
     find_category_parts,
 )
+from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.signatures import WIDTH, signatures
 from desenat_integrations.tasks import CLASSIFICATION, TASKS, Task
 from desenat_kernels.scanner.numba_kernels import first_copies
@@ -123,6 +124,7 @@ class Benchmark:
     files: Sequence[str] | None = None
     file_signatures: Tensor | None = None
     published: bool = False
+    preparation: Preparation | None = None
     protocol: str = "official"
     read: Callable[[str, int], Any]
 
@@ -193,6 +195,7 @@ class Benchmark:
         self.labels, self.classes = dataset.labels.cpu(), tuple(dataset.classes)
         self.files, self.file_signatures = dataset.files, dataset.file_signatures
         self.published, self.category_parts = dataset.published, dataset.category_parts
+        self.preparation = dataset.preparation
         self.read = bind(cls._generate_set, dataset, seed, num_points)
         # Refuses unusable clouds and arguments now.
         self.load(*CLEAN)

@@ -31,12 +31,15 @@ def train(
 ) -> None:
     """Train a model: every stage that the method needs, skipping those that are finished."""
     from desenat_integrations import training
+    from desenat_integrations.runs import open_run
     from desenat_integrations.runs.ranks import launch
     from desenat_integrations.training.recipes import read_toml, resolve_settings
 
     flags["options"] = parse_pairs("--option", option)
     flags["model_options"] = parse_pairs("--model-option", model_option)
-    settings = resolve_settings(read_toml(config) if config else {}, flags, out=out)
+    settings = resolve_settings(
+        read_toml(config) if config else {}, flags, out=out, baseline=baseline and open_run(baseline)
+    )
     with launch(cpu=cpu) as ranks:
         training.train(settings, out, baseline=baseline, cpu=cpu, tensorboard=tensorboard, progress=True)
         if ranks.is_main_process:

@@ -184,7 +184,12 @@ def sample_scans(source: Source, request: Reading) -> list[Prepared]:
     """A few of the shapes, evenly by class, as a pretrained model takes them. Faults are left for later."""
     scans: list[Prepared] = []
     preparation = Preparation.of(request, **AS_PRETRAINED)
-    rows, request = subset_rows(source.labels, VOTERS), Reading.of(request, part_column=None)
+    rows, request = np.arange(len(source.labels)), Reading.of(request, part_column=None)
+    if not source.archives:
+        # A vote is about the formats that have no convention.
+        unsettled = np.array([Path(file).suffix.lower() not in CONVENTIONS for file in source.files])
+        rows = rows[unsettled] if unsettled.any() else rows
+    rows = rows[subset_rows(source.labels[rows], VOTERS)]
     # An archive is read once, and a bad file hides no other.
     for group in [rows] if source.archives else rows[:, None]:
         with suppress(ValueError, OSError), warnings.catch_warnings(action="ignore"):

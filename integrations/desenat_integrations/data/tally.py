@@ -7,14 +7,14 @@ from desenat_integrations._support.sizes import is_usual
 from desenat_integrations.data.preparation import Prepared
 
 _DROPPED = {"invalid": "NaN, infinity or a withheld flag", "strays": "far outside the object, or at 0,0,0"}
-# A scan is sparse if it has less than this share of a model's points.
-_SPARSE = 1 / 4
+# A scan is sparse if it has less than this share of a model's points, or than the fewest of a simulated scan.
+_SPARSE, _FEWEST_SIMULATED = 1 / 4, 32
 
 
 class Tally:
-    def __init__(self, sizes: Sequence[float] | None = None) -> None:
+    def __init__(self, sizes: Sequence[float] | None = None, knows_sparse: bool = False) -> None:
         """`sizes` are the least and the largest radius that a model was trained on."""
-        self._sizes = sizes
+        self._sizes, self._knows_sparse = sizes, knows_sparse
         self._points: Counter[str] = Counter()
         self._scans: Counter[str] = Counter()
         self._first: dict[str, str] = {}
@@ -23,11 +23,12 @@ class Tally:
         left, wanted = len(scan.kept), len(scan.cloud)
         radius = scan.cloud[0, -1].item() if scan.cloud.shape[1] > scan.points.shape[1] else None
         is_unusual = radius is not None and self._sizes is not None and not is_usual(radius, *self._sizes)
+        fewest = min(_SPARSE * wanted, _FEWEST_SIMULATED if self._knows_sparse else wanted)
         for kind, points, words in (
             ("unsized", is_unusual, f"{name} has a radius of {radius or 0:.3g}"),
             ("invalid", scan.invalid, str(name)),
             ("strays", scan.strays, str(name)),
-            ("sparse", left < _SPARSE * wanted, f"{name} has only {left:,} of the {wanted:,} points"),
+            ("sparse", left < fewest, f"{name} has only {left:,} of the {wanted:,} points"),
         ):
             if points:
                 self._points[kind] += points

@@ -21,6 +21,7 @@ from desenat_integrations.data import fingerprint
 from desenat_integrations.data.parts import count_parts, merged
 from desenat_integrations.data.signatures import are_among
 from desenat_integrations.evaluation.conditions import Conditions
+from desenat_integrations.evaluation.inputs import as_model_takes, has_sizes
 from desenat_integrations.evaluation.mistakes import most_confident
 from desenat_integrations.evaluation.report import Report
 from desenat_integrations.evaluation.saliency import DROPPED, drop_salient
@@ -103,7 +104,9 @@ def evaluate(
         )
     if saliency and CLEAN not in benchmark.sets:
         raise ValueError("saliency drops points from the clean set, which these files lack")
-    sets, seen = _matched(model, benchmark, keep_seen, device)
+    modules = model.modules() if isinstance(model, nn.Module) else ()
+    origin = next((module.desenat_run for module in modules if hasattr(module, "desenat_run")), None)
+    sets, seen = _matched(model, origin, as_model_takes(benchmark, origin), keep_seen, device)
     task, labels = sets.task.given(sets.category_parts, protocol), sets.labels
     pictured = {corruption: (corruption, severity) for corruption, severity in sets.sets}.values()
     predictions: dict[SetName, np.ndarray] = {}
@@ -186,10 +189,10 @@ def check_test(task: Task, protocol: str | None, saliency: bool) -> None:
         task.check_classifier("saliency")
 
 
-def _matched(model: Model, sets: Benchmark, keep_seen: bool, device: Device) -> tuple[Benchmark, int]:
+def _matched(
+    model: Model, run: Any, sets: Benchmark, keep_seen: bool, device: Device
+) -> tuple[Benchmark, int]:
     """For a model from `load_model`, the sets by its classes, and the number of shapes that it has seen."""
-    modules = model.modules() if isinstance(model, nn.Module) else ()
-    run: Any = next((module.desenat_run for module in modules if hasattr(module, "desenat_run")), None)
     if run is None:
         return sets, 0
     with predictor(model, sets.task, None, device, False) as predict:
@@ -211,7 +214,8 @@ def _matched(model: Model, sets: Benchmark, keep_seen: bool, device: Device) -> 
 
 
 def _fingerprint(points: Tensor, parts: Tensor | None, sets: Benchmark) -> str:
-    digest = fingerprint(points, sets.labels, parts)
+    # Models with and without the size as an input take the same test.
+    digest = fingerprint(points[..., :-1] if has_sizes(sets) else points, sets.labels, parts)
     # The parts that a category may have decide its score.
     return digest if parts is None else hashlib.sha256(f"{digest} {sets.category_parts}".encode()).hexdigest()
 

@@ -69,7 +69,8 @@ class ScanOptions(Options):
     names: tuple | None = option(None, "", parse=tuple, incidental=True)
     up: str = option(
         "y",
-        "The axis that points up in the files. [default: a run's own, and otherwise auto]",
+        "The axis that points up in the files. auto is a run's own, or else a guess. "
+        "[default: auto; y for a checkpoint]",
         choices=(AUTO, *ROTATIONS),
     )
     # No flag: files with these suffixes are read by their format's convention, and not by `up`.
@@ -122,6 +123,8 @@ class ScanOptions(Options):
         changes = self.spelled_out(changes)
         if changes.get("up") == AUTO:
             del changes["up"]
+        if changes.get("normalize") is False:
+            changes.setdefault("size", None)
         return replace(self, **{"conventions": ()} | changes if "up" in changes else changes)
 
     def convention(self, suffix: str) -> str | None:

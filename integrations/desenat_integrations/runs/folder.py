@@ -274,6 +274,8 @@ def claim(run: Run) -> Iterator[None]:
 
 def _check_same(old: Run, new: Run) -> None:
     difference = differences(old.settings.stored(), new.settings.stored())
+    if not difference and bool(old.sizes) != bool(new.sizes):
+        difference = f"size was {bool(old.sizes)} and is now {bool(new.sizes)}"
     if not difference and (old.fingerprint, old.classes) != (new.fingerprint, new.classes):
         difference = f"the shapes in {new.settings.data} are not those that it read from {old.settings.data}"
     if difference:

@@ -42,9 +42,13 @@ def judge_up(scans: Sequence[Prepared], name: str) -> Verdict:
         why = why if len(possible) == 1 else f"on weak evidence ({' or '.join(possible)})"
     else:
         possible, why = [scans[0].up], "as the format's convention is"
-    assumed = "y" if "y" in possible else possible[0]
+    assumed = assumed_axis(possible)
     print(f"assuming that {assumed} is up in {printable(name)}, {why}; --up sets it", file=sys.stderr)
     return Verdict(assumed, possible)
+
+
+def assumed_axis(possible: Sequence[str]) -> str:
+    return "y" if "y" in possible else possible[0]
 
 
 @cache

@@ -25,7 +25,10 @@ def fitted_to_data(settings: Settings) -> dict[str, Any]:
     """The values that the data decides. Data that cannot be read decides none, and is refused later."""
     can_take_size = settings.model in MODELS and find_task(settings.task).takes_size
     if settings.size and not can_take_size:
-        raise ValueError(f"only the built-in classifiers take a size (--size), and {settings.model} does not")
+        raise ValueError(
+            f"only the built-in classifiers take a size, and {settings.model} does not: "
+            "give --no-size, to any baseline too"
+        )
     wants_size = settings.size is None and can_take_size and settings.normalize is not False
     is_auto = settings.given.get("preset", "auto") == "auto"
     fitted: dict[str, Any] = {}

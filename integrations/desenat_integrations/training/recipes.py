@@ -57,6 +57,8 @@ def resolve_settings(
     given = {
         name: value for name, value in given.items() if value is not None and (name, value) != ("up", AUTO)
     }
+    if given.get("normalize") is False:
+        inherited.pop("size", None)
     if "up" in given:
         given.setdefault("conventions", ())
     given = {"up": AUTO} | ((begun and begun.defaults) or {}) | inherited | given | completed

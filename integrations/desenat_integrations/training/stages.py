@@ -73,6 +73,8 @@ def train(
         empty = ", ".join(repr(name) for number, name in enumerate(shapes.classes) if number not in present)
         lacking = empty and f"; none is of the class {empty}"
         print(f"read {len(shapes):,} shapes in {len(shapes.classes)} classes{lacking}", file=sys.stderr)
+        if settings.size:
+            print("each scan's real size is an input; --no-size leaves it out", file=sys.stderr)
     initial = open_initial(settings, out)
     with tf32_allowed(settings.tf32, accelerator.device), _enough_memory(settings, out):
         return _train(settings, out, shapes, given, initial, accelerator, tensorboard, progress)
@@ -170,6 +172,7 @@ def _preparation(settings: Settings, shapes: Shapes, same_shapes: Run | None) ->
     # A stated axis holds for the formats that it was stated for.
     with warnings.catch_warnings(action="ignore"):
         stated = {Path(file).suffix.lower() for file in find_source(settings.data, "train", settings).files}
+    stated |= {".las", ".laz"} if stated & {".las", ".laz"} else set()
     return replace(
         settings.preparation,
         columns=as_read.columns,
@@ -248,6 +251,6 @@ def _check_scoring(run: Run, shapes: Shapes, baseline: Run | None) -> None:
         raise ValueError(f"a baseline has no effect: this {run.settings.method} run takes no stored scores")
     if baseline is not None:
         if baseline.fingerprint != run.fingerprint:
-            causes = "data, split, subset, num_points and sampling"
+            causes = "data, split, subset, num_points, up and size"
             raise ValueError(f"the baseline {baseline} saw other shapes: check {causes}")
         baseline.check_finished()

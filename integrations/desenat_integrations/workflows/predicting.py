@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -25,6 +26,9 @@ from desenat_integrations.runs import Run, load_model, open_run
 from desenat_integrations.runs.upright import judge_up
 from desenat_integrations.tasks import CLASSIFICATION, NO_ANSWER, PARTS, task_of
 from desenat_kernels.backend import brief_work
+
+# The share of points on which two segmentations must agree, to count as one answer.
+_SAME_PARTS = 0.9
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,7 @@ class Trained:
     """A model, and what its run knows of its input and output.
 
     `rival_axes` may be up in place of the preparation's, where a vote has left that open.
+    `knows_sparse` says that it trained on sparse scans too.
     """
 
     model: nn.Module
@@ -100,6 +105,7 @@ class Trained:
     classes: Sequence[str]
     category_parts: CategoryParts | None
     sizes: Sequence[float] | None = None
+    knows_sparse: bool = False
     rival_axes: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -110,19 +116,28 @@ class Trained:
     def of(cls, model: nn.Module | PathLike | Run, **reading: Any) -> Self:
         Preparation.spelled_out(reading)
         run: Any
-        if not isinstance(model, nn.Module):
-            run = model if isinstance(model, Run) else open_run(model)
-            preparation, model = run.preparation.changed(**reading), load_model(run)
-            return cls(_calibrated(model, model), preparation, run.classes, run.category_parts, run.sizes)
         inner: Any
-        for inner in model.modules():
-            if isinstance(getattr(inner, "preparation", None), Preparation):
-                parts, run = getattr(inner, "category_parts", None), getattr(inner, "desenat_run", None)
-                preparation = inner.preparation.changed(**reading)
-                return cls(_calibrated(model, inner), preparation, inner.classes, parts, run and run.sizes)
-        raise ValueError(
-            "the model does not know how to prepare a scan: give one from load_model, or its run"
+        if isinstance(model, nn.Module):
+            inner = next((each for each in model.modules() if _prepares(each)), None)
+            if inner is None:
+                raise ValueError(
+                    "the model does not know how to prepare a scan: give one from load_model, or its run"
+                )
+            known, run = inner, getattr(inner, "desenat_run", None)
+        else:
+            known = run = model if isinstance(model, Run) else open_run(model)
+            model = inner = load_model(run)
+        return cls(
+            _calibrated(model, inner),
+            known.preparation.changed(**reading),
+            known.classes,
+            getattr(known, "category_parts", None),
+            run and run.sizes,
+            run is not None and run.settings.method == "scan_damage",
         )
+
+    def tally(self) -> Tally:
+        return Tally(self.sizes, self.knows_sparse)
 
     def upright_for(self, scans: Sequence[Scan]) -> Self:
         """If the up axis is `auto`, with the one that these files have."""
@@ -130,6 +145,7 @@ class Trained:
         if self.preparation.up != AUTO or not files:
             return self
         preparation, voters = replace(self.preparation, **AS_PRETRAINED), []
+        files = [file for file in files if Path(file).suffix.lower() not in CONVENTIONS] or files
         for file in files[:: math.ceil(len(files) / VOTERS)]:
             with suppress(ValueError, OSError), warnings.catch_warnings(action="ignore"):
                 voters.append(preparation.load(file))
@@ -193,9 +209,19 @@ class Trained:
         check_name("category", category, self.classes)
         return self.classes.index(category)
 
-    def segment(self, scan: Prepared, category: int, device: Device = None) -> Segmented:
+    def segment(
+        self, scan: Prepared, category: int, device: Device = None, name: object = "the scan"
+    ) -> Segmented:
         with predictor(self.model, PARTS.given(self.category_parts), None, device, False) as run:
-            answers = run(scan.cloud[None], torch.tensor([category]))[0].numpy()
+            axes = () if scan.shape.up else self.rival_axes
+            stored = rotate_upright(scan.cloud, scan.up)
+            views = torch.stack([scan.cloud, *(rotate_upright(stored, axis) for axis in axes)])
+            answers, *rivals = run(views, torch.tensor([category] * len(views))).numpy()
+        if any((answers == other).mean() < _SAME_PARTS for other in rivals):
+            either = " or ".join([scan.up, *axes])
+            raise ValueError(
+                f"the parts of {name} depend on whether {either} is up. Say which, with --up (up=)"
+            )
         xyz, parts = scan.shape.points[:, :3], np.full(len(scan.shape.points), NO_ANSWER)
         if scan.shape.faces is None:
             parts[scan.rows] = answers
@@ -215,6 +241,10 @@ class _Then(ModelWrapper):
         return self.change(self.model(points))
 
 
+def _prepares(module: nn.Module) -> bool:
+    return isinstance(getattr(module, "preparation", None), Preparation)
+
+
 def _calibrated(model: nn.Module, loaded: nn.Module) -> nn.Module:
     """`model`, which is or holds the `loaded` one, with the temperature that `load_model` has not applied."""
     temperature = getattr(loaded, "desenat_temperature", 1)
@@ -227,7 +257,7 @@ def warn_of(tally: Tally) -> None:
 
 
 def _load(trained: Trained, scan: Scan) -> Prepared:
-    prepared, tally = trained.preparation.load(scan), Tally(trained.sizes)
+    prepared, tally = trained.preparation.load(scan), trained.tally()
     tally.add("the scan" if isinstance(scan, np.ndarray | Tensor) else scan, prepared)
     warn_of(tally)
     return prepared

@@ -16,7 +16,6 @@ from desenat_integrations.data.formats.ply import write_labelled_ply
 from desenat_integrations.data.preparation import Preparation, Prepared
 from desenat_integrations.data.shapes import SUFFIXES
 from desenat_integrations.data.stored import reading, visible
-from desenat_integrations.data.tally import Tally
 from desenat_integrations.inference import Device
 from desenat_integrations.workflows.predicting import Trained, warn_of
 
@@ -64,7 +63,7 @@ def classify_files(
     trained: Trained, files: Sequence[Path], top: int | None, **options: Any
 ) -> Iterator[Result]:
     """`options` are those of `Trained.classify`."""
-    tally = Tally(trained.sizes)
+    tally = trained.tally()
     for first in range(0, len(files), _CHUNK):
         chunk, results, clouds, names = files[first : first + _CHUNK], [], [], []
         for file, scan in zip(chunk, _load_each(trained.preparation, chunk), strict=True):
@@ -147,11 +146,11 @@ def _absolute(path: Path) -> Path:
 def segment_files(
     trained: Trained, files: Sequence[Path], targets: Sequence[Path], category: int, device: Device
 ) -> Iterator[Result]:
-    tally = Tally()
+    tally = trained.tally()
     for file, target in zip(files, targets, strict=True):
         try:
             scan = trained.preparation.load(_as_file(file))
-            shape = trained.segment(scan, category, device)
+            shape = trained.segment(scan, category, device, file)
             if (shape.parts < 0).all():
                 raise ValueError(f"no answer for {file}: the logits hold NaN")
         except (ValueError, OSError) as error:

@@ -7,9 +7,19 @@ import numpy as np
 import pytest
 import torch
 
-from desenat_integrations import Report, classify, export_onnx, load_dataset, load_model
+from desenat_integrations import (
+    PointCloudC,
+    Report,
+    classify,
+    evaluate,
+    export_onnx,
+    generated_sets,
+    load_dataset,
+    load_model,
+    segment,
+)
 from desenat_integrations.data.synthetic import synthetic_shapes
-from desenat_integrations.runs import Settings, open_run
+from desenat_integrations.runs import Settings, open_run, upright
 from desenat_integrations.runs.weights import save_weights
 from desenat_integrations.training import train
 from desenat_integrations.training.calibration import best_temperature
@@ -77,6 +87,7 @@ def test_a_published_dataset_gets_neither_a_vote_nor_a_size(real_data, capsys):
     assert not capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_classes_that_differ_only_in_size_are_told_apart(sized, desenat):
     data, run = sized
     code, printed = desenat("predict", run.path, *data.glob("*/test"))
@@ -95,6 +106,7 @@ def test_a_scan_in_millimetres_is_answered_without_its_size(sized):
     assert classify(model, scan).probabilities["orange"] > in_millimetres["orange"] + 0.1
 
 
+@pytest.mark.slow
 def test_the_onnx_file_takes_the_size_as_predict_does(sized):
     onnxruntime = pytest.importorskip("onnxruntime")
     export_onnx(sized[1], "sized.onnx")
@@ -115,6 +127,54 @@ def test_the_answers_of_a_users_model_are_calibrated_and_the_model_is_unchanged(
     expected = (4 * model(model.preparation(scan)[None])).softmax(1).max().item()
     for answer in (classify(model, scan), classify(run, scan)):
         assert answer.probabilities[answer.name] == pytest.approx(expected)
+
+
+@pytest.mark.slow
+def test_runs_with_and_without_sizes_take_the_same_test(sized, desenat):
+    data, run = sized
+    plain = train(Settings(data=data, num_points=64, epochs=1, up="y", size=False), "plain")
+    sets = generated_sets(run, PointCloudC)
+    sets.sets = sets.sets[:1]
+    reports = [evaluate(load_model(each), sets) for each in (run, plain)]
+    assert desenat("evaluate", "plain", "--corruptions", "none", "--json", "plain.json")[0] == 0
+    assert len({report.conditions.fingerprint for report in (*reports, Report.load("plain.json"))}) == 1
+    with pytest.warns(UserWarning, match="no sizes"):
+        assert evaluate(load_model(run), generated_sets(plain, PointCloudC, subset=2)).clean is not None
+    flags = ["--data", data, "--num-points=64", "--epochs=1", "--method=desenat", "-o", "regions=2"]
+    assert desenat("train", *flags, "--baseline=plain", "--out=scored")[0] == 0
+
+
+def test_sets_that_lie_on_their_side_are_refused(tmp_path):
+    data = balls(tmp_path / "data", {"a": 1, "b": 2})
+    model = load_model(train(Settings(data=data, num_points=64, epochs=1, up="z", size=False), "run"))
+    with pytest.raises(ValueError, match='pass up="z"'):
+        evaluate(model, PointCloudC.generate(load_dataset(data, "test", num_points=64)))
+
+
+def test_an_axis_stated_for_las_holds_for_laz(tmp_path):
+    data = balls(tmp_path / "data", {"a": 1, "b": 2}, ".las")
+    run = train(Settings(data=data, num_points=64, epochs=1, up="y"), "run")
+    assert torch.equal(*(run.preparation(save(tmp_path / name, ball(1, 0))) for name in ("a.las", "a.laz")))
+
+
+def test_files_with_a_convention_do_not_crowd_out_the_voters(boxed, tmp_path, desenat):
+    for number, scan in enumerate(boxed * 2):
+        save(tmp_path / "mixed" / f"{number}.las", scan)
+        save(tmp_path / "mixed" / f"{number}.npy", scan @ STANDING_ON["y"])
+    assert "y is up in the 20 files, by a model's vote" in desenat("predict", SCANS, tmp_path / "mixed")[1]
+
+
+def test_a_pretrained_part_model_asks_for_the_axis_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(upright, "possible_axes", lambda log_odds: ["z", "y"])
+    file = save(tmp_path / "a.npy", synthetic_shapes(1).points[0].numpy())
+    with pytest.raises(ValueError, match="whether y or z is up"):
+        segment("pretrained:shapenetpart-open", file, "chair")
+    assert segment("pretrained:shapenetpart-open", file, "chair", up="y").min() >= 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_model_of_simulated_scans_takes_a_sparse_one_without_a_warning(boxed):
+    assert classify(SCANS, max(boxed, key=len)[:40], up="z", drop_strays=False).name
 
 
 def test_the_shortcut_for_shapley_values_keeps_the_size(sized):

@@ -21,6 +21,7 @@ _TOPPLES = (
     ((1, 0, 0), (0, -1, 0), (0, 0, -1)),
 )
 _UPRIGHT_WEIGHT = 0.25
+_MANY_SHAPES = 5000
 
 
 class ScanDamage(Method, name="scan_damage", track="open", parts=True):
@@ -82,8 +83,8 @@ class ScanDamage(Method, name="scan_damage", track="open", parts=True):
         return self._class_loss(logits[count:], labels[count:]) + _UPRIGHT_WEIGHT * upright
 
     def unfamiliar(self, points: Tensor) -> Tensor:
-        # The model has learnt one round of this damage. Three are about as hard as KITTI's held-out streets.
-        for _ in range(3):
+        # A model knows few shapes by heart, and it takes three rounds to make them as hard as new streets.
+        for _ in range(3 if self.job.shapes < _MANY_SHAPES else 1):
             points = self._scanned(points)[0]
         return points
 
