@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 ENVS ?= .envs
 PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
 
-.PHONY: demo test lint docs simulate resolve versions dist install-check gpu-check
+.PHONY: demo test test-quick lint docs simulate resolve versions dist install-check gpu-check
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -21,6 +21,9 @@ demo: $(VENV)/.train
 
 test: $(VENV)/.dev
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python $(PYTEST)
+
+test-quick:
+	$(MAKE) test ARGS='-m "not slow" $(ARGS)'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

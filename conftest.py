@@ -9,6 +9,8 @@ import torch
 from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).parent
+# PyG needs torch.jit.script. Its tests say that they were skipped, which its doctests cannot.
+collect_ignore_glob = [] if hasattr(torch.jit, "script") else ["*/adapters/pyg.py"]
 
 # Triton reads this when it is first imported.
 if not torch.cuda.is_available():

@@ -6,6 +6,8 @@ from torch.testing import assert_close
 from desenat_aug import DesenAT, GraphSelfDistillLoss, ShapleyFilter, SpatialPerturb
 from tests.core.networks import Pooled
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _fresh_compiler():

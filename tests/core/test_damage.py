@@ -46,6 +46,7 @@ def traits(clouds):
 
 
 @pytest.mark.parametrize(("chance", "batch"), [(0.2, 6000), (0.7, 3000)])
+@pytest.mark.slow
 def test_the_default_distribution_is_the_first_releases(chance, batch):
     clouds = numbered(batch, 48)
     clouds[..., :3] = clouds[0, :, :3] * torch.tensor([1.4, 0.8, 0.1]) + 0.15
@@ -69,6 +70,7 @@ def test_the_default_distribution_is_the_first_releases(chance, batch):
     st.sampled_from([torch.float16, torch.bfloat16, torch.float32, torch.float64]),
     st.booleans(),
 )
+@pytest.mark.slow
 def test_any_batch_keeps_its_shape_and_dtype_and_follows_its_generator(
     batch, total, channels, dtype, normalized
 ):

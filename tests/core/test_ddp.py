@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import pytest
 import torch
 from torch import distributed
 from torch.testing import assert_close
@@ -21,6 +22,7 @@ def seeded_model():
     return Pooled()
 
 
+@pytest.mark.slow
 def test_two_ranks_with_batch_norm_average_their_gradients(tmp_path):
     ranks = [subprocess.Popen([sys.executable, __file__, str(rank), tmp_path]) for rank in (0, 1)]
     assert [process.wait(timeout=200) for process in ranks] == [0, 0]

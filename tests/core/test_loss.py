@@ -40,6 +40,7 @@ def assert_same(ours, theirs):
     detach_clean=st.booleans(),
     spread=st.sampled_from([0.1, 4]),
 )
+@pytest.mark.slow
 def test_equals_the_literal_equations(device, backend, graph, rows, classes, spread, **settings):
     torch.manual_seed(rows)
     clean, adv = spread * torch.randn(2, rows, classes, device=device)
@@ -58,6 +59,7 @@ def test_equals_the_literal_equations(device, backend, graph, rows, classes, spr
     ignore_index=st.sampled_from([-100, 2]),
     reduction=st.sampled_from(["mean", "sum", "none"]),
 )
+@pytest.mark.slow
 def test_without_distillation_is_twice_both_cross_entropies(
     device, backend, extra, soft, weighted, **settings
 ):
@@ -80,6 +82,7 @@ def test_without_distillation_is_twice_both_cross_entropies(
 @backends
 @pytest.mark.parametrize(("rows", "classes"), [(150, 40), (3, 5000)])
 @pytest.mark.parametrize("temperature", [1, 2])
+@pytest.mark.slow
 def test_many_tiles_with_every_option(device, backend, rows, classes, temperature):
     # The largest logit grows from tile to tile, and the first tile of a row is wholly masked.
     clean, adv = torch.randn(2, rows, classes, device=device) + torch.linspace(0, 4, classes, device=device)

@@ -36,6 +36,7 @@ def test_a_cpu_takes_the_kernel_unless_told_not_to(monkeypatch):
     temperature=st.sampled_from([1, 3]),
     detach_clean=st.booleans(),
 )
+@pytest.mark.slow
 def test_per_point_logits_equal_the_literal_equations(
     device, backend, classes, points, transposed, **settings
 ):

@@ -101,6 +101,7 @@ def test_autocast_keeps_every_gradient(kind, device):
 
 
 @KINDS
+@pytest.mark.slow
 def test_a_step_compiles_as_one_graph(kind, device):
     torch.compiler.reset()
     step = DesenAT(kind().to(device), filter=ShapleyFilter(mode="repeat"), scorer="online")
@@ -139,6 +140,7 @@ def train_as_rank(rank, folder):
     dist.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_two_ranks_agree_on_the_gradients(tmp_path):
     # Spawned, not forked: a child cannot use autograd once its parent has on a GPU.
     script = (

@@ -148,6 +148,7 @@ def test_the_number_of_the_ignored_label_changes_nothing(make, ignored):
 @pytest.mark.parametrize(
     "make", [DesenATPlus, partial(DesenAT, filter=ShapleyFilter(mode="repeat", drop="random"))]
 )
+@pytest.mark.slow
 def test_a_step_compiles_as_one_graph(make):
     (points, parts, categories), step, losses = batch(), make(WithMatrix(), select="logits"), []
     for module in (step, torch.compile(step, fullgraph=True, backend="eager")):

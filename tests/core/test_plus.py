@@ -78,6 +78,7 @@ def test_the_chance_can_be_changed_between_steps():
     assert torch.equal(step(points, torch.arange(4)).adv_points.sort(1).values, points.sort(1).values)
 
 
+@pytest.mark.slow
 def test_compiles_as_one_graph_that_agrees_with_eager(device):
     points, labels = torch.randn(4, 30, 3, device=device), torch.arange(4, device=device)
     step, losses = DesenATPlus(Pooled().to(device)), []

@@ -33,6 +33,7 @@ def counts(clouds):
     st.integers(3, 6),
     st.sampled_from([torch.float16, torch.bfloat16, torch.float32, torch.float64]),
 )
+@pytest.mark.slow
 def test_any_batch_keeps_its_shape_and_dtype_and_follows_its_generator(batch, total, channels, dtype):
     clouds = (torch.rand(batch, total, channels) - 0.5).to(dtype)
     before, damage = clouds.clone(), RandomDamage.preset("scans", chance=dict.fromkeys(SCANNER_KINDS, 0.7))

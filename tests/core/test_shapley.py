@@ -371,6 +371,7 @@ def test_large_clouds_pooled_one_at_a_time_give_the_general_values(options):
 
 
 @pytest.mark.parametrize("name", ["pointnet", "pointnet2_tiny"])
+@pytest.mark.slow
 def test_the_shortcut_on_the_built_in_backbones(name):
     """Exact on `pointnet`, and on a hierarchical network one pass whose values still add up."""
     model, points, labels = create_model(name, 4).eval(), torch.rand(2, 256, 3), torch.tensor([1, 3])

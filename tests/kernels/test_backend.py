@@ -141,6 +141,7 @@ def test_a_loop_that_fails_to_compile_gives_one_warning_and_the_same_result(monk
 
 
 @pytest.mark.parametrize(("scans", "imports"), [(1, 0), (9, 1)])
+@pytest.mark.slow
 def test_predict_needs_no_numba_and_tries_it_only_for_many_scans(tmp_path, scans, imports):
     (tmp_path / "numba.py").write_text('raise ImportError("Numba needs an older NumPy")')
     np.savetxt(tmp_path / "scan.xyz", np.random.default_rng(0).random((64, 3)))

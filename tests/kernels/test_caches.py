@@ -57,10 +57,12 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_numba(run):
     assert [run(NUMBA, value) for value in (1, 1, 2)] == ["1 False", "1 True", "2 False"]
 
 
+@pytest.mark.slow
 def test_triton(run):
     assert [run(TRITON, value) for value in (12345, 54321)] == ["12345", "54321"]
 

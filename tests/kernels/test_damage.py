@@ -62,6 +62,7 @@ def test_numba_at_the_greatest_strengths():
         ),
     ],
 )
+@pytest.mark.slow
 def test_triton(device, shape, dtype, chance, settings):
     points = (torch.randn(shape, dtype=dtype) / 3 + 0.5).to(device)
     assert_matches_reference(points, "triton", chance, **settings)
@@ -101,6 +102,7 @@ def test_the_op_is_registered_rightly(device, backend, damage):
     torch.library.opcheck(damage_op, (*inputs, backend, *damage._options(3)))
 
 
+@pytest.mark.slow
 def test_compiles_ahead_of_time():
     types = dict.fromkeys(["batch", "total", "side"], "i32")
     types |= dict.fromkeys(["chances", "strengths"], ["fp32"] * len(KINDS))

@@ -103,6 +103,7 @@ def test_ops(device, op, derivative, backend):
 @pytest.mark.parametrize(
     ("name", "categories"), [*((name, None) for name in MODELS), *((name, 2) for name in PART_MODELS)]
 )
+@pytest.mark.slow
 def test_backbones(monkeypatch, name, categories, training):
     # The shortcuts are for float32. Here they run in float64, where no rounding moves a maximum or a ReLU.
     monkeypatch.setattr("desenat_integrations._support.cpu.has_shortcuts", lambda x: use_numba("auto", x))

@@ -25,6 +25,7 @@ def test_opcheck(device, reduction, points):
     )
 
 
+@pytest.mark.slow
 def test_compiles_ahead_of_time():
     variants = [("_finish", _types("*fp32", "*i64"), {"MEAN": True, "BLOCK": 2048}, 8)]
     for shape, logits, plain in [

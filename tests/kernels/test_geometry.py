@@ -89,6 +89,7 @@ def test_knn_matches_brute_force(run, clouds, k):
 
 @pytest.mark.parametrize("size", [700, 8300])
 @pytest.mark.parametrize("lattice", [False, True])
+@pytest.mark.slow
 def test_engines_agree_on_clouds_of_several_blocks(run, size, lattice):
     points = torch.randn(2, size, 5)
     points = points.mul(2).round() if lattice else points
@@ -197,6 +198,7 @@ def test_the_canonical_order_is_the_same_on_every_device(device):
     assert order[0].tolist().index(1) == order[0].tolist().index(0) + 1
 
 
+@pytest.mark.slow
 def test_sampling_matches_torch_fps():
     peer = pytest.importorskip("torch_fps")
     points = torch.randint(-999, 999, (3, 500, 3)).float()

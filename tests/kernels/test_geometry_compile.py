@@ -20,6 +20,7 @@ def test_ops_pass_opcheck(device, backend):
 
 
 @pytest.mark.parametrize("backend", ["auto", "torch", "triton"])
+@pytest.mark.slow
 def test_one_graph_serves_every_size(device, backend):
     def search(points):
         centres = points[:, :4]
@@ -37,6 +38,7 @@ def test_one_graph_serves_every_size(device, backend):
             torch.testing.assert_close(compiled(points), search(points))
 
 
+@pytest.mark.slow
 def test_kernels_compile_for_gpus_without_spills():
     types = dict.fromkeys(("planes", "centres", "queries", "scratch"), "*fp32")
     types |= dict.fromkeys(("size", "count", "k", "channels"), "i32")

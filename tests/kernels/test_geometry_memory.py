@@ -24,6 +24,7 @@ print(open("/proc/self/status").read())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.slow
 def test_a_cloud_of_100_000_points_takes_under_1_gb():
     status = subprocess.run(
         [sys.executable, "-c", LARGE_CLOUD], capture_output=True, text=True, check=True
@@ -34,6 +35,7 @@ def test_a_cloud_of_100_000_points_takes_under_1_gb():
 @pytest.mark.parametrize(
     "search", [partial(ball_query, radius=0.1, k=4), partial(knn, k=4)], ids=["ball", "knn"]
 )
+@pytest.mark.slow
 def test_the_reference_never_holds_every_distance(monkeypatch, search):
     points = torch.rand(2, 600, 3)
     monkeypatch.setattr("desenat_kernels.geometry.reference._PAIRS", 60_000)

@@ -53,6 +53,7 @@ def awkward_clouds(draw, channels=(3, 3)):
 
 @settings(max_examples=100)
 @given(awkward_clouds(channels=(1, 3)), st.sampled_from([1, 2, 16, 33, 150]))
+@pytest.mark.slow
 def test_knn_matches_the_reference(check_in_tree, clouds, k):
     check_in_tree(knn, *clouds, k)
 
@@ -139,5 +140,6 @@ assert "torch._dynamo" not in sys.modules
 """
 
 
+@pytest.mark.slow
 def test_a_first_call_loads_only_what_it_needs():
     subprocess.run([sys.executable, "-c", FIRST_CALL], check=True)

@@ -70,6 +70,7 @@ def test_large_clouds_with_and_without_ties(device, backend, total, levels):
 
 
 @pytest.mark.parametrize("levels", [1, 5, 2**20])
+@pytest.mark.slow
 def test_clouds_that_several_programs_share(device, levels):
     total = triton_kernels.MOST_POINTS_A_PROGRAM + 77
     scores = torch.randint(levels, (1, total), device=device).float() - 2
@@ -96,6 +97,7 @@ def small_parts(monkeypatch):
     ],
 )
 @pytest.mark.usefixtures("small_parts")
+@pytest.mark.slow
 def test_parts_with_awkward_scores_and_padding(device, dtype, keep_highest, total, size, counts, lengths):
     # Neighbours of 1 differ in their last bytes alone.
     near = 1 + torch.finfo(dtype).eps * torch.arange(300, dtype=torch.float64)
@@ -176,6 +178,7 @@ def test_opcheck(device):
     torch.library.opcheck(mask_op, (points, scores, 5, counts, None, False, matrix, noise, "auto"))
 
 
+@pytest.mark.slow
 def test_compiles_ahead_of_time():
     types = {"counts": "*i64", "lengths": "*i64", "indices": "*i64", "total": "i32", "size": "i32"}
     variants = []

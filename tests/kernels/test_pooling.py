@@ -25,6 +25,7 @@ def random_input(device, batch=2, size=9, count=5, k=3, channels=4, dtype=torch.
     st.tuples(*map(st.sampled_from, ([1, 3], [1, 7, 40], [1, 9, 35], [1, 2, 5], [1, 3, 64, 131]))),
     st.sampled_from([torch.float32, torch.float64, torch.float16, torch.bfloat16]),
 )
+@pytest.mark.slow
 def test_values_and_gradients_are_those_of_a_gathered_copy(device, backend, sizes, dtype):
     values, neighbours = random_input(device, *sizes, dtype=dtype)
     exact = values.detach().double().cpu().requires_grad_()
@@ -93,6 +94,7 @@ def test_ops_pass_opcheck(device):
     torch.library.opcheck(ops.distinct_points.default, (values.detach(),))
 
 
+@pytest.mark.slow
 def test_kernels_compile_for_gpus_without_spills():
     from desenat_kernels.pooling import triton_kernels
 

@@ -72,6 +72,7 @@ def test_numba_at_the_greatest_strengths():
         ((8, BLOCK.value + 9, 8), torch.float64, 0.5, EVERYTHING),
     ],
 )
+@pytest.mark.slow
 def test_triton(device, shape, dtype, chance, settings):
     assert_matches_reference(shells(*shape, dtype), "triton", chance, device=device, **settings)
 
@@ -92,6 +93,7 @@ def test_a_point_that_is_not_finite_stays_inside_its_buffers(device, backend):
     assert scanned[1].isfinite().all()
 
 
+@pytest.mark.slow
 def test_compiles_ahead_of_time():
     types = dict.fromkeys(["batch", "total", "cells"], "i32")
     types |= dict.fromkeys(["chances", "strengths"], ["fp32"] * len(SCANNER_KINDS))

@@ -62,6 +62,7 @@ def tutorial(tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("ignore:.* has only")
+@pytest.mark.slow
 def test_the_readmes_commands_run_and_write_what_they_name(tutorial, tmp_path, monkeypatch):
     """Beside the first page's files, they may use new_scans/."""
     shutil.copytree(tutorial[0] / "scans", tmp_path / "scans")
@@ -87,6 +88,7 @@ def test_the_first_page_explains_the_words_that_its_commands_print(tutorial):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_python_examples_run_in_order(page, tutorial, tmp_path, monkeypatch):
     shutil.copytree(tutorial[0], tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
@@ -120,6 +122,7 @@ def test_every_command_parses_and_every_flag_exists():
         for name, *arguments in commands(page):
             program[name].make_context(name, arguments)
         quoted = re.findall(r"`([^`\n]+)`", page.read_text(encoding="utf-8"))
+        quoted = [text for text in quoted if not text.startswith("pytest ")]
         assert set(re.findall(r"--\w[\w-]*", " ".join(quoted))) <= flags | {"--help"}, page.name
 
 

@@ -49,6 +49,7 @@ def test_the_readers_import_only_what_the_train_extra_installs():
     assert {"laspy"} <= imported_by("integrations/desenat_integrations/data") - own <= installed
 
 
+@pytest.mark.slow
 def test_the_core_loads_no_extra_and_no_compiler():
     result = run("import desenat_aug, sys; print(*sys.modules)")
     loaded = set(result.stdout.split())
@@ -56,6 +57,7 @@ def test_the_core_loads_no_extra_and_no_compiler():
     assert not loaded & {*EXTRAS, "desenat_integrations", "torch._dynamo"}
 
 
+@pytest.mark.slow
 def test_the_readme_starts_with_torch_and_numpy_alone():
     first = (ROOT / "README.md").read_text(encoding="utf-8").split("```python\n")[1].partition("```")[0]
     result = run(first + "print(loss.item())", without=EXTRAS)
@@ -67,6 +69,7 @@ def test_the_readme_starts_with_torch_and_numpy_alone():
     "code",
     ["from desenat_integrations import load_model", "from desenat_integrations.__main__ import main; main()"],
 )
+@pytest.mark.slow
 def test_a_missing_extra_is_named(code):
     result = run(code, without=EXTRAS)
     assert result.returncode == 1

@@ -2,6 +2,7 @@ import re
 import runpy
 
 import pytest
+import torch
 
 
 def pytest_generate_tests(metafunc):
@@ -11,7 +12,10 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.mark.filterwarnings("ignore:.*does not have many workers")
+@pytest.mark.slow
 def test_the_example_learns_and_writes_nothing(example, capsys, monkeypatch, tmp_path):
+    if "pyg" in example.stem and not hasattr(torch.jit, "script"):
+        pytest.skip("PyG needs torch.jit.script, which this torch lacks")
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(example), run_name="__main__")
     clean, corrupted = map(

@@ -5,6 +5,10 @@ import math
 import numpy as np
 import pytest
 import torch
+
+if not hasattr(torch.jit, "script"):
+    pytest.skip("PyG needs torch.jit.script, which this torch lacks", allow_module_level=True)
+
 import torch_geometric.transforms as T
 from hypothesis import given
 from hypothesis import strategies as st

@@ -91,6 +91,7 @@ def test_the_evaluator_and_a_defence_give_the_same_predictions(name):
 
 
 @every
+@pytest.mark.slow
 def test_an_adapter_compiles_as_one_graph(make):
     torch.compiler.reset()
     points, model = torch.randn(2, 50, 3), make().eval()
@@ -133,6 +134,7 @@ def test_points_that_are_transposed_already_are_refused(adapter):
         adapter(Net())(torch.rand(2, 3, 1024))
 
 
+@pytest.mark.slow
 def test_pyg_and_lightning_are_optional():
     script = """
 import sys

@@ -87,6 +87,7 @@ def test_a_second_call_writes_only_what_is_missing(tmp_path):
 
 @pytest.mark.parametrize("suite", BENCHMARKS)
 @pytest.mark.parametrize("room", [10, 1000, "all but the largest sets"])
+@pytest.mark.slow
 def test_a_full_disk_gives_one_message_and_the_same_call_finishes_later(tmp_path, suite, room):
     resource = pytest.importorskip("resource")
     write(suite, tmp_path / "whole")

@@ -42,6 +42,7 @@ def _project(tmp_path, monkeypatch):
     sys.modules.pop("outside_benchmark", None)
 
 
+@pytest.mark.slow
 def test_it_is_trained_for_evaluated_and_reported():
     recipe = "--model pointnet --method standard --epochs 5 --batch-size 8 --num-points 32"
     desenat(f"train --data scans.npz --out run {recipe} --cpu")

@@ -30,6 +30,7 @@ def published(real_data):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_counts_and_statistics_match_the_original_generators(source, published, name):
     points, trees = source
     errors = []

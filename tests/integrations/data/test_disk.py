@@ -145,6 +145,7 @@ def test_a_cache_repeats_the_count_of_dropped_points(tmp_path, put):
             open_dataset(tmp_path / "scans", drop_nan=True)
 
 
+@pytest.mark.slow
 def test_memory_does_not_follow_the_size_of_the_data(tmp_path, folder):
     points = np.random.default_rng(0).random((1000, 1024, 3), np.float32)
     np.savez(tmp_path / "a.npz", train_points=points, train_labels=np.zeros(1000))

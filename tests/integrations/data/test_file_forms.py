@@ -205,6 +205,7 @@ def test_a_raw_scan_shows_its_layout(put, table):
     np.testing.assert_array_equal(read(put("a.bin", table.tobytes())), table[:, :3])
 
 
+@pytest.mark.slow
 def test_crops_of_real_frames_are_read_and_no_layout_of_them_is_scrambled(put, real_data):
     rng = np.random.default_rng(0)
     for path in sorted((real_data / "semantickitti").rglob("*.bin")):

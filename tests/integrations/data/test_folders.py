@@ -226,6 +226,7 @@ def test_a_mesh_file_without_faces_is_a_cloud(tmp_path, put, trimesh):
     assert dataset.meshes is None
 
 
+@pytest.mark.slow
 def test_modelnets_meshes_turn_into_the_frame_of_its_hdf5_files(tmp_path, put, trimesh, real_data):
     for path in (real_data / "samples" / "off").iterdir():
         put(f"{path.stem[:-5]}/train/{path.name}", path.read_bytes())

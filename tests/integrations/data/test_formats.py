@@ -117,6 +117,7 @@ def test_what_other_libraries_write_reads_back(tmp_path, name, seed, count):
 
 
 @pytest.mark.parametrize("name", CLOUDS | MESHES)
+@pytest.mark.slow
 def test_a_damaged_file_never_crashes_or_quietly_shrinks(tmp_path, name):
     path = tmp_path / name
     whole = len(write(path, 0, 12))

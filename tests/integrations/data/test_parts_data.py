@@ -6,6 +6,7 @@ import torch
 from desenat_integrations.data import load_dataset, save_npz
 
 
+@pytest.mark.slow
 def test_shapenetparts_hdf5_has_its_own_validation_split(real_data):
     folder = real_data / "shapenetpart"
     val = load_dataset(folder, "val", num_points=100)

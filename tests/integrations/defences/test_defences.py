@@ -67,6 +67,7 @@ EVERY_DEFENCE = pytest.mark.parametrize("defence", VARIANTS)
 
 
 @given(st.integers(12, 200), st.integers(1, 10), st.floats(0, 3), st.integers(0, 999))
+@pytest.mark.slow
 def test_outliers_are_those_of_a_kd_tree(count, neighbours, deviations, seed):
     points = numbered(3, count, seed).double()
     kept = RemoveOutliers(nn.Identity(), neighbours=neighbours, deviations=max(deviations, 0.01))(points)
@@ -150,6 +151,7 @@ def test_the_order_of_the_points_does_not_matter(defence):
 @EVERY_DEFENCE
 @pytest.mark.parametrize("name", MODELS)
 @torch.no_grad()
+@pytest.mark.slow
 def test_every_backbone_gives_a_cloud_the_same_answer_in_any_batch(name, defence, device):
     defended = defence(create_model(name, 7, in_channels=4)).to(device, torch.float64).eval()
     points = torch.rand(2, 24, 4, device=device, dtype=torch.float64)

@@ -63,6 +63,7 @@ def data(trained):
     return trained / "data.npz"
 
 
+@pytest.mark.slow
 def test_evaluate_reads_data_as_the_run_did(run, data, tmp_path):
     output = desenat(
         "evaluate",
@@ -87,6 +88,7 @@ def test_evaluate_reads_data_as_the_run_did(run, data, tmp_path):
         assert same_predictions(report, expected)
 
 
+@pytest.mark.slow
 def test_large_scans_are_not_held_whole_for_a_benchmark_that_draws_from_all_points(tmp_path):
     def read(benchmark, points):
         (tmp_path / f"{points}/a/test").mkdir(parents=True, exist_ok=True)
@@ -386,6 +388,7 @@ def test_compare_takes_report_files_and_names_what_has_none(tmp_path):
 
 
 @pytest.mark.filterwarnings("error:Glyph")
+@pytest.mark.slow
 def test_a_runs_name_stays_text_everywhere(run, tmp_path):
     run = run.rename(tmp_path / "模型\x1b[2J")
     lines = [["evaluate", run], ["compare", run, "--out", run / "a.md"], ["attribute", run, "--regions", 2]]

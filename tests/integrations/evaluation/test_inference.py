@@ -86,6 +86,7 @@ def test_a_device_gives_the_cpus_answers(device, shapes, protocol):
     assert evaluate(model.to(device), sets, protocol=protocol).summary() == expected.summary()
 
 
+@pytest.mark.slow
 def test_two_ranks_equal_one_process_and_classify_each_shape_once(tmp_path):
     command = [sys.executable, Path(__file__).with_name("two_ranks.py"), tmp_path]
     ranks = [subprocess.Popen([*command, str(rank)]) for rank in range(2)]

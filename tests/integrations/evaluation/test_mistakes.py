@@ -122,6 +122,7 @@ def test_a_subset_is_partial_and_has_no_official_mce(make_report):
     assert "Partial: only 30 of the 2,468 test shapes were scored." in report.notes
 
 
+@pytest.mark.slow
 def test_the_figure_has_a_panel_a_corruption_and_a_line_a_model(make_report, tmp_path):
     reports = [make_report(name="$a_1$"), make_report(name="b", results={"clean": 0.9, "jitter": 0.4})]
     for suffix in ("svg", "pdf", "png"):

@@ -40,6 +40,7 @@ THEIRS = {
 
 
 @pytest.mark.parametrize("name", THEIRS)
+@pytest.mark.slow
 def test_an_output_replaces_its_own_kind_and_nothing_else(report, name):
     Path(name).write_bytes(THEIRS[name])
     for command in ("compare", "report"):

@@ -61,6 +61,7 @@ def has_float64(graph):
     return onnx.TensorProto.DOUBLE in types or any(has_float64(each.g) for each in attributes if each.g.node)
 
 
+@pytest.mark.slow
 def test_the_manual_classifies_raw_scans_of_any_size_as_predict_does(capsys):
     model = load_model(saved_run("edgemax_s", z_up=True))
     result = CliRunner().invoke(app, ["export", "run", "--out", "model.onnx"], catch_exceptions=False)
@@ -98,6 +99,7 @@ def test_the_manual_classifies_raw_scans_of_any_size_as_predict_does(capsys):
     assert np.isnan(session.run(None, {"points": refused})[0]).all(1).tolist() == [False, True, True]
 
 
+@pytest.mark.slow
 def test_every_point_gets_the_part_that_segment_gives_with_normals_and_colours():
     reading = {"columns": "xyz,normals,colors", "scale_colors": True, "up": "z"}
     run = saved_run("export_nets:Pointwise", 9, PARTS, num_points=64, sampling="stratified", **reading)
@@ -118,6 +120,7 @@ def test_every_point_gets_the_part_that_segment_gives_with_normals_and_colours()
             )
 
 
+@pytest.mark.slow
 def test_a_model_of_y_up_shapes_is_exported_for_z_up_scans():
     model, points = load_model(saved_run("export_nets:Pointwise", num_points=32)), scans(1, 50)
     CliRunner().invoke(app, ["export", "run", "--out", "model.onnx", "--z-up"], catch_exceptions=False)
@@ -138,6 +141,7 @@ def test_a_model_of_y_up_shapes_is_exported_for_z_up_scans():
     ("model", "cause"),
     [("Branching", "cannot be exported to ONNX: .*data-dependent"), ("TwoFaced", "by 0.02")],
 )
+@pytest.mark.slow
 def test_a_model_that_fails_leaves_the_old_file(model, cause, capfd):
     saved_run(f"export_nets:{model}", num_points=32, sampling="stratified")
     Path("model.onnx").write_bytes(old := b'\x08 "desenat-onnx"')
@@ -166,6 +170,7 @@ def test_a_missing_extra_is_named(monkeypatch):
     ("name", "categories"), [("pointnet2_tiny", None), ("pointnet2_ssg", 3), ("dgcnn", 3)]
 )
 @torch.no_grad()
+@pytest.mark.slow
 def test_one_torch_program_serves_any_number_of_points(name, categories):
     def inputs(size):
         return torch.rand(3, size, 3).double() - 0.5, *[torch.arange(3)] * bool(categories)

@@ -150,6 +150,7 @@ def test_local_features_are_what_the_global_pool_sees(name, options):
 
 
 @every_backbone
+@pytest.mark.slow
 def test_compiles_as_one_graph(name, options):
     model = without_dropout(create_model(name, order_independent=True, **options)).double()
     points = clouds(3, 12).double()
@@ -157,6 +158,7 @@ def test_compiles_as_one_graph(name, options):
     torch.testing.assert_close(torch.compile(model, backend="eager", fullgraph=True)(points), model(points))
 
 
+@pytest.mark.slow
 def test_compiled_gradients_match_and_new_sizes_reuse_the_graph(device):
     model = without_dropout(create_model("pointnet2_tiny")).to(device).double()
     torch.compiler.reset()

@@ -108,6 +108,7 @@ def test_shapley_values_add_up_and_online_scores_train(model):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_one_exported_program_serves_any_number_of_points(model):
     sizes = ({1: torch.export.Dim("points", min=1)},)
     exported = torch.export.export(model, (clouds(2, 40, 4),), dynamic_shapes=sizes).module()

@@ -50,6 +50,7 @@ def test_a_point_is_read_from_its_two_nearest_centres_by_inverse_squared_distanc
         assert_close(reader(points, centres, features), expected, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_edgemax_exports_for_any_size():
     model, size = part_model("edgemax_s").eval(), torch.export.Dim("size")
     program = torch.export.export(

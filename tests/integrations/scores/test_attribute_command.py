@@ -80,6 +80,7 @@ def test_the_remaining_flags_are_recorded(run):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+@pytest.mark.slow
 def test_the_command_continues_after_a_kill(run, data, tmp_path):
     words = ["attribute", str(run), "--batch-size", "4", "--device", "cpu", "--out"]
     killed = subprocess.run([sys.executable, "-c", KILLED, *words, tmp_path / "killed"], timeout=300)
@@ -110,6 +111,7 @@ def test_other_data_and_bad_options_are_refused(run, tmp_path):
             desenat("attribute", run, f"--{option}", "nonsense")
 
 
+@pytest.mark.slow
 def test_the_report_shows_the_analyses_on_request(run, data, tmp_path):
     desenat("evaluate", run, "--data", data)
     other = shutil.copytree(run, tmp_path / "other")

@@ -77,6 +77,7 @@ def test_a_regression_is_trained_evaluated_and_reported(test):
             refused()
 
 
+@pytest.mark.slow
 def test_labels_of_points_follow_them_through_the_damage_and_into_files(test):
     desenat(f"train --task outside_task:Semantic {RECIPE}")
     desenat("evaluate run --device cpu --protocol official --json a.json")

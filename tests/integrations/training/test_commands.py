@@ -51,6 +51,7 @@ def test_train_says_what_it_read_and_which_class_is_empty(desenat):
     assert f"read 20 shapes in {len(shapes.classes) + 1} classes; none is of the class 'sofa'\n" in output
 
 
+@pytest.mark.slow
 def test_two_ranks_train_to_equal_weights_and_evaluate_as_one_process_does(desenat, shapes_file):
     data = ["--data", shapes_file]
     sizes = ["--epochs", 2, "--batch-size", 8, "--num-points", 64, "-o", "regions=4"]
@@ -72,6 +73,7 @@ def test_two_ranks_train_to_equal_weights_and_evaluate_as_one_process_does(desen
     np.testing.assert_equal(two.predictions, one.predictions)
 
 
+@pytest.mark.slow
 def test_a_network_from_outside_trains_resumes_and_is_evaluated_on_a_folder_of_scans(desenat):
     shapes = synthetic_shapes(60, num_points=90)
     for number, (points, label) in enumerate(zip(shapes.points, shapes.labels, strict=True)):
@@ -162,6 +164,7 @@ def test_help_loads_no_torch():
     subprocess.run([sys.executable, "-c", check], check=True)
 
 
+@pytest.mark.slow
 def test_the_demo_says_that_its_shapes_are_synthetic_and_can_be_run_again(desenat):
     code, printed = desenat("demo", "--shapes", 10, "--epochs", 1)
     assert code == 0

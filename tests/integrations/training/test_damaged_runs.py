@@ -25,6 +25,7 @@ DAMAGES = {
 
 @pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
 @pytest.mark.parametrize("file", ["weights", "checkpoint", "baseline/scores/train-regions=2"])
+@pytest.mark.slow
 def test_damaged_tensors_are_named_and_left_as_they_are(tiny, interrupted, at_pass, file, damage):
     settings = tiny(
         model="outside_nets:Counting", method="desenat", options={"regions": 2, "baseline_epochs": 1}
@@ -136,6 +137,7 @@ def test_many_dots_are_not_depth():
     assert parse_toml(f"# {'.' * 99}\na = {[0.5] * 99}") == {"a": [0.5] * 99}
 
 
+@pytest.mark.slow
 def test_planning_a_study_takes_work_in_proportion_to_its_seeds(shapes_file):
     def calls(seeds):
         grid = f'[grid]\nmethods = ["desenat"]\nseeds = {list(range(seeds))}'

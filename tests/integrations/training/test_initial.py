@@ -42,6 +42,7 @@ def package(tiny, tmp_path, monkeypatch):
     return run.path.parent
 
 
+@pytest.mark.slow
 def test_every_command_reads_a_pretrained_model_and_none_writes_into_the_package(
     package, shapes_file, desenat
 ):
@@ -84,6 +85,7 @@ def test_new_pretrained_weights_get_new_results_and_the_old_ones_still_open(
 
 
 @pytest.mark.parametrize("classes", ["same", "renamed", "fewer"])
+@pytest.mark.slow
 def test_only_the_head_is_new_and_only_for_other_classes(classes, shapes_file):
     shapes = load_dataset(shapes_file, subset=10)
     save_npz("first.npz", train=shapes)

@@ -74,6 +74,7 @@ def test_classes_that_are_named_by_digits_are_matched_by_name():
     assert class_numbers(["1", "2"], ["0", "1", "2"], torch.arange(2)).tolist() == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_loaded_model_with_a_new_head_is_scored_by_the_datas_numbers(memorised):
     model, sets = load_model(memorised), PointCloudC.generate(synthetic_shapes(10, num_points=32))
     model[1], sets.sets = torch.nn.Linear(256, 10), sets.sets[:1]
@@ -118,6 +119,7 @@ def scored(desenat, run, *flags):
 
 
 @pytest.mark.parametrize("way", ["format", "seed", "added", "prepared", "rotated", "sets", "init"])
+@pytest.mark.slow
 def test_what_was_trained_on_is_left_out_and_counted(memorised, desenat, way):
     run, trained, everything = memorised.path, rows_of(memorised.load_data()), "{label}/test/s{row}"
     if way == "format":
@@ -248,6 +250,7 @@ def test_a_batch_that_does_not_fit_names_its_flag_and_leaves_the_folder_free(tin
     assert train(tiny(batch_size=4, epochs=1), "run").finished
 
 
+@pytest.mark.slow
 def test_a_checkpoint_predicts_attributes_and_exports_as_its_run_does(tiny, desenat, shapes_file):
     onnxruntime = pytest.importorskip("onnxruntime")
     run = train(tiny(up="z"), "run")

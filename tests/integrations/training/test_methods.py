@@ -55,6 +55,7 @@ def lowest_half(given):
 
 
 @pytest.mark.parametrize("name", FOR_CLASSES)
+@pytest.mark.slow
 def test_every_method_trains_on_real_shapes(name, real_data):
     given = {"data": str(real_data / "samples/h5_2048"), "model": "outside_nets:Small", "method": name}
     settings = resolve_settings(given, {"num_points": 128, "epochs": 8, "batch_size": 10, "lr": 0.03})
@@ -275,6 +276,7 @@ def test_a_run_keeps_the_track_of_a_method_that_is_no_longer_defined(tiny, desen
     assert "(open track)" in desenat("evaluate", "run")[1]
 
 
+@pytest.mark.slow
 def test_reports_show_the_track_and_note_a_broken_rule(tiny, desenat):
     notes = {}
     for method in ("standard", "damage"):

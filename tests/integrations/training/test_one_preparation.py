@@ -85,6 +85,7 @@ def exported(tmp_path_factory):
     unit=st.sampled_from([1e-3, 1, 1e3]),
     offset=st.sampled_from([0, 3, 200]),
 )
+@pytest.mark.slow
 def test_every_way_of_asking_gives_one_class(
     exported, tmp_path_factory, desenat, row, size, layout, up, unit, offset
 ):
@@ -158,6 +159,7 @@ def test_sets_that_were_read_otherwise_than_the_run_are_refused(desenat):
     assert Report.load("files.json").accuracy == Report.load("data.json").accuracy
 
 
+@pytest.mark.slow
 def test_a_y_up_run_scores_z_up_scans_in_metres_as_it_scores_its_own(desenat):
     train(Settings(data=scans(), **QUICK | {"epochs": 20}), "run")
     desenat("evaluate", "run", "--json", "own.json")

@@ -28,11 +28,12 @@ def halves(count, categories=2):
 def parts():
     save_npz("halves.npz", train=halves(20), test=halves(4))
     usual = {"data": "halves.npz", "task": "parts", "model": "part_nets:Pointwise", "method": "standard"}
-    usual |= {"num_points": 32, "normalize": False, "batch_size": 6, "epochs": 6, "lr": 0.5}
+    usual |= {"num_points": 32, "normalize": False, "batch_size": 6, "epochs": 6, "lr": 0.5, "up": "y"}
     return lambda **changes: resolve_settings(usual, changes)
 
 
 @pytest.mark.parametrize("method", ABLE)
+@pytest.mark.slow
 def test_each_able_method_learns_the_parts_of_a_sample_of_points(parts, method):
     options = {"regions": 2} if "regions" in METHODS[method].defaults else {}
     run = train(parts(method=method, options=options, split="fit", train_points=24), "run", cpu=True)
@@ -109,6 +110,7 @@ def test_written_sets_give_the_report_of_generated_ones(parts, desenat):
     assert (generated.conditions, generated.accuracy) == (read.conditions, read.accuracy)
 
 
+@pytest.mark.slow
 def test_a_study_of_parts_and_the_spread_over_its_seeds(parts, desenat):
     Path("study.toml").write_text(
         '[settings]\ntask = "parts"\nnum_points = 32\nepochs = 1\n[grid]\nmodels = ["part_nets:Pointwise"]\n'

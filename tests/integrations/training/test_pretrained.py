@@ -24,6 +24,7 @@ def test_each_model_is_small_has_a_card_and_knows_its_track():
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_the_weights_give_the_figures_of_their_card(name, real_data):
     found = on_sample(name, real_data / name.partition("-")[0])
     recorded = pretrained_tables.read()[name]["sample"]
@@ -39,4 +40,4 @@ def test_the_model_for_scans_gives_the_figures_of_its_card_and_finds_which_way_i
     assert model(cars[:2]).shape == (2, 40)
     # One of the 40 cars is 2.5 points.
     assert real_scans.accuracy(model, cars, model.classes.index("car")) == pytest.approx(recorded, abs=0.026)
-    assert real_scans.upright_log_odds(model, cars[:10]).sum(0).argmax() == 0
+    assert real_scans.found_axis(model, cars[:10], "z") == 1

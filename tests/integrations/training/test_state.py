@@ -14,6 +14,7 @@ from desenat_integrations.training.tf32 import tf32_allowed
 
 
 @pytest.mark.parametrize("name", ["Extra", "ExtraTensor", "Unusual", "Lazy"])
+@pytest.mark.slow
 def test_whatever_a_state_dict_holds_survives(tiny, interrupted, at_pass, name):
     settings, live = tiny(model=f"stateful_nets:{name}"), []
     interrupted(settings, "run")

@@ -53,6 +53,7 @@ def test_an_interrupted_run_continues_streamed(tiny, interrupted, stream_at_firs
     assert_same_weights("run", train(tiny(**counting), "unbroken", cpu=True))
 
 
+@pytest.mark.slow
 def test_two_ranks_stream_to_the_resident_weights(tiny):
     Path("both.py").write_text(
         "from desenat_integrations.runs import Settings, ranks\n"

@@ -56,6 +56,7 @@ def figures(folder):
 
 
 @pytest.mark.parametrize("path", STUDIES, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_every_shipped_study_loads(path):
     assert "standard" in {trial.row for trial in read_study(path, data="shapes").trials}
 
@@ -69,6 +70,7 @@ def test_the_papers_comparison_has_each_backbones_recipe():
     assert recipes["apes_local", "desenat_sd"] == (200, 8)
 
 
+@pytest.mark.slow
 def test_a_study_shares_work_and_needs_only_its_results_to_know_what_is_done(
     study, desenat, shapes_file, tmp_path
 ):

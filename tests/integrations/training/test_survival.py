@@ -32,6 +32,7 @@ def contents(folder):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_sigkill_in_any_stage_or_save_changes_no_weight_and_repeats_nothing(tiny):
     given = tiny().stored() | {"method": "desenat", "options": {"regions": 4}}
     Path("settings.json").write_text(json.dumps(given))

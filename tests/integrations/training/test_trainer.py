@@ -163,6 +163,8 @@ def test_a_model_that_edits_its_input_leaves_the_training_set_alone(tiny):
 
 def test_compile_trains_one_graph_to_the_same_weights(tiny, monkeypatch):
     graphs, compile_ = [], torch.compile
+    # One engine on both sides: Adam would magnify numba's rounding in the bias before BatchNorm.
+    monkeypatch.setenv("DESENAT_BACKEND", "torch")
 
     def backend(graph, inputs):
         graphs.append(graph)
