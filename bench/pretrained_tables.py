@@ -9,6 +9,16 @@ from bench.study_tables import TITLES
 from desenat_integrations._support.table import percent
 
 HEADLINE = ("KITTI cars", "KITTI people", "DALES cars", "Clean", *TITLES.values())
+CUTS = ("segmented", "boxed")
+RECIPES = {
+    "any heading": "standard, at any heading",
+    "default": "**ours, with no flag**",
+    "fine-tuned": "ours, with `--init pretrained:modelnet40-scans`",
+}
+PAPER_COLUMNS = {
+    "KITTI": {cut: f"KITTI, {cut}" for cut in CUTS},
+    "ModelNet40": {"clean": "ModelNet40", **TITLES},
+}
 
 
 def read():
@@ -61,8 +71,7 @@ def real_scans():
 
 def up_axis():
     return markdown(
-        {"The up axis of": name, "One scan": percent(found["one"]), "Ten scans": percent(found["ten"])}
-        | {"Ten of the hardest class": percent(min(found["ten of a class"].values()))}
+        {"Ten scans of": name} | {f"{axis} is up": percent(share) for axis, share in found.items()}
         for name, found in read_real_scans()["pretrained:modelnet40-scans"]["up"].items()
     )
 
@@ -81,17 +90,31 @@ def headline(models):
     )
 
 
-def streets():
+def _by_seed(file, *keys):
+    """The rows of a file, grouped by these keys."""
+    groups = defaultdict(list)
+    for row in map(json.loads, (RESULTS / file).read_bytes().splitlines()):
+        groups[tuple(row[key] for key in keys)].append(row)
+    return groups
+
+
+def streets(*, calibration):
     """From what `python -m bench.streets` wrote."""
-    folds = defaultdict(list)
-    for row in map(json.loads, (RESULTS / "streets.jsonl").read_bytes().splitlines()):
-        folds[row["epochs"], row["recipe"]].append(row)
+    groups, lines = _by_seed("streets.jsonl", "recipe", "streets"), []
+    for recipe, title in RECIPES.items():
+        rows = groups[recipe, "test"]
+        lines.append({"Training": title})
+        lines[-1] |= {cut.capitalize(): percent([row[cut]["accuracy"] for row in rows]) for cut in CUTS}
+        if calibration:
+            errors = (f"{mean(row[cut]['ece'] for row in rows):.3f}" for cut in CUTS)
+            lines[-1] |= {"Calibration error": " / ".join(errors), "Epochs": str(rows[0]["epochs"])}
+    return markdown(lines)
 
-    def cell(values):
-        return f"{', '.join(map(percent, values))}: **{percent(mean(values))}**"
 
-    return markdown(
-        {"Recipe": recipe, "Epochs": str(epochs)}
-        | {cut.capitalize(): cell([row[cut] for row in rows]) for cut in ("segmented", "boxed")}
-        for (epochs, recipe), rows in folds.items()
-    )
+def paper_on_scans():
+    """From what `python -m bench.paper_on_scans` wrote."""
+    lines = defaultdict(dict)
+    for (data, arm), rows in _by_seed("paper_on_scans.jsonl", "data", "arm").items():
+        for key, heading in PAPER_COLUMNS.get(data, {}).items():
+            lines[arm] |= {"Training": arm, heading: percent([row[key] for row in rows])}
+    return markdown(lines.values())

@@ -9,12 +9,18 @@ import argparse
 import json
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from statistics import mean
 
 import torch
 
 from bench.pages import RESULTS
+from bench.streets import calibration_error
 from desenat_integrations import load_dataset, load_model
+from desenat_integrations.data.clouds import rotate_upright
+from desenat_integrations.options.reading import ROTATIONS
+from desenat_integrations.runs.upright import assumed_axis, possible_axes, upright_log_odds
 
 FILE = RESULTS / "real_scans.json"
 SETS = {"KITTI": "kitti_objects/segmented", "KITTI, boxed": "kitti_objects/boxed", "DALES": "dales_objects"}
@@ -41,8 +47,13 @@ def in_batches(function, points):
 
 
 def accuracy(model, points, labels):
-    right = in_batches(model, points).argmax(1) == labels
-    return {"accuracy": right.double().mean().item(), "scans": len(right)}
+    confidence, answers = in_batches(model, points).softmax(1).max(1)
+    right = (answers == labels).numpy()
+    return {
+        "accuracy": right.mean(),
+        "scans": len(right),
+        "ece": calibration_error(confidence.numpy(), right),
+    }
 
 
 def at_any_heading(points):
@@ -51,17 +62,11 @@ def at_any_heading(points):
     return torch.stack([x * cos + z * sin, y, z * cos - x * sin], 2)
 
 
-def upright_log_odds(model, points):
-    """`(B, 6)`: with each of the six directions taken as up, the right one first."""
-    x, y, z = points.unbind(2)
-    rotated = (x, y, z), (x, -y, -z), (-y, x, z), (y, -x, z), (x, z, -y), (x, -z, y)
-    return torch.stack([in_batches(model.upright_log_odds, torch.stack(each, 2)) for each in rotated], 1)
-
-
-def vote(odds, size):
-    """How often the log-odds of a random group of scans add up to the right direction."""
-    groups = torch.rand(GROUPS, len(odds), generator=torch.Generator().manual_seed(0)).argsort(1)[:, :size]
-    return (odds[groups].sum(1).argmax(1) == 0).double().mean().item()
+def found_axis(model, points, up):
+    """How often `--up auto` is right about ten random scans, if `up` is up in their files."""
+    odds = in_batches(partial(upright_log_odds, model), rotate_upright(points, up))
+    groups = torch.rand(GROUPS, len(odds), generator=torch.Generator().manual_seed(0)).argsort(1)[:, :GROUP]
+    return mean(assumed_axis(possible_axes(odds[group])) == up for group in groups)
 
 
 def score(model, data, split):
@@ -73,14 +78,8 @@ def score(model, data, split):
         figures["accuracy"][test] = accuracy(model, chosen, model.classes.index(kind))
     shapes = load_dataset(data / "modelnet40", "test" if split == "test" else "val", normalize=True)
     figures["accuracy"]["CAD, any heading"] = accuracy(model, at_any_heading(shapes.points), shapes.labels)
-    for name, (points, kinds) in scans.items() if getattr(model, "upright", None) else ():
-        odds = upright_log_odds(model, points)
-        by_class = {kind: odds[torch.tensor([each == kind for each in kinds])] for kind in sorted({*kinds})}
-        figures["up"][name] = {
-            "one": (odds.argmax(1) == 0).double().mean().item(),
-            "ten": vote(odds, GROUP),
-            "ten of a class": {kind: vote(own, GROUP) for kind, own in by_class.items()},
-        }
+    for name, (points, _) in scans.items() if getattr(model, "upright", None) else ():
+        figures["up"][name] = {up: found_axis(model, points, up) for up in ROTATIONS}
     return figures
 
 

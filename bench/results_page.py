@@ -20,13 +20,18 @@ def pages():
     sections = {
         "bench/results/speed.md": {"peers": speed_table.section(speed)},
         "docs/development.md": {"fast paths": speed_table.fast_paths(gains)},
-        "README.md": {"headline": pretrained_tables.headline(models), "speed": speed_table.readme(speed)},
+        "README.md": {
+            "streets": pretrained_tables.streets(calibration=False),
+            "headline": pretrained_tables.headline(models),
+            "speed": speed_table.readme(speed),
+        },
         **{FOLDER / name / "README.md": {"figures": table} for name, table in cards.items()},
         "docs/results.md": {
             "speed": speed_table.results(speed),
             "real scans": real_scans,
-            "streets": pretrained_tables.streets(),
-            "fine-tuning": study_tables.fine_tuning(read("dales")),
+            "streets": pretrained_tables.streets(calibration=True),
+            "up": pretrained_tables.up_axis(),
+            "paper on scans": pretrained_tables.paper_on_scans(),
             "frame": experiment_tables.frame(json.loads((RESULTS / "frame.json").read_bytes())),
             "pretrained": pretrained_tables.table(models, "modelnet40"),
             "edgemax": summary(read("edgemax")),

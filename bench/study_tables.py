@@ -118,16 +118,3 @@ def segmentation(rows):
         line |= {test: over(seeds, key) for test, key in tests.items()}
         lines.append(line | {"Epochs": str(seeds[0].settings["epochs"])})
     return markdown(lines)
-
-
-def fine_tuning(rows):
-    shapes = {"5 scans per class": "_5", "60 scans per class": ""}
-    return markdown(
-        {"From": start, "Training": label(method, rows[method])}
-        | {
-            size: clean_and_corrupted(rows[prefix + method + end]["pointcloud_c"])
-            for size, end in shapes.items()
-        }
-        for prefix, start in {"": "scratch", "tuned_": "`pretrained:modelnet40-open`"}.items()
-        for method in ("standard", "damage")
-    )
