@@ -8,7 +8,7 @@ from desenat_aug.loss import GraphSelfDistillLoss
 from desenat_aug.perturb import SpatialPerturb
 from desenat_aug.wrapper import DesenAT, DesenATOutput, DesenATPlus
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DesenAT",
     "DesenATOutput",
