@@ -37,9 +37,8 @@ def train(
 
     flags["options"] = parse_pairs("--option", option)
     flags["model_options"] = parse_pairs("--model-option", model_option)
-    settings = resolve_settings(
-        read_toml(config) if config else {}, flags, out=out, baseline=baseline and open_run(baseline)
-    )
+    scorer = open_run(baseline) if baseline else None
+    settings = resolve_settings(read_toml(config) if config else {}, flags, out=out, baseline=scorer)
     with launch(cpu=cpu) as ranks:
         training.train(settings, out, baseline=baseline, cpu=cpu, tensorboard=tensorboard, progress=True)
         if ranks.is_main_process:

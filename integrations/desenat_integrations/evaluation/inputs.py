@@ -24,13 +24,13 @@ def as_model_takes(sets: Benchmark, run: Any) -> Benchmark:
         elif is_usual(sets.load(*sets.sets[0])[:, 0, -1], *run.sizes).float().mean() < 0.5:
             warnings.warn(f"most scans have sizes that {run} never saw, so it answers without", stacklevel=3)
     elif sets.preparation and has_sizes(sets):
-        sets, read = copy(sets), sets.read
+        sets, read, preparation = copy(sets), sets.read, sets.preparation
 
         def without_sizes(corruption: str, severity: int) -> Any:
             points, parts = read(corruption, severity)
             return points[..., :-1].contiguous(), parts
 
-        sets.preparation, sets.read = replace(sets.preparation, size=None), without_sizes
+        sets.preparation, sets.read = replace(preparation, size=None), without_sizes
     return sets
 
 

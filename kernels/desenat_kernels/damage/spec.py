@@ -46,8 +46,8 @@ class DamageOptions(NamedTuple):
 
     def of(self, kinds: slice) -> "DamageOptions":
         """For the engines of one stage."""
-        chances, strengths, *others = self
-        return DamageOptions(chances[kinds], strengths[kinds], *others)
+        flags = self.normalized, self.mirror, self.frame
+        return DamageOptions(self.chances[kinds], self.strengths[kinds], self.up, self.normals, *flags)
 
 
 def depth_buffer_side(total: int) -> int:
