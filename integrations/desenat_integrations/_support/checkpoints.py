@@ -121,6 +121,11 @@ def _read(path: Path) -> Mapping:
                 f"{path} holds a pickled {code[1]}, and loading that would run code. "
                 "Save the weights alone: torch.save(model.state_dict(), FILE)"
             ) from error
+        if "not in the zipfile format" in str(error):
+            raise ValueError(
+                f"{path} is damaged, or has the format of torch before 1.6, which this torch cannot read "
+                "safely. Save such a file again with torch 2.13 or older"
+            ) from error
         raise ValueError(
             f"{path} is damaged, or is not a state_dict from safetensors or from torch.save with its "
             "default pickle_protocol"

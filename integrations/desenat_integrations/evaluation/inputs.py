@@ -23,8 +23,8 @@ def as_model_takes(sets: Benchmark, run: Any) -> Benchmark:
             warnings.warn(f"these sets have no sizes, so {run} answers without", stacklevel=3)
         elif is_usual(sets.load(*sets.sets[0])[:, 0, -1], *run.sizes).float().mean() < 0.5:
             warnings.warn(f"most scans have sizes that {run} never saw, so it answers without", stacklevel=3)
-    elif sets.preparation and has_sizes(sets):
-        sets, read, preparation = copy(sets), sets.read, sets.preparation
+    elif (preparation := sets.preparation) and preparation.size:
+        sets, read = copy(sets), sets.read
 
         def without_sizes(corruption: str, severity: int) -> Any:
             points, parts = read(corruption, severity)

@@ -220,10 +220,23 @@ def holds(model, source):
 def test_weights_load_as_people_save_them(way):
     source = network()
     torch.save(WAYS[way](source), "new.pth")
+    load_weights(model := network(), Path("new.pth"))
+    assert holds(model, source)
     torch.save(WAYS[way](source), "old.pth", _use_new_zipfile_serialization=False)
-    for file in ("new.pth", "old.pth"):
-        load_weights(model := network(), Path(file))
+    if reads_the_old_format():
+        load_weights(model := network(), Path("old.pth"))
         assert holds(model, source)
+    else:
+        with pytest.raises(ValueError, match=r"format of torch before 1\.6"):
+            load_weights(network(), Path("old.pth"))
+
+
+def reads_the_old_format():
+    torch.save({}, "empty.pth", _use_new_zipfile_serialization=False)
+    try:
+        return torch.load("empty.pth", weights_only=True) == {}
+    except pickle.UnpicklingError:
+        return False
 
 
 def test_what_other_libraries_allow_is_no_obstacle_and_stays_allowed():

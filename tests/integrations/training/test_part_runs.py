@@ -101,7 +101,7 @@ def test_what_cannot_do_parts_says_so(parts, tiny, shapes_file, desenat):
 def test_written_sets_give_the_report_of_generated_ones(parts, desenat):
     train(parts(), "run", cpu=True)
     flags = ["--benchmark", "shapenet_c"]
-    assert not desenat("corrupt", "--data", "halves.npz", "--no-normalize", "--out", "sets", *flags)[0]
+    assert not desenat("corrupt", "--data", "halves.npz", "--no-normalize", "--up=y", "--out=sets", *flags)[0]
     assert (
         "Clean class mIoU" in desenat("evaluate", "run", *flags, "--protocol=official", "--json", "a.json")[1]
     )
