@@ -154,6 +154,11 @@ def test_predict_needs_no_numba_and_tries_it_only_for_many_scans(tmp_path, scans
     assert done.stderr.count("Numba needs an older NumPy") == imports
 
 
+def test_rows_of_the_wrong_width_are_refused():
+    with torch.no_grad(), pytest.raises(RuntimeError, match="cannot be multiplied"):
+        load_model("pretrained:modelnet40-open").classify_pooled(torch.rand(256, 500))
+
+
 def test_torch_runs_where_numba_is_told_not_to_compile(monkeypatch):
     monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
     assert backend.numba_or_torch(lambda: "numba", lambda: "torch") == "torch"

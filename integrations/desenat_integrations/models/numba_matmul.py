@@ -18,8 +18,14 @@ _ROWS, COLUMNS = 6, 32 if torch.backends.cpu.get_cpu_capability() == "AVX512" el
 _BLOCK_ROWS, _BLOCK_TERMS = 192, 128
 
 
+def _check_fit(left: Tensor, right: Tensor) -> None:
+    if left.shape[-1] != len(right):
+        raise ValueError(f"rows of {left.shape[-1]} values do not fit a weight for {len(right)}")
+
+
 def matmul(left: Tensor, right: Tensor) -> Tensor:
     """Of two matrices. `left` may have any strides."""
+    _check_fit(left, right)
     out = left.new_empty(len(left), right.shape[1])
     a, b, c = left.numpy(force=True), right.contiguous().numpy(force=True), out.numpy()
 
@@ -32,6 +38,7 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
 
 def pooled_matmul(groups: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     """The maxima of `groups @ right` over each of the `(G, K, C)` groups, and their rows. NaN wins."""
+    _check_fit(groups, right)
     count, size, depth = groups.shape
     maxima = groups.new_empty(count, right.shape[1])
     winners = torch.empty_like(maxima, dtype=torch.int32)

@@ -147,7 +147,8 @@ def test_planning_a_study_takes_work_in_proportion_to_its_seeds(shapes_file):
             assert len(Planner(study, Path("out"), Path("results")).plan()[0]) == 4 * seeds
         return sum(entry.callcount for entry in profile.getstats())
 
-    _, few, more, most = map(calls, (1, 10, 20, 30))
+    # The least of two, as a profile also counts what the garbage collector and other threads do.
+    few, more, most = (min(calls(seeds), calls(seeds)) for seeds in (10, 20, 30))
     assert most - more == pytest.approx(more - few, rel=0.01)
 
 
