@@ -9,12 +9,15 @@ import numba
 import numpy as np
 import pytest
 import torch
+import trimesh
 from torch.testing import assert_close
+from typer.testing import CliRunner
 
 from desenat_aug import RandomDamage
 from desenat_aug.functional import graph_self_distill_loss
 from desenat_integrations import load_model
 from desenat_integrations.augmentations._matching import approximate_matching
+from desenat_integrations.cli import app
 from desenat_integrations.models.cpu import PooledLinear
 from desenat_kernels import backend, ball_query, farthest_point_sample, knn, mask_points, neighbour_max
 from desenat_kernels.distill import triton_kernels as distill_kernels
@@ -152,6 +155,25 @@ def test_predict_needs_no_numba_and_tries_it_only_for_many_scans(tmp_path, scans
     assert done.returncode == 0, done.stderr
     assert "scan.xyz" in done.stdout
     assert done.stderr.count("Numba needs an older NumPy") == imports
+
+
+@pytest.mark.slow
+def test_corrupted_sets_are_the_same_without_numba(tmp_path):
+    (tmp_path / "numba.py").write_text('raise ImportError("Numba needs an older NumPy")')
+    for name, mesh in (("box", trimesh.creation.box()), ("ball", trimesh.creation.icosphere(1))):
+        (tmp_path / "data" / name / "test").mkdir(parents=True)
+        mesh.export(tmp_path / "data" / name / "test" / "shape.off")
+    arguments = ["corrupt", f"--data={tmp_path / 'data'}", "--benchmark=modelnet40_c", "--up=y", "--out"]
+    command = [sys.executable, "-c", "from desenat_integrations.cli import app; app()", *arguments, "plain"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("Numba needs an older NumPy") == 1
+
+    assert CliRunner().invoke(app, [*arguments, str(tmp_path / "compiled")]).exit_code == 0
+    sets = sorted((tmp_path / "compiled").glob("data_*.npy"))
+    assert len(sets) == 1 + 15 * 5
+    for file in sets:
+        assert np.array_equal(np.load(tmp_path / "plain" / file.name), np.load(file))
 
 
 def test_rows_of_the_wrong_width_are_refused():

@@ -117,7 +117,9 @@ def test_backbones(monkeypatch, name, categories, training):
         return model(x) if categories is None else model(x, torch.arange(4) % 2)
 
     def derivatives():
-        others = (seeded(each, logits, *inputs) for each in (forward_mode, forward_over_reverse))
+        # torch.func refuses a batch norm that updates its statistics.
+        kinds = (forward_mode, forward_over_reverse, *(() if training else (func_jvp, func_grad)))
+        others = (seeded(each, logits, *inputs) for each in kinds)
         return seeded(penalty_gradient, logits, *inputs, weights), *others
 
     found = derivatives()

@@ -27,7 +27,7 @@ from desenat_integrations.data.parts import (
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.signatures import WIDTH, signatures
 from desenat_integrations.tasks import CLASSIFICATION, TASKS, Task
-from desenat_kernels.scanner.numba_kernels import first_copies
+from desenat_kernels.scanner import first_copies
 
 # Any benchmark can add it to generated sets. It enters no mean.
 VIEWPOINT = Corruption(
@@ -335,6 +335,6 @@ class Benchmark:
             cls.task.unscore(points[:, num_points:])
         if (is_view or found.thins) and dataset.padding is not None:
             # These pad again what is left of a padded scan.
-            repeats = ~torch.from_numpy(first_copies(points.cpu().numpy()))
+            repeats = ~first_copies(points)
             points[..., -1][repeats & dataset.padding.any(1)[:, None]] = UNLABELLED
         return points

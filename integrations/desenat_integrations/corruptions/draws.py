@@ -4,8 +4,6 @@ from math import prod
 
 import numpy as np
 
-from desenat_kernels.simd import cached_jit
-
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -19,12 +17,12 @@ class Draws:
 
     def __init__(self, key: int, shapes: range) -> None:
         self.shapes = shapes
-        self._key = np.uint64(key)
+        self._key = key
         self._calls = 0
 
     def for_row(self, row: int) -> "Draws":
         """A fresh source for one of the shapes."""
-        return Draws(int(self._key), self.shapes[row : row + 1])
+        return Draws(self._key, self.shapes[row : row + 1])
 
     def uniform(self, low: float, high: float, *shape: int) -> np.ndarray:
         values = self._bits(*shape).view(np.int32).astype(np.float32)
@@ -47,7 +45,15 @@ class Draws:
 
     def subset(self, total: int, count: int) -> np.ndarray:
         """`(B, count)` distinct numbers below `total`, in random order."""
-        return _shuffle(self._bits(count), total)
+        # The first steps of a Fisher–Yates shuffle. Each shape is a column, so a step moves one row.
+        shapes, steps = len(self.shapes), np.arange(count)
+        picks = steps + self.integers(total - steps, count)
+        pool = np.arange(total).repeat(shapes).reshape(total, shapes)
+        flat, chosen = pool.ravel(), np.empty((count, shapes), np.int64)
+        for step, places in enumerate(np.ascontiguousarray(picks.T) * shapes + np.arange(shapes)):
+            chosen[step] = flat[places]
+            flat[places] = pool[step]
+        return np.ascontiguousarray(chosen.T)
 
     def multinomial(self, count: int, most: int) -> np.ndarray:
         """`(B, most)` counts that split `count` at random among the first 1 to `most` bins."""
@@ -61,35 +67,16 @@ class Draws:
 
     def _bits(self, *shape: int) -> np.ndarray:
         self._calls += 1
-        words = np.empty((len(self.shapes), (prod(shape) + 1) // 2), np.uint64)
-        _fill(words, self._key, self._calls, self.shapes.start)
+        of_call = _splitmix(np.full((1, 1), self._key, np.uint64), range(self._calls, self._calls + 1))
+        words = _splitmix(_splitmix(of_call, self.shapes).T, range((prod(shape) + 1) // 2))
         return np.ascontiguousarray(words.view(np.uint32)[:, : prod(shape)]).reshape(len(words), *shape)
 
 
-@cached_jit
-def _splitmix(seed: np.uint64, position: int) -> np.uint64:
-    z = seed + np.uint64(position + 1) * _STEP
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
-
-
-@cached_jit
-def _fill(words: np.ndarray, key: np.uint64, call: int, first_shape: int) -> None:
-    for row in range(len(words)):
-        seed = _splitmix(_splitmix(key, call), first_shape + row)
-        for i in range(words.shape[1]):
-            words[row, i] = _splitmix(seed, i)
-
-
-@cached_jit
-def _shuffle(bits: np.ndarray, total: int) -> np.ndarray:
-    """The first steps of a Fisher–Yates shuffle of `range(total)`, one step for each uint32 in a row."""
-    chosen = np.empty(bits.shape, np.int64)
-    for row in range(bits.shape[0]):
-        pool = np.arange(total, dtype=np.int32)
-        for i in range(bits.shape[1]):
-            j = np.uint64(i + (np.int64(bits[row, i]) * (total - i) >> 32))
-            chosen[row, i] = pool[j]
-            pool[j] = pool[i]
-    return chosen
+def _splitmix(seeds: np.ndarray, positions: range) -> np.ndarray:
+    """For `(B, 1)` seeds, their `(B, len(positions))` numbers."""
+    z = seeds + np.arange(positions.start + 1, positions.stop + 1, dtype=np.uint64) * _STEP
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        z ^= z >> np.uint64(shift)
+        z *= np.uint64(factor)
+    z ^= z >> np.uint64(31)
+    return z

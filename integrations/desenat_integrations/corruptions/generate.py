@@ -18,7 +18,7 @@ from desenat_integrations.corruptions.steps import FEWEST_POINTS, take, to_cube,
 from desenat_integrations.data.clouds import Mesh
 from desenat_kernels.checks import check_count, check_points
 from desenat_kernels.clouds import exact_dtype
-from desenat_kernels.scanner.numba_kernels import first_copies
+from desenat_kernels.scanner import first_copies
 
 SEVERITIES = (1, 2, 3, 4, 5)
 
@@ -167,14 +167,18 @@ def _warn_of_slices(xyz: np.ndarray, count: int) -> None:
 
 def _is_padded(clouds: np.ndarray) -> np.ndarray:
     """Whether each of `(B, N, 3+F)` clouds was brought to size by repeating its points."""
-    return np.count_nonzero(first_copies(clouds), axis=1) < (1 - _MOST_REPEATS) * clouds.shape[1]
+    return np.count_nonzero(_first_copies(clouds), axis=1) < (1 - _MOST_REPEATS) * clouds.shape[1]
+
+
+def _first_copies(clouds: np.ndarray) -> np.ndarray:
+    return first_copies(torch.from_numpy(clouds)).numpy()
 
 
 def _thin_distinct_points(
     thin: Callable[[np.ndarray, Draws], np.ndarray], clouds: np.ndarray, draws: Draws, padded: np.ndarray
 ) -> np.ndarray:
     """Thin each `padded` cloud without its repeats, which would outlive a dropped point, and pad it again."""
-    distinct = {row: clouds[row, first_copies(clouds[row : row + 1])[0]] for row in np.flatnonzero(padded)}
+    distinct = {row: clouds[row, _first_copies(clouds[row : row + 1])[0]] for row in np.flatnonzero(padded)}
     thinned = thin(clouds, draws)
     for row, cloud in distinct.items():
         if len(cloud) >= FEWEST_POINTS:

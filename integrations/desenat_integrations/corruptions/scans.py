@@ -5,16 +5,18 @@ chooses one of five sectors from which to look, not a strength.
 """
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.random import Generator
 from scipy.spatial import ConvexHull
 
 from desenat_integrations.corruptions.draws import Draws
 from desenat_integrations.corruptions.steps import scaled, take, to_cube
 from desenat_integrations.data.clouds import Mesh
-from desenat_kernels.simd import cached_jit
+from desenat_kernels.backend import numba_or_torch, use_numba
 
 WIDTH, HEIGHT, FOCAL = 1080, 720, 365.0
 _CENTRE = (WIDTH - 1) / 2, (HEIGHT - 1) / 2
@@ -48,23 +50,33 @@ class Camera(NamedTuple):
         corner = np.ceil(pixels.min(axis=0) - _OVERLAP).clip(0, (WIDTH, HEIGHT))
         beyond = np.floor(pixels.max(axis=0) + 1 + _OVERLAP).clip(0, (WIDTH, HEIGHT))
         width, height = (beyond - corner).astype(int)
-        image = np.zeros((height, width))
         projected = np.column_stack([pixels - corner, inverse_depth])
-        _rasterise(projected, np.ascontiguousarray(faces, np.int32), image)
+        arguments = projected, np.ascontiguousarray(faces, np.int32), height, width
+        in_python = partial(_rasterise, *arguments)
+        if use_numba("auto", torch.from_numpy(projected)):
+            image = numba_or_torch(lambda: _compiled_rasterise()(*arguments), in_python)
+        else:
+            image = in_python()
         row, column = np.divmod(pick(np.flatnonzero(image > 0)), width)
         rays = (np.column_stack([column, row]) + corner - _CENTRE) / FOCAL
         seen = np.column_stack([rays, np.ones(len(rays))]) / image[row, column, None]
         return seen @ self.axes + self.position
 
 
-@cached_jit
-def _rasterise(projected: np.ndarray, faces: np.ndarray, image: np.ndarray) -> None:
+@cache
+def _compiled_rasterise() -> Callable[..., np.ndarray]:
+    from desenat_kernels.simd import cached_jit
+
+    return cached_jit(_rasterise)
+
+
+def _rasterise(projected: np.ndarray, faces: np.ndarray, height: int, width: int) -> np.ndarray:
     """Give each pixel the largest 1/depth of the triangles over it. Vertices are (column, row, 1/depth).
 
     All rays share one origin, so this finds the hits of casting each at every triangle, in time that grows
     with the pixels covered. 1/depth is linear in the image, which makes the interpolation exact.
     """
-    height, width = image.shape
+    image = np.zeros((height, width))
     for face in range(len(faces)):
         a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
         if projected[a, 1] > projected[b, 1]:
@@ -94,6 +106,7 @@ def _rasterise(projected: np.ndarray, faces: np.ndarray, image: np.ndarray) -> N
             for i in range(len(span)):
                 here = start + per_column * i
                 span[i] = here if here > span[i] else span[i]
+    return image
 
 
 # The radius of hidden point removal's sphere, in distances to the farthest point. A larger one keeps more of

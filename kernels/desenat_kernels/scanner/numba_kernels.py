@@ -27,7 +27,7 @@ def scan(points: Tensor, sources: Tensor, seeds: Tensor, options: DamageOptions)
 def _scan(points: NDArray, sources: NDArray, seeds: NDArray, options: DamageOptions, cells: int) -> tuple:
     (batch, total, channels), (chances, strengths, up, normals, _, mirror, frame) = points.shape, options
     scanned, origins, scales = np.empty_like(points), np.empty_like(sources), np.ones(batch, points.dtype)
-    distinct, frames, buffer = first_copies(points), np.empty((batch, 5)), np.empty(cells, np.int64)
+    distinct, frames, buffer = _first_copies(points), np.empty((batch, 5)), np.empty(cells, np.int64)
     for cloud in range(batch):
         _measure(points[cloud], distinct[cloud], frames[cloud])
     scene, row, own_frame = np.empty((total, 3)), np.empty((total, 3)), np.empty(5)
@@ -146,9 +146,13 @@ def _dot(rows: NDArray, i: int, vector: Vector) -> float:
     return rows[i, 0] * vector[0] + rows[i, 1] * vector[1] + rows[i, 2] * vector[2]
 
 
+def first_copies(clouds: Tensor) -> Tensor:
+    return torch.from_numpy(_first_copies(clouds.numpy()))
+
+
 @cached_jit
-def first_copies(clouds: NDArray) -> NDArray:
-    """`(B, N)` bools: whether no earlier point has the same xyz. By a hash table of rows."""
+def _first_copies(clouds: NDArray) -> NDArray:
+    """By a hash table of rows."""
     first, table = np.empty(clouds.shape[:2], np.bool_), np.empty(4 * clouds.shape[1], np.int32)
     for row, cloud in enumerate(clouds):
         table[:] = -1

@@ -26,14 +26,18 @@ class _Draws(Streams):
         return self.strength(kind) * self.one(spec.LEVEL, kind)
 
 
+def first_copies(clouds: Tensor) -> Tensor:
+    firsts = distinct_points(clouds[..., :3].detach())[0]
+    return torch.zeros_like(firsts, dtype=torch.bool).scatter(1, firsts, True)
+
+
 def scan(
     points: Tensor, sources: Tensor, seeds: Tensor, options: DamageOptions
 ) -> tuple[Tensor, Tensor, Tensor]:
     batch, total, _ = points.shape
     short, long = range(spec.APPLIED, spec.ROLE), range(spec.ROLE, spec.ERROR + 3)
     draws, up = _Draws(seeds, options, points, short, long), options.up
-    firsts = distinct_points(points[..., :3].detach())[0]
-    distinct = torch.zeros_like(sources, dtype=torch.bool).scatter(1, firsts, True)
+    distinct = first_copies(points)
     centre, radius = _measure(points[..., :3], distinct)
     count = distinct.sum(1, keepdim=True).to(points.dtype)
     heading, flip = draws(spec.AZIMUTH, 0, math.tau), torch.ones_like(count)

@@ -14,7 +14,7 @@ from desenat_integrations import ModelNet40C, PointCloudC, PointDataset, Report,
 from desenat_integrations.benchmarks import write_benchmark
 from desenat_integrations.evaluation import compare
 from desenat_integrations.workflows.reports import report_path
-from desenat_kernels.scanner.numba_kernels import first_copies
+from desenat_kernels.scanner import numba_kernels, reference
 
 WHOLE = torch.rand(3, 1024, 3, generator=torch.Generator().manual_seed(0)) - 0.5
 PADDINGS = {
@@ -39,8 +39,9 @@ def model(points):
 @given(
     arrays(np.float32, tuples(integers(1, 3), integers(1, 40), sampled_from([3, 4])), elements=integers(0, 2))
 )
-def test_first_copies_are_numpys(clouds):
-    for cloud, first in zip(clouds, first_copies(clouds), strict=True):
+@pytest.mark.parametrize("engine", [numba_kernels, reference])
+def test_first_copies_are_numpys(engine, clouds):
+    for cloud, first in zip(clouds, engine.first_copies(torch.from_numpy(clouds)), strict=True):
         assert list(np.flatnonzero(first)) == sorted(np.unique(cloud[:, :3], axis=0, return_index=True)[1])
 
 
