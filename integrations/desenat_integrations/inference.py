@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from desenat_aug import shapley_values
 from desenat_aug.inference import Model, check_repeatable, eval_mode
-from desenat_integrations.tasks import CLASSIFICATION, NO_ANSWER, Task
+from desenat_integrations.tasks import CLASSIFICATION, Task
 from desenat_kernels.checks import check_count, check_points
 
 Device = torch.device | str | None
@@ -70,13 +70,10 @@ class Predictor:
         self._check_repeatable(points, labels)
         return self.map(answer, torch.empty(len(points), 2, dtype=torch.float32), points, labels, parts)
 
-    def probabilities(self, points: Tensor, classes: int) -> Tensor:
-        """A classifier's `(S, classes)` softmax on the CPU, with `NO_ANSWER` where the logits hold NaN."""
-
-        def answer(batch: Tensor) -> Tensor:
-            return CLASSIFICATION.probabilities(self.logits(batch, None)[:, :classes])
-
-        return self.map(answer, torch.empty(len(points), classes, dtype=torch.float32), points)
+    def first_logits(self, points: Tensor, count: int) -> Tensor:
+        """The first `(S, count)` logits of a model that answers for whole shapes, in float32 on the CPU."""
+        like = torch.empty(len(points), count, dtype=torch.float32)
+        return self.map(lambda batch: self.logits(batch, None)[:, :count], like, points)
 
     def explain(self, cloud: Tensor, answer: int, rivals: list[int]) -> Tensor:
         """What each point of a cloud adds to the log-odds of `answer` against `rivals`: its Shapley value."""
@@ -121,15 +118,12 @@ class Predictor:
     def map(
         self, answer: Callable[..., Tensor], like: Tensor, points: Tensor, *more: Tensor | None
     ) -> Tensor:
-        """Join `answer(points, *more)` over all batches and ranks, into a tensor `like` that, on the CPU.
-
-        No answer may be less than `NO_ANSWER`.
-        """
+        """Join `answer(points, *more)` over all batches and ranks, into a tensor `like` that, on the CPU."""
         device = self._device(points)
         size = self.batch_size or default_batch_size(device)
         mine = slice(len(points) * self.rank // self.ranks, len(points) * (self.rank + 1) // self.ranks)
         inputs = [None if each is None else each[mine].to(device) for each in (points, *more)]
-        answers, first = torch.full_like(like, NO_ANSWER, device=device), 0
+        answers, first = torch.zeros_like(like, device=device), 0
         while first < mine.stop - mine.start:
             rows = slice(first, first + size)
             try:
@@ -140,10 +134,9 @@ class Predictor:
                     raise
                 size = self.batch_size = size // 2
         if self.ranks > 1:
+            dist.all_reduce(answers)
             # A rank that had no shape learns the number of classes from the others.
-            classes = torch.tensor(self.classes, device=device)
-            for values in (answers, classes):
-                dist.all_reduce(values, dist.ReduceOp.MAX)
+            dist.all_reduce(classes := torch.tensor(self.classes, device=device), dist.ReduceOp.MAX)
             self.classes = int(classes)
         return answers.cpu()
 
@@ -159,7 +152,7 @@ class Predictor:
 
 @contextmanager
 def predictor(
-    model: Model, task: Task, batch_size: int | None, device: Device, distributed: bool
+    model: Model, task: Task, batch_size: int | None = None, device: Device = None, distributed: bool = False
 ) -> Iterator[Predictor]:
     """Put the model in eval mode on `device`, and leave it as it was."""
     if not callable(model):

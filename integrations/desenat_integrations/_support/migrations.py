@@ -24,8 +24,12 @@ _FIRST_TRACKS = {
 }
 # The first classes of ModelNet40, ModelNet10, ShapeNetPart and ScanObjectNN.
 _PUBLISHED_STARTS = {("airplane", "bathtub"), ("bathtub", "bed"), ("airplane", "bag"), ("bag", "bin")}
-# The pretrained weights of the releases that kept their results under the model's name alone.
-_FIRST_WEIGHTS = {"ede897235d2e", "d2aec23cadd4", "3c526fbe4a67"}
+# The first release's pretrained weights, whose results it kept under the model's name alone.
+_FIRST_WEIGHTS = {
+    "ede897235d2e": "pretrained:modelnet40-open",
+    "d2aec23cadd4": "pretrained:modelnet40-strict",
+    "3c526fbe4a67": "pretrained:shapenetpart-open",
+}
 
 
 def results_name(model: str, weights: str) -> str:
@@ -116,10 +120,10 @@ def _track(old: Record, settings: Record) -> str:
 def _result(old: Record) -> Record:
     request = old["request"]
     settings, shapes = _settings(request["settings"]), {"generator": 1} | request["shapes"]
-    return old | {
-        "request": request | {"settings": settings, "shapes": shapes},
-        "track": _track(old, settings),
-    }
+    request = request | {"settings": settings, "shapes": shapes}
+    if weights := next((digest for digest, name in _FIRST_WEIGHTS.items() if name == settings["init"]), None):
+        request["init"] = {"weights": weights}
+    return old | {"request": request, "track": _track(old, settings)}
 
 
 def _benchmark(old: Record) -> Record:

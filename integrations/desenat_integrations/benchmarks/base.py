@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
 from functools import partial as bind
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -12,21 +11,17 @@ import torch
 from torch import Tensor
 
 from desenat_integrations._support.files import PathLike
-from desenat_integrations._support.names import check_name
+from desenat_integrations.benchmarks.definition import Definition
 from desenat_integrations.benchmarks.layout import CLEAN, MAX_BYTES, Layout, SetName, is_marked, read_manifest
 from desenat_integrations.corruptions import SEVERITIES, Corruption, scans
 from desenat_integrations.corruptions.generate import generate_set, generator_version
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS
 from desenat_integrations.data import PointDataset
-from desenat_integrations.data.classes import class_numbers, reordered
-from desenat_integrations.data.parts import (
-    UNLABELLED,
-    CategoryParts,
-    find_category_parts,
-)
+from desenat_integrations.data.classes import class_numbers
+from desenat_integrations.data.parts import UNLABELLED, CategoryParts, find_category_parts
 from desenat_integrations.data.preparation import Preparation
-from desenat_integrations.data.signatures import WIDTH, signatures
-from desenat_integrations.tasks import CLASSIFICATION, TASKS, Task
+from desenat_integrations.data.signatures import WIDTH
+from desenat_integrations.tasks import CLASSIFICATION, Task
 from desenat_kernels.scanner import first_copies
 
 # Any benchmark can add it to generated sets. It enters no mean.
@@ -39,31 +34,6 @@ FAULTS = {
     "missing_returns": Corruption(scans.missing_returns, "From one row to a third of them are 0,0,0."),
 }
 _UNCHANGED = Corruption(lambda clouds, severity, draws: clouds, "")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Definition:
-    """A `Benchmark`'s attributes as plain data. A saved report holds it, and so opens without importing code.
-
-    `corruptions` maps each name to its description, and `appending` lists those that append points.
-    """
-
-    title: str
-    task: str
-    corruptions: dict[str, str]
-    appending: list[str]
-    groups: dict[str, list[str]]
-    baseline_name: str
-    baseline: dict[str, float]
-    official_shapes: int | None
-    training_rule: str
-
-    def __post_init__(self) -> None:
-        check_name("task", self.task, TASKS)
-        for name in (name for members in self.groups.values() for name in members):
-            check_name(f"corruption in {self.title}'s groups:", name, self.corruptions)
-        if self.baseline and self.baseline.keys() != {"clean", *self.corruptions}:
-            raise ValueError(f"{self.title}'s baseline needs a score for 'clean' and for each corruption")
 
 
 class Benchmark:
@@ -86,7 +56,6 @@ class Benchmark:
         classes: names by class number; empty where the files do not say.
         origin: `"official"`, `"generated"` or `"unofficial"`, as in `Conditions`.
         seed, generator: the seed and the generator's version of generated sets, and None for others.
-        category_parts: the parts that each class has, in a benchmark of parts.
         files: each shape's path, where the sets were generated from one file a shape.
         published: whether the shapes are a published test set, which is always scored whole.
         protocol: `"deployed"` for scans that are corrupted and then prepared, and else `"official"`.
@@ -95,7 +64,7 @@ class Benchmark:
     name: ClassVar[str]
     title: ClassVar[str]
     corruptions: ClassVar[Mapping[str, Corruption]]
-    task: ClassVar[Task] = CLASSIFICATION
+    task: Task = CLASSIFICATION
     groups: ClassVar[Mapping[str, Sequence[str]]] = {}
     """Corruptions whose error rates are also reported together."""
     usual_points: ClassVar[int] = OFFICIAL_POINTS
@@ -120,7 +89,6 @@ class Benchmark:
     origin: str
     seed: int | None = None
     generator: int | None = None
-    category_parts: CategoryParts | None = None
     files: Sequence[str] | None = None
     file_signatures: Tensor | None = None
     published: bool = False
@@ -155,7 +123,7 @@ class Benchmark:
         if manifest is not None:
             self.origin, self.classes = "generated", tuple(manifest.classes)
             self.seed, self.generator = manifest.seed, manifest.generator
-            self.category_parts, self.published = manifest.category_parts, manifest.published
+            self.task, self.published = self.task.given(manifest.category_parts), manifest.published
             if manifest.signatures is not None:
                 values = torch.tensor([*map(float, manifest.signatures.split())])
                 self.file_signatures = values.view(-1, 2, WIDTH)
@@ -171,9 +139,12 @@ class Benchmark:
             self.origin, self.classes = "unofficial", ()
         self.read = bind(self._read_set, folder, max_bytes)
         categories = max(len(self.classes or self.official_classes), int(self.labels.max()) + 1)
-        if self.category_parts is None and (parts := self.read(*self.sets[0])[1]) is not None:
-            self.category_parts = find_category_parts(self.labels.numpy(), parts.numpy(), categories)
-        self.task.check_parts(self.category_parts, categories)
+
+        def parts_of_first_set() -> CategoryParts:
+            return find_category_parts(self.labels.numpy(), self.read(*self.sets[0])[1].numpy(), categories)
+
+        self.task = self.task.given(self.category_parts or self.task.of_points(parts_of_first_set))
+        self.task.check_parts(categories)
 
     @classmethod
     def generate(
@@ -194,7 +165,7 @@ class Benchmark:
         self.sets += [("viewpoint", severity) for severity in SEVERITIES if viewpoint]
         self.labels, self.classes = dataset.labels.cpu(), tuple(dataset.classes)
         self.files, self.file_signatures = dataset.files, dataset.file_signatures
-        self.published, self.category_parts = dataset.published, dataset.category_parts
+        self.published, self.task = dataset.published, cls.task.given(dataset.category_parts)
         self.preparation = dataset.preparation
         self.read = bind(cls._generate_set, dataset, seed, num_points)
         # Refuses unusable clouds and arguments now.
@@ -208,6 +179,11 @@ class Benchmark:
         self.origin, self.seed = "generated", int(seed)
         self.generator = cls.generator_version(dataset, num_points)
         return self
+
+    @property
+    def category_parts(self) -> CategoryParts | None:
+        """The parts that each class has, in a benchmark of parts."""
+        return self.task.category_parts
 
     def load(self, corruption: str, severity: int) -> Tensor:
         """One of `sets`, as `(S, N, 3+F)` float32. None is kept in memory."""
@@ -231,13 +207,8 @@ class Benchmark:
         """The sets for a model with these `classes`, which are matched by name."""
         other, numbers = copy(self), class_numbers(self.classes, classes, self.labels)
         other.labels, other.classes = numbers[self.labels], tuple(classes)
-        other.category_parts = self.category_parts and reordered(self.category_parts, numbers)
+        other.task = self.task.renumbered(numbers)
         return other
-
-    def signatures(self) -> Tensor:
-        """`(S, K, WIDTH)`: what tells a copy of each cloud of the first set, and of its file."""
-        known = [signatures(self.load(*self.sets[0]))[:, None], self.file_signatures]
-        return torch.cat([each for each in known if each is not None], 1)
 
     @classmethod
     def set_names(cls, *, meshes: bool = True) -> list[SetName]:
@@ -308,7 +279,7 @@ class Benchmark:
     def read_file(cls, path: Path, max_bytes: int = MAX_BYTES) -> tuple[Any, ...]:
         """One set's points, labels and parts, as stored."""
         arrays = cls.layout.read(path, max_bytes)
-        return *arrays, cls.task.point_labels(lambda: cls.layout.read_parts(path, max_bytes))
+        return *arrays, cls.task.of_points(lambda: cls.layout.read_parts(path, max_bytes))
 
     @classmethod
     def _generate_set(cls, *arguments: Any) -> tuple[Tensor, Tensor | None]:

@@ -33,7 +33,7 @@ def write_benchmark(
     out, num_points = Path(out), benchmark.usual_points if num_points is None else num_points
     # First, so that unusable clouds or arguments leave nothing behind.
     sets = benchmark.generate(dataset, seed=seed, num_points=num_points)
-    source = fingerprint(dataset.points, dataset.labels, dataset.parts if sets.category_parts else None)
+    source = fingerprint(dataset.points, dataset.labels, sets.task.own(dataset).parts)
     known = dataset.file_signatures
     manifest = Manifest(
         benchmark.name,

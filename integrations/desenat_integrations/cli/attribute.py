@@ -47,7 +47,6 @@ def attribute(
             Settings(data=data, task=checkpoint.task, **flags),
         )
         model, shapes = trained.model, renumbered(load_shapes(settings, split), trained.classes)
-        vars(model)["category_parts"] = trained.category_parts
 
     with launch_on(device) as (chosen, is_main):
         options |= {"batch_size": batch_size, "progress": True, "distributed": True}

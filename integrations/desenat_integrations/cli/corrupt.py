@@ -30,15 +30,14 @@ def corrupt(
 ) -> None:
     """Write a dataset's corrupted sets in a benchmark's official layout."""
     from desenat_integrations.benchmarks import find_benchmark, write_benchmark
-    from desenat_integrations.data.parts import merged
     from desenat_integrations.runs import Settings
     from desenat_integrations.runs.shapes import read_split, training_parts
 
     kind = find_benchmark(benchmark)
     settings = Settings(data=data, task=kind.task.name, **{"up": AUTO} | Reading.spelled_out(reading))
     dataset = read_split(settings, split, num_points, settings.subset, progress=True)
-    if dataset.category_parts is not None:
-        dataset.category_parts = merged(dataset.category_parts, training_parts(settings))
+    task = kind.task.given(dataset.category_parts).with_parts(training_parts(settings))
+    dataset.category_parts = task.category_parts
     start = min(kind.usual_points, dataset.points.shape[1])
     left_out = write_benchmark(dataset, kind, out, seed=seed, num_points=start, progress=True)
     typer.echo(

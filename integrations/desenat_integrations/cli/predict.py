@@ -55,19 +55,13 @@ def predict(
     )
     from desenat_kernels.backend import brief_work
 
-    run, suffixes = (
-        None if "model" in flags else files.pop(0),
-        Reading(suffixes=flags.pop("suffixes", None)).suffixes,
-    )
+    run = None if "model" in flags else files.pop(0)
+    suffixes = Reading(suffixes=flags.pop("suffixes", None)).suffixes
     if not files:
         raise ValueError("give a run, or --model and --weights, and then the files to predict for")
     trained, name = open_trained(run, flags, data), str(run or flags["weights"])
-    if trained.category_parts is None and (category is not None or out is not None):
-        raise ValueError(f"--category and --out are for part runs, and {name} gives classes: try --json")
-    if trained.category_parts is not None and (top or explain or classes or out is None):
-        raise ValueError(
-            f"{name} labels parts: give --out, a folder or a .ply file, and no --top, --classes or --explain"
-        )
+    asked = {"top": top, "classes": classes, "explain": explain, "category": category, "out": out}
+    trained.task.check_predict_flags(name, [flag for flag, value in asked.items() if value is not None])
     if classes is not None:
         trained = trained.among([each.strip() for each in classes.split(",")])
     if explain is not None and len(trained.classes) < 2:
@@ -88,9 +82,8 @@ def predict(
                 trained, scans, ranked, batch_size=batch_size, device=chosen, distributed=True
             )
         else:
-            found = segment_files(
-                trained, scans * is_main, targets * is_main, trained.category(category), chosen
-            )
+            number = trained.task.category(category, trained.classes)
+            found = segment_files(trained, scans * is_main, targets * is_main, number, chosen)
         for result in found:
             results += [result] * (json is not None or "error" in result)
             if is_main and "error" not in result:

@@ -31,14 +31,12 @@ def train(
 ) -> None:
     """Train a model: every stage that the method needs, skipping those that are finished."""
     from desenat_integrations import training
-    from desenat_integrations.runs import open_run
     from desenat_integrations.runs.ranks import launch
-    from desenat_integrations.training.recipes import read_toml, resolve_settings
+    from desenat_integrations.training.recipes import merged_settings, read_toml
 
     flags["options"] = parse_pairs("--option", option)
     flags["model_options"] = parse_pairs("--model-option", model_option)
-    scorer = open_run(baseline) if baseline else None
-    settings = resolve_settings(read_toml(config) if config else {}, flags, out=out, baseline=scorer)
+    settings = merged_settings(read_toml(config) if config else {}, flags)
     with launch(cpu=cpu) as ranks:
         training.train(settings, out, baseline=baseline, cpu=cpu, tensorboard=tensorboard, progress=True)
         if ranks.is_main_process:

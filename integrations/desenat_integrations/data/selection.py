@@ -26,7 +26,7 @@ from desenat_integrations.data.source import SPLITS, Source
 from desenat_integrations.data.splits import split_rows, subset_rows
 from desenat_integrations.data.stored import reading
 from desenat_integrations.data.tally import Tally
-from desenat_integrations.options.reading import AUTO, CONVENTIONS, Columns, Reading
+from desenat_integrations.options.reading import AUTO, CONVENTIONS, Columns, Reading, voting_rows
 
 _LAYOUTS = (find_npz, find_scanobjectnn, find_modelnet, find_resampled, find_shapenetpart, find_class_folders)
 # A command selects several splits of the same files.
@@ -181,14 +181,15 @@ def find_source(path: PathLike, split: str, request: Reading) -> Source:
 
 
 def sample_scans(source: Source, request: Reading) -> list[Prepared]:
-    """A few of the shapes, evenly by class, as a pretrained model takes them. Faults are left for later."""
+    """A few training shapes, evenly by class, as a pretrained model takes them. Faults are left for later."""
     scans: list[Prepared] = []
     preparation = Preparation.of(request, **AS_PRETRAINED)
-    rows, request = np.arange(len(source.labels)), Reading.of(request, part_column=None)
+    rows = np.arange(len(source.labels))
+    if source.drawn:
+        rows = split_rows(source, "train", request, _copies(source, request))
     if not source.archives:
-        # A vote is about the formats that have no convention.
-        unsettled = np.array([Path(file).suffix.lower() not in CONVENTIONS for file in source.files])
-        rows = rows[unsettled] if unsettled.any() else rows
+        rows = rows[voting_rows([source.files[row] for row in rows])]
+    request = Reading.of(request, part_column=None)
     rows = rows[subset_rows(source.labels[rows], VOTERS)]
     # An archive is read once, and a bad file hides no other.
     for group in [rows] if source.archives else rows[:, None]:
@@ -205,7 +206,8 @@ def _up_axis(path: PathLike, source: Source, request: Reading) -> str:
         return "z" if str(source.files[0]).lower().endswith(".off") else "y"
     with suppress(ValueError, OSError), warnings.catch_warnings(action="ignore"):
         source = find_source(path, "train", request)
-    if (key := (_stamps(source), request.columns)) not in _LATEST_UP:
+    key = _stamps(source), request.columns, request.test_share, request.split_seed, request.group_by
+    if key not in _LATEST_UP:
         from desenat_integrations.runs.upright import judge_up
 
         _LATEST_UP.clear()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from desenat_integrations._support.names import check_name
-from desenat_integrations.benchmarks.base import Definition
+from desenat_integrations.benchmarks.definition import Definition
 from desenat_integrations.benchmarks.deployed import DEPLOYED
 from desenat_integrations.benchmarks.registry import ALL_BENCHMARKS
 from desenat_integrations.tasks import TASKS, Task

@@ -1,14 +1,12 @@
 """Running a model over a benchmark."""
 
-import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from desenat_aug.inference import Model
 from desenat_integrations._support.clouds import with_coordinates
@@ -18,8 +16,6 @@ from desenat_integrations.benchmarks import CLEAN, Benchmark, SetName
 from desenat_integrations.benchmarks.deployed import DEPLOYED
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS, scaled
 from desenat_integrations.data import fingerprint
-from desenat_integrations.data.parts import count_parts, merged
-from desenat_integrations.data.signatures import are_among
 from desenat_integrations.evaluation.conditions import Conditions
 from desenat_integrations.evaluation.inputs import as_model_takes, has_sizes
 from desenat_integrations.evaluation.mistakes import most_confident
@@ -104,9 +100,7 @@ def evaluate(
         )
     if saliency and CLEAN not in benchmark.sets:
         raise ValueError("saliency drops points from the clean set, which these files lack")
-    modules = model.modules() if isinstance(model, nn.Module) else ()
-    origin = next((module.desenat_run for module in modules if hasattr(module, "desenat_run")), None)
-    sets, seen = _matched(model, origin, as_model_takes(benchmark, origin), keep_seen, device)
+    sets, seen = as_model_takes(model, benchmark, keep_seen, device)
     task, labels = sets.task.given(sets.category_parts, protocol), sets.labels
     pictured = {corruption: (corruption, severity) for corruption, severity in sets.sets}.values()
     predictions: dict[SetName, np.ndarray] = {}
@@ -117,13 +111,10 @@ def evaluate(
             points, parts = sets.load_with_parts(*key)
             point_counts[key] = total = points.shape[1]
             if not predictions:
-                digest = _fingerprint(points, parts, sets)
+                # Models with and without the size as an input take the same test.
+                digest = fingerprint(points[..., :-1] if has_sizes(sets) else points, labels, parts)
             points = _as_in_paper(points) if protocol == "paper" else points
-            truth = parts if parts is None or parts.dim() == 2 else parts[..., 0]
-            if truth is not None and truth.max() >= (count := count_parts(sets.category_parts or [])):
-                raise ValueError(
-                    f"the set {key} has part {truth.max()}, but the categories have {count} parts"
-                )
+            truth = task.truth(parts, f"the set {key}")
             predicted, beside = run.outcomes(points, labels, parts).T.numpy().copy()
             if not predictions:
                 task.check_labels(labels, run.classes)
@@ -158,7 +149,7 @@ def evaluate(
         protocol=protocol,
         shapes=len(labels),
         num_points=point_counts.get(CLEAN),
-        fingerprint=digest,
+        fingerprint=task.fingerprint(digest),
         generator=benchmark.generator,
         definition=benchmark.definition(),
     )
@@ -187,37 +178,6 @@ def check_test(task: Task, protocol: str | None, saliency: bool) -> None:
         check_name("protocol", protocol, (*task.protocols, DEPLOYED))
     if saliency:
         task.check_classifier("saliency")
-
-
-def _matched(
-    model: Model, run: Any, sets: Benchmark, keep_seen: bool, device: Device
-) -> tuple[Benchmark, int]:
-    """For a model from `load_model`, the sets by its classes, and the number of shapes that it has seen."""
-    if run is None:
-        return sets, 0
-    with predictor(model, sets.task, None, device, False) as predict:
-        # It may have been given a head for other classes.
-        has_its_head = predict.count_logits(sets.load(*sets.sets[0])[:2]) == run.outputs
-    if has_its_head:
-        sets = sets.renumbered(run.classes)
-        # A few test shapes may not show every part that their category has.
-        sets.category_parts = sets.category_parts and merged(run.category_parts or [], sets.category_parts)
-    seen = are_among(sets.signatures(), run.seen_shapes())
-    if seen.any() and not (keep_seen or sets.published):
-        if seen.all():
-            raise ValueError(
-                f"the model was trained on all {len(seen):,} of these shapes, which would flatter it: "
-                "test on others, or pass keep_seen=True (--keep-seen)"
-            )
-        sets = sets.select(np.flatnonzero(~seen).tolist())
-    return sets, int(seen.sum())
-
-
-def _fingerprint(points: Tensor, parts: Tensor | None, sets: Benchmark) -> str:
-    # Models with and without the size as an input take the same test.
-    digest = fingerprint(points[..., :-1] if has_sizes(sets) else points, sets.labels, parts)
-    # The parts that a category may have decide its score.
-    return digest if parts is None else hashlib.sha256(f"{digest} {sets.category_parts}".encode()).hexdigest()
 
 
 def _worst_case(run: Predictor, points: Tensor, labels: Tensor) -> Tensor:

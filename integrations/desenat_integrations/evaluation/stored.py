@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from desenat_integrations.benchmarks.base import Definition
+from desenat_integrations.benchmarks.definition import Definition
 from desenat_integrations.evaluation.conditions import Conditions
 
 if TYPE_CHECKING:

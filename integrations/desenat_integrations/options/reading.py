@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from os import PathLike
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from desenat_integrations.options.declaring import Options, check_type, option
@@ -22,6 +24,12 @@ AUTO = "auto"
 CONVENTIONS = {".las": "z", ".laz": "z", ".bin": "z"}
 
 Columns = tuple[str | int, ...]
+
+
+def voting_rows(files: Sequence[str | PathLike[str]]) -> list[int]:
+    """A vote on the up axis is about the files whose format has no convention, if there are any."""
+    unsettled = [row for row, file in enumerate(files) if Path(file).suffix.lower() not in CONVENTIONS]
+    return unsettled or list(range(len(files)))
 
 
 def as_columns(columns: str | Sequence[str | int]) -> Columns:

@@ -51,6 +51,7 @@ class Run:
     say how the training data was read, and the `preparation` how a scan is read for an answer. `sizes`
     are the least and the largest radius in training, if the model takes a scan's size. `defaults` held
     when it began, where they differ from today's, so that the same command still continues it.
+    `track` and `knows_sparse` are what its method declared.
     """
 
     path: Path
@@ -65,6 +66,7 @@ class Run:
     preparation: Preparation = None  # type: ignore[assignment]
     sizes: list[float] | None = None
     defaults: dict[str, Any] | None = None
+    knows_sparse: bool = False
 
     def __post_init__(self) -> None:
         if self.preparation is None:
@@ -80,8 +82,7 @@ class Run:
 
     @property
     def outputs(self) -> int:
-        """The number of logits of a cloud, or of a point."""
-        return self.task.sizes(len(self.classes))["num_classes"]
+        return self.task.outputs(len(self.classes))
 
     @property
     def weights_path(self) -> Path:
@@ -238,7 +239,7 @@ def open_run(path: PathLike) -> Run:
             raise ValueError(f"channels must be a whole number from 3, got {run.channels!r}")
         if run.sizes is not None and not (len(run.sizes) == 2 and 0 < run.sizes[0] <= run.sizes[1]):
             raise ValueError(f"sizes must be the least and the largest radius, got {run.sizes!r}")
-        run.task.check_parts(run.category_parts, len(run.classes))
+        run.task.check_parts(len(run.classes))
     return run
 
 

@@ -40,5 +40,9 @@ def run_folder(run: PathLike) -> Path:
 
 def _results(name: str) -> Path:
     """Named after the weights too, since a release may replace them."""
-    digest = hashlib.sha256((FOLDER / name / "weights.safetensors").read_bytes()).hexdigest()[:12]
+    digest = weights_digest(FOLDER / name / "weights.safetensors")
     return cache_folder() / "pretrained" / results_name(name, digest)
+
+
+def weights_digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()[:12]

@@ -56,12 +56,16 @@ def renumbered(shapes: PointDataset, classes: Sequence[str]) -> PointDataset:
     return replace(shapes, labels=labels, classes=list(classes), category_parts=None)
 
 
-def training_parts(settings: Settings) -> CategoryParts:
+def training_parts(settings: Settings) -> CategoryParts | None:
     """The parts that each category has in the training split, if there is one. A test split may lack some."""
-    with suppress(ValueError, OSError), warnings.catch_warnings(action="ignore"):
-        if not find_source(settings.data, "train", settings).published:
-            return read_split(settings, "trainval", settings.num_points).category_parts or []
-    return []
+
+    def read() -> CategoryParts | None:
+        with suppress(ValueError, OSError), warnings.catch_warnings(action="ignore"):
+            if not find_source(settings.data, "train", settings).published:
+                return read_split(settings, "trainval", settings.num_points).category_parts
+        return None
+
+    return find_task(settings.task).of_points(read)
 
 
 def take_subset(shapes: PointDataset, count: int | None) -> PointDataset:

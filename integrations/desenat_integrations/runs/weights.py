@@ -11,10 +11,7 @@ from torch.nn.parameter import is_lazy
 
 from desenat_aug.calling import call_model
 from desenat_aug.inference import eval_mode
-from desenat_integrations._support.files import (
-    PathLike,
-    undamaged,
-)
+from desenat_integrations._support.files import PathLike, undamaged
 from desenat_integrations._support.tensors import read_tensors, write_tensors
 from desenat_integrations.models.backbone import Backbone
 from desenat_integrations.runs.folder import Run, open_run
@@ -70,6 +67,7 @@ def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **mod
         "preparation": run.preparation,
         "category_parts": run.category_parts,
         "desenat_run": run,
+        "desenat_task": run.task,
         "desenat_temperature": None if isinstance(model, Backbone) else temperature,
     }
     for name, value in known.items():

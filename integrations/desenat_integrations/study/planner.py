@@ -16,6 +16,7 @@ from desenat_integrations.benchmarks import Benchmark, find_benchmark
 from desenat_integrations.data import PointDataset
 from desenat_integrations.runs import Settings, open_run
 from desenat_integrations.runs.folder import RECORD, begun_run
+from desenat_integrations.runs.pretrained_models import weights_digest
 from desenat_integrations.runs.settings import differences, essentials
 from desenat_integrations.runs.shapes import open_shapes, read_split, shapes_fingerprint
 from desenat_integrations.study.plan import Evaluation, Study, Trial, file_name
@@ -66,6 +67,9 @@ class Planner:
         self._protocol = usual_protocol(reading, self.study.split)
         self._records = sorted((self.out / "runs").glob(f"*/{RECORD}"))
         self._tasks: dict[str, Task] = {}
+        # A release may replace a pretrained model's weights, and a user may train a run again.
+        starts = {trial.settings.init for trial in self.study.trials}
+        self._initial = {init: init and weights_digest(open_run(init).weights_path) for init in starts}
         # Bars and lines from several workers would overwrite one another.
         self._how = {"cpu": self.cpu, "progress": self.jobs == 1}
         # A row and a baseline may be one run, and then the row says how it is executed.
@@ -84,7 +88,7 @@ class Planner:
                     self._evaluation(trial, evaluation, request, path)
                     continue
                 stored = read_result(path).request
-                found = [differences(stored.get(part, {}), request[part]) for part in request]
+                found = [differences(stored[part], request[part]) for part in request if part in stored]
                 if difference := "; ".join(filter(None, found)):
                     conflicts[path.stem] = (
                         f"{path} is of another run or other sets: {difference}. "
@@ -116,6 +120,7 @@ class Planner:
             "settings": without_path(trial.settings),
             "evaluation": evaluation.stored() | {"saliency": evaluation.saliency or None},
             "shapes": self._sets[evaluation.benchmark],
+            "init": {"weights": self._initial[trial.settings.init]},
         }
 
     def _evaluation(self, trial: Trial, evaluation: Evaluation, request: dict[str, Any], path: Path) -> None:
@@ -151,15 +156,17 @@ class Planner:
 
     def _folder(self, settings: Settings) -> Path:
         """Named after what it holds, so that equal runs are one run, also across studies."""
-        wanted = essentials(settings.stored())
+        wanted, initial = essentials(settings.stored()), self._initial[settings.init]
         name = f"{file_name(settings.model)}.{settings.method}.seed{settings.seed}"
         # A folder's name may be from a release with other settings.
         for record in (record for record in self._records if record.parent.name.startswith(f"{name}.")):
             with suppress(ValueError):
                 run = open_run(record.parent)
                 if essentials(run.settings.stored()) == wanted and run.fingerprint.startswith(self._trained):
-                    return run.path
-        return self.out / "runs" / f"{name}.{_digest([wanted, self._trained])}"
+                    copy = run.initial()
+                    if (copy and weights_digest(copy.weights_path)) == initial:
+                        return run.path
+        return self.out / "runs" / f"{name}.{_digest([wanted, self._trained, *filter(None, [initial])])}"
 
     def _add(self, task: Task) -> list[Task]:
         return [self._tasks.setdefault(task.name, task)]

@@ -11,9 +11,9 @@ __all__ = ["CLASSIFICATION", "NO_ANSWER", "PARTS", "TASKS", "PointTask", "Task",
 
 
 def task_of(model: nn.Module) -> Task:
-    """That of the run which the model was loaded from. Any other labels parts if it has `category_parts`."""
+    """The one that the model was loaded for. Any other labels parts if it has `category_parts`."""
     for module in model.modules():
-        if "desenat_run" in vars(module):
-            return vars(module)["desenat_run"].task
+        if "desenat_task" in vars(module):
+            return vars(module)["desenat_task"]
     parts = getattr(model, "category_parts", None)
     return PARTS.given(parts) if parts else CLASSIFICATION

@@ -1,8 +1,8 @@
 """What a task is."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch.nn.functional as F
@@ -18,6 +18,7 @@ from desenat_integrations.models import MODELS
 Shapes = PointDataset | DiskDataset
 TASKS: dict[str, "Task"] = {}
 NO_ANSWER = -1
+Found = TypeVar("Found")
 
 
 class Task:
@@ -41,8 +42,10 @@ class Task:
     protocols: ClassVar[tuple[str, ...]] = ("official", "paper")
     axes: ClassVar[int] = 1
     """How many of the points' axes `(B, N)` the predictions have."""
-    refusals: ClassVar[Mapping[str, str]] = {}
-    """Why it cannot go with `"stream"`, or with a checkpoint `"without data"`."""
+    refusals: ClassVar[Mapping[str, str]] = {
+        "segment": "this model gives one answer for a whole shape: call classify"
+    }
+    """Why it cannot go with `"stream"`, `"classify"`, `"segment"` or a checkpoint `"without data"`."""
     calibrated: ClassVar[bool] = False
     """Whether training ends by fitting a temperature to the logits."""
     takes_size: ClassVar[bool] = False
@@ -78,9 +81,25 @@ class Task:
         """This task on data whose categories have these parts."""
         return type(self)(category_parts, protocol)
 
+    def with_parts(self, category_parts: CategoryParts | None) -> Self:
+        """This task where the categories have these parts too."""
+        return self
+
+    def renumbered(self, numbers: Tensor) -> Self:
+        """This task for a model that has these `numbers` for the data's classes."""
+        return self
+
+    def of_points(self, read: Callable[[], Found]) -> Found | None:
+        """What `read` finds out about the labels of points. A task that has none does not call it."""
+        return None
+
     def sizes(self, classes: int) -> dict[str, int]:
         """`create_model`'s arguments for data of so many classes. `num_classes` is the number of logits."""
         return {"num_classes": classes}
+
+    def outputs(self, classes: int) -> int:
+        """The number of logits of a cloud, or of a point."""
+        return self.sizes(classes)["num_classes"]
 
     def check_backbone(self, name: str) -> None:
         check_name("model", name, MODELS)
@@ -93,10 +112,28 @@ class Task:
         if feature in self.refusals:
             raise ValueError(self.refusals[feature])
 
-    def check_parts(self, category_parts: object, categories: int) -> None:
+    def check_parts(self, categories: int) -> None:
         """Check the `category_parts` that a run or a benchmark has stored."""
-        if category_parts is not None:
+        if self.category_parts is not None:
             raise ValueError(f"a task of {self.name} has no category_parts")
+
+    def check_spare_logits(self, who: object, logits: int, classes: Sequence[str], test_only: bool) -> None:
+        """Refuse a checkpoint with logits that the data lacks. `test_only` data has no other split."""
+
+    def check_predict_flags(self, who: object, flags: Collection[str]) -> None:
+        """Refuse those of `desenat predict`'s flags that do not suit the task's answers."""
+        if "category" in flags or "out" in flags:
+            raise ValueError(
+                f"--category and --out are for part runs, and {who} gives {self.name}: try --json"
+            )
+        for flag in flags:
+            self.check_classifier(f"--{flag}")
+
+    def category(self, category: str | int | None, classes: Sequence[str]) -> int | None:
+        """The label that `inputs` gets for a new scan, from what the user calls it."""
+        if category is not None:
+            raise ValueError(f"a model for {self.name} takes no category, got {category!r}")
+        return None
 
     def class_names(self, classes: Sequence[str]) -> Sequence[str]:
         """The name of each logit, if logits stand for the data's classes."""
@@ -135,9 +172,13 @@ class Task:
     def unscore(self, points: Tensor) -> None:
         """Leave these `joined` points out of the score."""
 
-    def point_labels(self, read: Callable[[], np.ndarray | None]) -> np.ndarray | None:
-        """The labels of points that `read` gets from a file, if the task needs them."""
+    def truth(self, parts: Tensor | None, who: str) -> Tensor | None:
+        """The `(S, N)` labels in the `parts` that `outcomes` takes. A part of no category is refused."""
         return None
+
+    def fingerprint(self, digest: str) -> str:
+        """What tells a test from all others, from the `digest` of its clouds and labels."""
+        return digest
 
     def loss(self, logits: Tensor, targets: Tensor, label_smoothing: float) -> Tensor:
         if logits.dim() == 2 or targets.is_floating_point():
@@ -150,6 +191,13 @@ class Task:
     def predictions(self, logits: Tensor, labels: Tensor | None = None) -> Tensor:
         """The best logit's place, or `NO_ANSWER` where the logits hold NaN."""
         return logits.argmax(1).masked_fill(logits.isnan().any(1), NO_ANSWER)
+
+    def answers(
+        self, logits: Tensor, classes: Sequence[str], top: int | None
+    ) -> Iterator[tuple[str | None, dict[str, float]]]:
+        """For each scan, what `desenat predict` prints, or None for NaN logits, and any probabilities."""
+        for row in logits:
+            yield None if row.isnan().any() else " ".join(f"{value:.6g}" for value in row.tolist()), {}
 
     def outcomes(self, logits: Tensor, labels: Tensor, parts: Tensor | None) -> Tensor:
         """What a report keeps of each answer, as `(B, 1)` or `(B, 2)`, with `NO_ANSWER` for NaN logits.

@@ -1,12 +1,13 @@
 """One class a shape, scored by accuracy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from desenat_integrations.data.classes import are_named
 from desenat_integrations.tasks.base import NO_ANSWER, Task
 
 
@@ -32,10 +33,25 @@ class Classification(Task):
         if (last := int(labels.max())) >= outputs:
             raise ValueError(f"the model tells {outputs} classes apart, but the labels go up to {last}")
 
+    def check_spare_logits(self, who: object, logits: int, classes: Sequence[str], test_only: bool) -> None:
+        if are_named(classes) and logits > len(classes):
+            raise ValueError(
+                f"{who} tells {logits} classes apart, and the data has {len(classes)}: list the model's "
+                "with --class-names, so that they are matched by name"
+            )
+
     def probabilities(self, logits: Tensor) -> Tensor:
         """The softmax, with `NO_ANSWER` where the logits hold NaN."""
         # An infinite logit is an answer, but its softmax would be NaN.
         return logits.float().nan_to_num(torch.nan).softmax(1).nan_to_num(NO_ANSWER)
+
+    def answers(
+        self, logits: Tensor, classes: Sequence[str], top: int | None
+    ) -> Iterator[tuple[str | None, dict[str, float]]]:
+        ranked, order = self.probabilities(logits).sort(descending=True, stable=True)
+        for shares, numbers in zip(ranked[:, :top].tolist(), order[:, :top].tolist(), strict=True):
+            names = [] if shares[0] == NO_ANSWER else [classes[number] for number in numbers]
+            yield next(iter(names), None), dict(zip(names, shares, strict=False))
 
     def outcomes(self, logits: Tensor, labels: Tensor, parts: Tensor | None) -> Tensor:
         return torch.stack([self.predictions(logits).float(), self.probabilities(logits).amax(1)], 1)

@@ -71,7 +71,16 @@ class Parts(PointTask):
         return labels
 
     def sizes(self, classes: int) -> dict[str, int]:
-        return {"num_classes": count_parts(self.category_parts or []), "num_categories": classes}
+        parts = self.category_parts or []
+        return {"num_classes": count_parts(parts), "num_categories": len(parts) or classes}
+
+    def category(self, category: str | int | None, classes: Sequence[str]) -> int:
+        if category is None and len(classes) > 1:
+            raise ValueError(f"a part model needs the shape's category (--category): {', '.join(classes)}")
+        if category not in classes and str(category or 0) in map(str, range(len(classes))):
+            return int(category or 0)
+        check_name("category", category, classes)
+        return classes.index(category)
 
     def check_backbone(self, name: str) -> None:
         check_name("part model", name, PART_MODELS)

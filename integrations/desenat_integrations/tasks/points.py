@@ -1,18 +1,26 @@
 """What the tasks that label points share."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from desenat_aug.calling import call_model
 from desenat_aug.inference import Model
 from desenat_integrations.data import PointDataset
-from desenat_integrations.data.parts import UNLABELLED, check_category_parts, find_category_parts, merged
-from desenat_integrations.tasks.base import Shapes, Task
+from desenat_integrations.data.classes import reordered
+from desenat_integrations.data.parts import (
+    UNLABELLED,
+    CategoryParts,
+    check_category_parts,
+    count_parts,
+    find_category_parts,
+    merged,
+)
+from desenat_integrations.tasks.base import Found, Shapes, Task
 
 
 class PointTask(Task):
@@ -22,10 +30,35 @@ class PointTask(Task):
     refusals: ClassVar = {
         "stream": "parts are held in memory, so they cannot go with stream: train on a subset (--subset)",
         "without data": "a model of parts needs --data, which tells each category's parts",
+        "classify": "this model labels parts: call segment, with the scan's category",
     }
 
-    def check_parts(self, category_parts: object, categories: int) -> None:
-        check_category_parts(category_parts, categories)
+    def with_parts(self, category_parts: CategoryParts | None) -> Self:
+        return self.given(merged(self.category_parts or [], category_parts or []), self.protocol)
+
+    def renumbered(self, numbers: Tensor) -> Self:
+        return self.given(reordered(self.category_parts or [], numbers), self.protocol)
+
+    def of_points(self, read: Callable[[], Found]) -> Found:
+        return read()
+
+    def check_parts(self, categories: int) -> None:
+        check_category_parts(self.category_parts, categories)
+
+    def check_spare_logits(self, who: object, logits: int, classes: Sequence[str], test_only: bool) -> None:
+        parts = self.category_parts or []
+        if test_only and len(parts) == 1 and count_parts(parts) < logits:
+            raise ValueError(
+                f"{who} tells {logits} parts apart, and the test shapes show only {parts[0]}: give "
+                "data with a training split, which tells the others"
+            )
+
+    def check_predict_flags(self, who: object, flags: Collection[str]) -> None:
+        if {*flags} - {"category"} != {"out"}:
+            raise ValueError(
+                f"{who} labels parts: give --out, a folder or a .ply file, "
+                "and no --top, --classes or --explain"
+            )
 
     def logits(self, model: Model, points: Tensor, labels: Tensor | None) -> Tensor:
         logits = call_model(model, points, self.inputs(labels))
@@ -67,8 +100,16 @@ class PointTask(Task):
     def unscore(self, points: Tensor) -> None:
         points[..., -1] = UNLABELLED
 
-    def point_labels(self, read: Callable[[], np.ndarray | None]) -> np.ndarray | None:
-        return read()
+    def truth(self, parts: Tensor | None, who: str) -> Tensor:
+        assert parts is not None
+        truth = parts if parts.dim() == 2 else parts[..., 0]
+        if truth.max() >= (count := count_parts(self.category_parts or [])):
+            raise ValueError(f"{who} has part {truth.max()}, but the categories have {count} parts")
+        return truth
+
+    def fingerprint(self, digest: str) -> str:
+        # The parts that a category may have decide its score.
+        return hashlib.sha256(f"{digest} {self.category_parts}".encode()).hexdigest()
 
     def pair_answers(self, logits: Tensor, labels: Tensor, parts: Tensor) -> tuple[Tensor, Tensor]:
         """For `outcomes`: the `(B, M)` answered and true parts of the points that are scored.

@@ -95,7 +95,7 @@ def _validate(stepper: Stepper, shapes: Shapes, scored: Tensor) -> float:
     """The task's metric on held-out shapes."""
     task, chunks = stepper.task, scored.split(_VALIDATION_SHAPES_AT_ONCE)
     parts = task.scored(shapes)
-    with predictor(stepper.method.model, task, None, stepper.accelerator.device, False) as predict:
+    with predictor(stepper.method.model, task, device=stepper.accelerator.device) as predict:
         answers = [predict.outcomes(*shapes[rows], None if parts is None else parts[rows]) for rows in chunks]
     return float(task.metric(torch.cat(answers)[:, 0].numpy(), shapes.labels[scored].numpy()).mean())
 

@@ -117,7 +117,7 @@ def _with_known_classes(
 def _head(model: nn.Module, run: Run, batch: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
     """The tensors whose shapes depend on the number of classes, or of categories and parts."""
     points, labels = batch
-    more = run.category_parts and [*run.category_parts, [run.outputs]]
+    more = run.task.with_parts([[] for _ in run.classes] + [[run.outputs]]).category_parts
     wider = replace(run, classes=[*run.classes, ""], category_parts=more).create_model().to(points.device)
     # This pass gives lazy modules their parameters.
     with eval_mode(wider), torch.no_grad():

@@ -33,15 +33,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not valid TOML in UTF-8: {error}") from error
 
 
-def resolve_settings(
-    *layers: Mapping[str, Any], out: Path | None = None, baseline: Run | None = None
-) -> Settings:
-    """Complete settings from layers of keys, of which a later one overrides an earlier one.
-
-    What no layer gives comes from the run that has begun in `out`, the `baseline` or the initial run, as far
-    as those bear on it, and then from the preset, the data and the defaults.
-    """
-    begun = begun_run(out)
+def merged_settings(*layers: Mapping[str, Any]) -> Settings:
+    """What layers of keys give, of which a later one overrides an earlier one."""
     given: dict[str, Any] = {table: {} for table in _TABLES}
     for layer in layers:
         Settings.spelled_out(layer)
@@ -49,6 +42,18 @@ def resolve_settings(
             check_type(table, layer.get(table, {}), dict)
         tables = {table: given[table] | layer.get(table, {}) for table in _TABLES}
         given = Settings.spelled_out({**given, **layer, **tables}, strict=False)
+    return Settings(**given)
+
+
+def resolve_settings(
+    *layers: Mapping[str, Any], out: Path | None = None, baseline: Run | None = None
+) -> Settings:
+    """Complete the `merged_settings` of the layers.
+
+    What no layer gives comes from the run that has begun in `out`, the `baseline` or the initial run, as far
+    as those bear on it, and then from the preset, the data and the defaults.
+    """
+    begun, given = begun_run(out), merged_settings(*layers).given
     inherited, completed = inherited_settings(Settings(**given), out)
     for earlier, names in ((baseline, []), (begun, [*inherited])):
         if earlier is not None:

@@ -18,7 +18,6 @@ from desenat_aug.attribution.regions import split_regions
 from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.text import printable
 from desenat_integrations.data import PointDataset
-from desenat_integrations.data.parts import count_parts
 from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.data.selection import find_source
 from desenat_integrations.data.signatures import are_among
@@ -90,7 +89,7 @@ def _train(
     tensorboard: bool,
     progress: bool,
 ) -> Run:
-    begun, main = begun_run(out), accelerator.is_main_process
+    begun, main, kind = begun_run(out), accelerator.is_main_process, find_method(settings.method)
     run = Run(
         path=out,
         settings=settings,
@@ -100,10 +99,11 @@ def _train(
         hardware=hardware(accelerator.device),
         versions=versions(),
         preparation=_preparation(settings, shapes, begun or baseline),
-        track=inherited_track(find_method(settings.method).track, initial),
+        track=inherited_track(kind.track, initial),
         category_parts=getattr(shapes, "category_parts", None),
         sizes=_sizes(shapes) if settings.size else None,
         defaults=begun.defaults if begun else None,
+        knows_sparse=kind.knows_sparse,
     )
     if not run.outputs:
         raise ValueError(f"no point in {settings.data} has a part: every label is negative")
@@ -197,8 +197,7 @@ def _validation(run: Run) -> tuple[Shapes, Tensor] | None:
         return None
     try:
         shapes = open_shapes(run.settings, "val")
-        if count_parts(getattr(shapes, "category_parts", None) or []) > run.outputs:
-            raise ValueError("its shapes have a part that no training shape has")
+        run.task.truth(run.task.scored(shapes), "a validation shape")
         seen = are_among(shapes.signatures(), run.seen_shapes())
         if seen.all():
             raise ValueError("the weights have been trained on all its shapes")

@@ -18,8 +18,6 @@ from desenat_integrations.adapters import ChannelsFirst, SelectLogits
 from desenat_integrations.adapters.wrappers import OneHotCategories, PartsLast
 from desenat_integrations.benchmarks import Benchmark
 from desenat_integrations.data import PointDataset
-from desenat_integrations.data.classes import are_named
-from desenat_integrations.data.parts import count_parts, merged
 from desenat_integrations.models import create_model
 from desenat_integrations.options.commands import CheckpointOptions
 from desenat_integrations.runs import Settings
@@ -49,41 +47,31 @@ class Checkpoint(CheckpointOptions):
         self, sets: Benchmark, device: torch.device, settings: Settings | None
     ) -> tuple[nn.Module, Benchmark]:
         """The model for `sets`, and these by its classes and parts. `settings` name their dataset."""
-        trained_parts = training_parts(settings) if settings and sets.category_parts else []
-        sets.category_parts = sets.category_parts and merged(sets.category_parts, trained_parts)
-        sets = sets.renumbered(names) if (names := self._names()) else sets
-        sample, parts = sets.load(*sets.sets[0])[:2].to(device, copy=True), sets.category_parts
-        count = len(sets.classes) or int(sets.labels.max()) + 1
-        model, width = self._load(sample, task := sets.task.given(parts), count, names)
-        if are_named(task.class_names(sets.classes)) and width > count:
-            raise ValueError(
-                f"{self.weights} tells {width} classes apart, and the data has {count}: list the model's "
-                "with --class-names, so that they are matched by name"
-            )
-        if parts and len(parts) == 1 and count_parts(parts) < width and settings and not trained_parts:
-            raise ValueError(
-                f"{self.weights} tells {width} parts apart, and the test shapes show only {parts[0]}: give "
-                "data with a training split, which tells the others"
-            )
+        trained_parts, names = training_parts(settings) if settings else None, self._names()
+        sets.task = sets.task.with_parts(trained_parts)
+        sets = sets.renumbered(names) if names else sets
+        sample = sets.load(*sets.sets[0])[:2].to(device, copy=True)
+        model, width = self._load(sample, sets.task, len(sets.classes) or int(sets.labels.max()) + 1, names)
+        sets.task.check_spare_logits(self.weights, width, sets.classes, bool(settings and not trained_parts))
         return model, sets
 
     def trained(self, reading: dict[str, Any], data: Path | None) -> Trained:
         """The model as a run would give it, with the classes, channels and parts of any `data`."""
         settings = Settings(data=data or "", task=self.task, **reading)
-        classes, parts, preparation = self._names(), None, settings.preparation
+        classes, task, preparation = self._names(), find_task(self.task), settings.preparation
         if data is not None:
-            shapes = _any_split(settings)
+            shapes = _any_split(settings, task)
             assert shapes.preparation is not None
-            classes, parts = classes or shapes.classes, shapes.category_parts
+            classes, task = classes or shapes.classes, task.given(shapes.category_parts)
             preparation = replace(
                 preparation, columns=shapes.preparation.columns, names=shapes.preparation.names
             )
         else:
-            find_task(self.task).check("without data")
+            task.check("without data")
         size = (2, settings.num_points, len(preparation.channel_names))
-        sample, task = torch.rand(size, generator=torch.Generator()) - 0.5, find_task(self.task).given(parts)
+        sample = torch.rand(size, generator=torch.Generator()) - 0.5
         model, width = self._load(sample, task, len(classes), classes)
-        return Trained(model.eval(), preparation, classes or [*map(str, range(width))], parts)
+        return Trained(model.eval(), preparation, classes or [*map(str, range(width))], task)
 
     def _names(self) -> list[str]:
         names = [] if self.class_names is None else [name.strip() for name in self.class_names.split(",")]
@@ -95,9 +83,9 @@ class Checkpoint(CheckpointOptions):
         self, sample: torch.Tensor, task: Task, classes: int, names: list[str]
     ) -> tuple[nn.Module, int]:
         """The model, wrapped to take our clouds, and its number of logits, once it has answered `sample`."""
-        sizes = task.sizes(len(task.category_parts or ()) or classes) | {"in_channels": sample.shape[2]}
+        sizes = task.sizes(classes) | {"in_channels": sample.shape[2]}
         sizes = {name: size for name, size in sizes.items() if size}
-        if (self.one_hot and "num_categories" not in sizes) or (self.parts_last and not task.category_parts):
+        if (self.one_hot and "num_categories" not in sizes) or (self.parts_last and task.axes < 2):
             raise ValueError(
                 "--one-hot and --parts-last are for part models, with --benchmark shapenet_c or --task parts"
             )
@@ -125,6 +113,7 @@ class Checkpoint(CheckpointOptions):
         width = self._try(model.to(sample.device), sample, task)
         if (named := len(task.class_names(names))) and width != named:
             raise ValueError(f"{self.weights} tells {width} classes apart, but {named} are named")
+        vars(model)["desenat_task"] = task
         return model, width
 
     def _build(self, sizes: dict[str, int]) -> nn.Module:
@@ -172,15 +161,15 @@ class Checkpoint(CheckpointOptions):
                 "logits with --select, such as --select 0"
             )
         if (
-            task.category_parts
+            logits.dim() == 3
             and not self.parts_last
-            and logits.shape[1:2] == sample.shape[1:2] != logits.shape[2:]
+            and logits.shape[1] == sample.shape[1] != logits.shape[2]
         ):
             raise ValueError(f"{self.model} returns (B, N, P) = {tuple(logits.shape)}: pass --parts-last")
         return logits.shape[1]
 
 
-def _any_split(settings: Settings) -> PointDataset:
+def _any_split(settings: Settings, task: Task) -> PointDataset:
     """Enough of the data, however it is split, to tell its classes, channels and parts."""
     settings = replace(settings, test_share=0.01, group_copies=False)
     with warnings.catch_warnings(action="ignore"):
@@ -188,4 +177,4 @@ def _any_split(settings: Settings) -> PointDataset:
             few = read_split(settings, split := "trainval", settings.num_points, 2)
         except (FileNotFoundError, ValueError):
             few = read_split(settings, split := "test", settings.num_points, 2)
-        return read_split(settings, split, settings.num_points) if few.category_parts else few
+        return task.of_points(lambda: read_split(settings, split, settings.num_points)) or few

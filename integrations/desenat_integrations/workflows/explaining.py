@@ -23,8 +23,8 @@ def write_explanation(
 ) -> None:
     """Write `ply` and a PNG beside it, of what speaks for the likeliest class and what against it."""
     scan = trained.preparation.load(file)
-    with predictor(trained.model, CLASSIFICATION, batch_size, device, False) as run:
-        shares = run.probabilities(scan.cloud[None], len(trained.classes))[0]
+    with predictor(trained.model, CLASSIFICATION, batch_size, device) as run:
+        shares = CLASSIFICATION.probabilities(run.first_logits(scan.cloud[None], len(trained.classes)))[0]
         answer, *others = shares.argsort(descending=True, stable=True).tolist()
         values = run.explain(scan.cloud, answer, others)
     # On the scale of the whole scan, the values add up to about the log-odds less those of a guess.

@@ -1,9 +1,7 @@
 """From a raw scan to its class, or to the part of each of its points."""
 
-import math
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -17,14 +15,16 @@ from desenat_integrations._support.files import PathLike
 from desenat_integrations._support.names import check_name
 from desenat_integrations._support.wrapper import ModelWrapper
 from desenat_integrations.data.clouds import rotate_upright
-from desenat_integrations.data.parts import CategoryParts
-from desenat_integrations.data.preparation import AS_PRETRAINED, VOTERS, Preparation, Prepared, Scan
+from desenat_integrations.data.preparation import Preparation, Prepared, Scan
+from desenat_integrations.data.selection import sample_scans
+from desenat_integrations.data.shapes import SUFFIXES
+from desenat_integrations.data.source import Source
 from desenat_integrations.data.tally import Tally
 from desenat_integrations.inference import Device, predictor
-from desenat_integrations.options.reading import AUTO, CONVENTIONS
+from desenat_integrations.options.reading import AUTO, CONVENTIONS, Reading, voting_rows
 from desenat_integrations.runs import Run, load_model, open_run
 from desenat_integrations.runs.upright import judge_up
-from desenat_integrations.tasks import CLASSIFICATION, NO_ANSWER, PARTS, task_of
+from desenat_integrations.tasks import NO_ANSWER, Task, task_of
 from desenat_kernels.backend import brief_work
 
 # The share of points on which two segmentations must agree, to count as one answer.
@@ -55,8 +55,8 @@ def classify(model: nn.Module | PathLike | Run, scan: Scan, **reading: Any) -> P
             judges which way is up in a file, and takes y in an array.
     """
     trained = Trained.of(model, **reading).upright_for([scan])
-    if trained.category_parts is not None:
-        raise ValueError("this model labels parts: call segment, with the scan's category")
+    trained.task.check("classify")
+    trained.task.check_classifier("a scan's class")
     prepared = _load(trained, scan)
     name = None if prepared.shape.up else scan
     (answer,) = trained.classify_upright(prepared.cloud[None], [name])
@@ -80,9 +80,8 @@ def segment(
     The other arguments are those of `classify`.
     """
     trained = Trained.of(model, **reading).upright_for([scan])
-    if trained.category_parts is None:
-        raise ValueError("this model gives a class to a whole shape: call classify")
-    number = trained.category(category)
+    trained.task.check("segment")
+    number = trained.task.category(category, trained.classes)
     return trained.segment(_load(trained, scan), number).parts
 
 
@@ -103,7 +102,7 @@ class Trained:
     model: nn.Module
     preparation: Preparation
     classes: Sequence[str]
-    category_parts: CategoryParts | None
+    task: Task
     sizes: Sequence[float] | None = None
     knows_sparse: bool = False
     rival_axes: Sequence[str] = ()
@@ -131,9 +130,9 @@ class Trained:
             _calibrated(model, inner),
             known.preparation.changed(**reading),
             known.classes,
-            getattr(known, "category_parts", None),
+            task_of(inner),
             run and run.sizes,
-            run is not None and run.settings.method == "scan_damage",
+            run is not None and run.knows_sparse,
         )
 
     def tally(self) -> Tally:
@@ -142,13 +141,11 @@ class Trained:
     def upright_for(self, scans: Sequence[Scan]) -> Self:
         """If the up axis is `auto`, with the one that these files have."""
         files = [scan for scan in scans if not isinstance(scan, np.ndarray | Tensor)]
+        files = [file for file in files if Path(file).suffix.lower() in SUFFIXES]
         if self.preparation.up != AUTO or not files:
             return self
-        preparation, voters = replace(self.preparation, **AS_PRETRAINED), []
-        files = [file for file in files if Path(file).suffix.lower() not in CONVENTIONS] or files
-        for file in files[:: math.ceil(len(files) / VOTERS)]:
-            with suppress(ValueError, OSError), warnings.catch_warnings(action="ignore"):
-                voters.append(preparation.load(file))
+        files = [files[row] for row in voting_rows(files)]
+        voters = sample_scans(Source(files, np.zeros(len(files), np.int64), []), Reading.of(self.preparation))
         up, possible = judge_up(voters, str(files[0]) if len(files) == 1 else f"the {len(files):,} files")
         preparation = replace(self.preparation, up=up, conventions=(*CONVENTIONS,))
         return replace(self, preparation=preparation, rival_axes=[axis for axis in possible if axis != up])
@@ -156,19 +153,24 @@ class Trained:
     def classify_upright(
         self, clouds: Tensor, names: Sequence[object], top: int | None = None, **options: Any
     ) -> list[Prediction | ValueError]:
-        """`classify`, with an error for each scan whose class would rest on a guess at the up axis.
+        """Each scan's answer, or an error where that would rest on a guess at the up axis.
 
-        A scan whose format has settled the axis has None among the `names`.
+        A scan whose format has settled the axis has None among the `names`. With `top`, an answer has only
+        so many probabilities. `options` are those of `predictor`.
         """
         guessed = [row for row, name in enumerate(names) if name is not None and self.rival_axes]
-        stored, axes = rotate_upright(clouds[guessed], self.preparation.up), self.rival_axes
-        views = torch.cat([clouds, *(rotate_upright(stored, axis) for axis in axes)])
-        found = self.classify(views, top, **options)
+        with predictor(self.model, self.task, **options) as run:
+            logits = run.first_logits(
+                self._with_rivals(clouds, guessed), self.task.outputs(len(self.classes))
+            )
+        found = [Prediction(*answer) for answer in self.task.answers(logits, self.classes, top)]
         answers: list[Prediction | ValueError] = [*found[: len(clouds)]]
         for place, row in enumerate(guessed, len(clouds)):
             shown = [each.name for each in (found[row], *found[place :: len(guessed)])]
             if len({*shown}) > 1:
-                ways = ", or ".join(map("{} if {} is up".format, shown, [self.preparation.up, *axes]))
+                ways = ", or ".join(
+                    map("{} if {} is up".format, shown, [self.preparation.up, *self.rival_axes])
+                )
                 answers[row] = ValueError(f"{names[row]} shows {ways}. Say which axis is up, with --up (up=)")
         return answers
 
@@ -180,45 +182,14 @@ class Trained:
         numbers = [*map(self.classes.index, names)]
         return replace(self, model=_Then(self.model, lambda logits: logits[:, numbers]), classes=names)
 
-    def classify(
-        self,
-        clouds: Tensor,
-        top: int | None = None,
-        batch_size: int | None = None,
-        device: Device = None,
-        distributed: bool = False,
-    ) -> list[Prediction]:
-        """With `top`, each answer has only so many probabilities."""
-        task_of(self.model).check_classifier("a scan's class")
-        with predictor(self.model, CLASSIFICATION, batch_size, device, distributed) as run:
-            ranked, order = run.probabilities(clouds, len(self.classes)).sort(descending=True, stable=True)
-        answers = []
-        for shares, numbers in zip(ranked[:, :top].tolist(), order[:, :top].tolist(), strict=True):
-            names = [] if shares[0] == NO_ANSWER else [self.classes[number] for number in numbers]
-            answers.append(Prediction(next(iter(names), None), dict(zip(names, shares, strict=False))))
-        return answers
-
-    def category(self, category: str | int | None) -> int:
-        """A category's number."""
-        if category is None and len(self.classes) > 1:
-            raise ValueError(
-                f"a part model needs the shape's category (--category): {', '.join(self.classes)}"
-            )
-        if category not in self.classes and str(category or 0) in map(str, range(len(self.classes))):
-            return int(category or 0)
-        check_name("category", category, self.classes)
-        return self.classes.index(category)
-
     def segment(
-        self, scan: Prepared, category: int, device: Device = None, name: object = "the scan"
+        self, scan: Prepared, category: int | None, device: Device = None, name: object = "the scan"
     ) -> Segmented:
-        with predictor(self.model, PARTS.given(self.category_parts), None, device, False) as run:
-            axes = () if scan.shape.up else self.rival_axes
-            stored = rotate_upright(scan.cloud, scan.up)
-            views = torch.stack([scan.cloud, *(rotate_upright(stored, axis) for axis in axes)])
-            answers, *rivals = run(views, torch.tensor([category] * len(views))).numpy()
+        views = self._with_rivals(scan.cloud[None], [] if scan.shape.up else [0])
+        with predictor(self.model, self.task, device=device) as run:
+            answers, *rivals = run(views, torch.tensor([category or 0] * len(views))).numpy()
         if any((answers == other).mean() < _SAME_PARTS for other in rivals):
-            either = " or ".join([scan.up, *axes])
+            either = " or ".join([scan.up, *self.rival_axes])
             raise ValueError(
                 f"the parts of {name} depend on whether {either} is up. Say which, with --up (up=)"
             )
@@ -230,6 +201,11 @@ class Trained:
         queries = xyz[others].astype(np.float64).clip(-1e150, 1e150)
         parts[others] = answers[scipy.spatial.KDTree(scan.points[scan.rows, :3]).query(queries)[1]]
         return Segmented(xyz, parts, scan.shape.faces)
+
+    def _with_rivals(self, clouds: Tensor, guessed: list[int]) -> Tensor:
+        """The clouds, and then the `guessed` ones as they stand if each of the rival axes is up."""
+        stored = rotate_upright(clouds[guessed], self.preparation.up)
+        return torch.cat([clouds, *(rotate_upright(stored, axis) for axis in self.rival_axes)])
 
 
 class _Then(ModelWrapper):

@@ -62,7 +62,7 @@ def _is_shape(file: Path, suffixes: Sequence[str]) -> bool:
 def classify_files(
     trained: Trained, files: Sequence[Path], top: int | None, **options: Any
 ) -> Iterator[Result]:
-    """`options` are those of `Trained.classify`."""
+    """`options` are those of `predictor`."""
     tally = trained.tally()
     for first in range(0, len(files), _CHUNK):
         chunk, results, clouds, names = files[first : first + _CHUNK], [], [], []
@@ -144,7 +144,7 @@ def _absolute(path: Path) -> Path:
 
 
 def segment_files(
-    trained: Trained, files: Sequence[Path], targets: Sequence[Path], category: int, device: Device
+    trained: Trained, files: Sequence[Path], targets: Sequence[Path], category: int | None, device: Device
 ) -> Iterator[Result]:
     tally = trained.tally()
     for file, target in zip(files, targets, strict=True):
@@ -159,7 +159,7 @@ def segment_files(
         write_labelled_ply(target, *shape)
         tally.add(file, scan)
         yield _read(file, scan) | {
-            "category": trained.classes[category],
+            "category": None if category is None else trained.classes[category],
             "out": str(target),
             "parts": dict(sorted(Counter(shape.parts.tolist()).items())),
         }

@@ -1,14 +1,16 @@
-"""Tasks from outside the package, in one file, from training to the page."""
+"""Tasks from outside the package, in one file, from training to the page and to new scans."""
 
 import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from plyfile import PlyData
 from typer.testing import CliRunner
 
-from desenat_integrations import PointDataset, Report, classify, load_model
+from desenat_integrations import PointDataset, Report, classify, export_onnx, load_model, segment
 from desenat_integrations.cli import app
 from desenat_integrations.data import save_npz
 from desenat_integrations.tasks import TASKS, Task
@@ -64,7 +66,14 @@ def test_a_regression_is_trained_evaluated_and_reported(test):
     page = Path("run/report.html").read_text(encoding="utf-8")
     assert all(text in page for text in ("<h2>Grade-C</h2>", "One minus the distance from the grade."))
     assert "Confusion matrix" not in page
+
+    forget()
+    np.save("scan.npy", test.points[2].numpy())
+    file, grade = desenat("predict run scan.npy --device cpu").split()
+    assert (file, float(grade)) == ("scan.npy", pytest.approx(model(test.points)[2, 0].item(), abs=1e-4))
     for refused, message in [
+        (lambda: desenat("predict run scan.npy --top 2"), "--top is for classifiers"),
+        (lambda: desenat("predict run scan.npy --out a.ply"), "are for part runs"),
         (lambda: desenat("evaluate run --saliency"), "for classifiers, and this task is grade"),
         (lambda: classify(model, test.points[0].numpy()), "for classifiers, and this task is grade"),
         (
@@ -79,6 +88,7 @@ def test_a_regression_is_trained_evaluated_and_reported(test):
 
 @pytest.mark.slow
 def test_labels_of_points_follow_them_through_the_damage_and_into_files(test):
+    onnxruntime = pytest.importorskip("onnxruntime")
     desenat(f"train --task outside_task:Semantic {RECIPE}")
     desenat("evaluate run --device cpu --protocol official --json a.json")
     reading = "--data scans.npz --no-normalize --no-drop-strays"
@@ -91,6 +101,16 @@ def test_labels_of_points_follow_them_through_the_damage_and_into_files(test):
         assert report.moa > 0.85
     desenat("report run")
     assert "Truth and answer" in Path("run/report.html").read_text(encoding="utf-8")
+
+    np.save("scan.npy", scan := test.points[0].numpy())
+    expected = load_model("run")(test.points).argmax(1)[0].tolist()
+    desenat("predict run scan.npy --device cpu --out scan.ply")
+    assert PlyData.read("scan.ply")["vertex"]["label"].tolist() == segment("run", scan).tolist() == expected
+    with pytest.raises(ValueError, match="semantic takes no category"):
+        segment("run", scan, "low")
+    export_onnx("run", "run.onnx")
+    (logits,) = onnxruntime.InferenceSession("run.onnx").run(None, {"points": scan[None]})
+    assert logits.argmax(1)[0].tolist() == expected
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from desenat_integrations.data import save_npz
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.evaluation import Report
 from desenat_integrations.runs import load_model, open_run
+from desenat_integrations.training.recipes import resolve_settings
 
 
 def torchrun(*arguments, module="desenat_integrations"):
@@ -125,7 +126,9 @@ def test_bad_input_ends_in_one_message(desenat, arguments, message):
 
 def test_every_flag_reaches_its_setting(desenat, monkeypatch):
     calls = []
-    monkeypatch.setattr(training, "train", lambda settings, out, **how: calls.append((settings, how)))
+    monkeypatch.setattr(
+        training, "train", lambda settings, out, **how: calls.append((resolve_settings(settings.given), how))
+    )
     flags = (
         "--data shapes --model pointnet --method rsmix --epochs 2 --seed 3 --split fit --subset 4 "
         "--num-points 5 --normalize --z-up --xyz-only --batch-size 6 --lr 0.7 --weight-decay 0.8 "

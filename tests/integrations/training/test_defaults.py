@@ -21,7 +21,7 @@ from desenat_integrations import (
 from desenat_integrations.data.synthetic import synthetic_shapes
 from desenat_integrations.runs import Settings, open_run, upright
 from desenat_integrations.runs.weights import save_weights
-from desenat_integrations.training import train
+from desenat_integrations.training import defaults, train
 from desenat_integrations.training.calibration import best_temperature
 from desenat_integrations.training.recipes import resolve_settings
 
@@ -138,7 +138,7 @@ def test_runs_with_and_without_sizes_take_the_same_test(sized, desenat):
     reports = [evaluate(load_model(each), sets) for each in (run, plain)]
     assert desenat("evaluate", "plain", "--corruptions", "none", "--json", "plain.json")[0] == 0
     assert len({report.conditions.fingerprint for report in (*reports, Report.load("plain.json"))}) == 1
-    with pytest.warns(UserWarning, match="no sizes"):
+    with pytest.warns(UserWarning, match="no sizes.*without the size$"):
         assert evaluate(load_model(run), generated_sets(plain, PointCloudC, subset=2)).clean is not None
     flags = ["--data", data, "--num-points=64", "--epochs=1", "--method=desenat", "-o", "regions=2"]
     assert desenat("train", *flags, "--baseline=plain", "--out=scored")[0] == 0
@@ -164,6 +164,26 @@ def test_files_with_a_convention_do_not_crowd_out_the_voters(boxed, tmp_path, de
     assert "y is up in the 20 files, by a model's vote" in desenat("predict", SCANS, tmp_path / "mixed")[1]
 
 
+def test_the_files_that_a_test_share_holds_out_have_no_vote(tmp_path, monkeypatch):
+    for number in range(12):
+        save(tmp_path / "data" / "ab"[number % 2] / f"{number}.npy", ball(1, number)[: 40 + number])
+    votes, judge = [], upright.judge_up
+    monkeypatch.setattr(upright, "judge_up", lambda scans, name: votes.append(scans) or judge(scans, name))
+    for seed in (0, 1):
+        trained = load_dataset("data", num_points=32, up="auto", test_share=0.5, split_seed=seed)
+        assert sorted(len(scan.points) for scan in votes[seed]) == sorted(
+            map(len, map(np.load, trained.files))
+        )
+
+
+def test_train_looks_at_its_data_once_to_choose_its_settings(tmp_path, monkeypatch, desenat):
+    looks, select = [], defaults.select
+    monkeypatch.setattr(defaults, "select", lambda *request: looks.append(request) or select(*request))
+    flags = ["--data", balls(tmp_path / "data", {"a": 1, "b": 2}), "--up=y", "--num-points=32", "--epochs=1"]
+    assert desenat("train", *flags, "--model=outside_nets:Small", "--method=standard", "--out=run")[0] == 0
+    assert len(looks) == 1
+
+
 def test_a_pretrained_part_model_asks_for_the_axis_too(tmp_path, monkeypatch):
     monkeypatch.setattr(upright, "possible_axes", lambda log_odds: ["z", "y"])
     file = save(tmp_path / "a.npy", synthetic_shapes(1).points[0].numpy())
@@ -175,6 +195,11 @@ def test_a_pretrained_part_model_asks_for_the_axis_too(tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("error")
 def test_a_model_of_simulated_scans_takes_a_sparse_one_without_a_warning(boxed):
     assert classify(SCANS, max(boxed, key=len)[:40], up="z", drop_strays=False).name
+
+
+def test_a_run_records_that_its_method_knows_sparse_scans(sized, tiny):
+    assert open_run(sized[1].path).knows_sparse
+    assert not open_run(train(tiny(epochs=1), "run").path).knows_sparse
 
 
 def test_the_shortcut_for_shapley_values_keeps_the_size(sized):

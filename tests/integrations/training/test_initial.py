@@ -15,6 +15,7 @@ from desenat_integrations._support import migrations
 from desenat_integrations.data import save_npz
 from desenat_integrations.runs import Settings, open_run, pretrained_models
 from desenat_integrations.runs.weights import save_weights
+from desenat_integrations.study.results import read_result
 from desenat_integrations.training import train
 
 STILL = {"method": "standard", "epochs": 1, "num_points": 64, "lr": 0.0}
@@ -82,6 +83,33 @@ def test_new_pretrained_weights_get_new_results_and_the_old_ones_still_open(
     assert re.search(r"cache/pretrained/\w{12}/small-open/scores", desenat(*attribute)[1])
     assert desenat("compare", "cache/pretrained/small-open") == earlier
     assert earlier[0] == 0
+
+
+def test_a_study_trains_again_when_its_initial_weights_are_replaced(
+    package, shapes_file, desenat, monkeypatch
+):
+    name, weights = "pretrained:small-open", package / "small-open/weights.safetensors"
+    monkeypatch.setattr(migrations, "_FIRST_WEIGHTS", {sha256(weights.read_bytes()).hexdigest()[:12]: name})
+    Path("study.toml").write_text(
+        f'test_subset = 2\n[settings]\ninit = "{name}"\nepochs = 1\n[evaluations.pointcloud_c]\n'
+        'protocol = "official"\n[grid]\nmodels = ["outside_nets:Small"]\nmethods = ["standard"]\n'
+    )
+    study = ["study", "study.toml", "--data", shapes_file, "--out", "out", "--cpu"]
+    assert desenat(*study)[0] == 0
+    assert "Nothing is left" in desenat(*study, "--dry-run")[1]
+    assert "train " not in desenat(*study, "--results", "other", "--dry-run")[1]
+    save_weights(run := open_run(name), run.create_model(), run.seconds())
+    assert "weights was" in desenat(*study)[0]
+    assert desenat(*study, "--results", "other")[0] == 0
+    assert len(list(Path("out/runs").iterdir())) == 2
+
+    # The first release did not store which weights a result started from.
+    (path,) = Path("out/results/study").glob("*.json")
+    result = json.loads(path.read_bytes())
+    started = result["request"].pop("init")
+    result["request"]["settings"] |= {"z_up": False, "xyz_only": False}
+    path.write_text(json.dumps(result | {"version": 1}))
+    assert read_result(path).request["init"] == started
 
 
 @pytest.mark.parametrize("classes", ["same", "renamed", "fewer"])

@@ -14,6 +14,7 @@ from desenat_integrations.data.preparation import Preparation
 from desenat_integrations.defences import RemoveOutliers
 from desenat_integrations.runs import open_run
 from desenat_integrations.runs.weights import save_weights
+from desenat_integrations.tasks import CLASSIFICATION
 from desenat_integrations.training import train
 from desenat_integrations.training.recipes import resolve_settings
 from desenat_integrations.workflows.predicting import Trained
@@ -232,7 +233,7 @@ def test_only_scans_whose_class_depends_on_a_doubtful_up_axis_are_refused():
         def forward(self, clouds):
             return clouds[:, 0].abs()
 
-    trained = Trained(LongestAxis(), Preparation(up="y"), "xyz", None, rival_axes=["-y", "z"])
+    trained = Trained(LongestAxis(), Preparation(up="y"), "xyz", CLASSIFICATION, rival_axes=["-y", "z"])
     clouds, names = torch.eye(3)[[1, 0, 2, 1, 0], None], [None, "a", "b", "c", "d"]
     assert [getattr(each, "name", str(each)[:52]) for each in trained.classify_upright(clouds, names)] == [
         "y",

@@ -81,6 +81,9 @@ class Method(nn.Module):
     augments_itself: ClassVar[bool] = False
     """Whether batches come without `job.augment`, as a method that normalises its clouds would undo it."""
 
+    knows_sparse: ClassVar[bool] = False
+    """Whether it trains on scans of a few dozen points too, so that `predict` need not warn of them."""
+
     track: ClassVar[str] = "undeclared"
     """`"strict"` obeys PointCloud-C's rule on what a model may train on, and `"open"` does not."""
 

@@ -37,6 +37,7 @@ class ScanDamage(Method, name="scan_damage", track="open", parts=True):
         "mirror": False,
         "toppled": 0.0,
     }
+    knows_sparse = True
     topples: Tensor
 
     def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:

@@ -21,7 +21,7 @@ def _(points: Tensor, queries: Tensor) -> Tensor:
 
 
 class Pipeline(nn.Module):
-    """Raw `(B, N, 3+F)` scans to `(B, C)` logits, or with categories to `(B, P, N)`.
+    """Raw `(B, N, 3+F)` scans to `(B, C)` logits, or to `(B, P, N)` if the model labels points.
 
     A graph cannot raise an error, so a scan that `predict` would refuse gets NaN for logits. So does a
     point of a part model's scan that has no coordinates.
@@ -33,13 +33,13 @@ class Pipeline(nn.Module):
 
     def forward(self, points: Tensor, categories: Tensor | None = None) -> Tensor:
         clouds, rows, _, usable = self.preparation.prepare_batch(points)
-        if categories is None:
-            return select_logits(call_model(self.model, clouds, None), None).where(usable[:, None], torch.nan)
         # ONNX would count a negative one from the end. One past the end is an error.
-        logits = select_logits(call_model(self.model, clouds, categories.where(categories >= 0, 2**31)), None)
+        categories = None if categories is None else categories.where(categories >= 0, 2**31)
+        logits = select_logits(call_model(self.model, clouds, categories), None)
+        if logits.dim() == 2:
+            return logits.where(usable[:, None], torch.nan)
         answered = ((points[..., :3] * 0).sum(2) == 0) & usable[:, None]
         xyz = points[..., :3].where(answered[..., None], 0.0)
         nearest = nearest_point(gather_points(xyz, rows), xyz)
-        return logits.gather(2, nearest[:, None].expand(-1, logits.shape[1], -1)).where(
-            answered[:, None], torch.nan
-        )
+        logits = logits.gather(2, nearest[:, None].expand(-1, logits.shape[1], -1))
+        return logits.where(answered[:, None], torch.nan)

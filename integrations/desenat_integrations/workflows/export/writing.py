@@ -123,7 +123,7 @@ def _metadata(trained: Trained) -> dict[str, str]:
     known = {
         **format_entries("onnx"),
         "classes": trained.classes,
-        "category_parts": trained.category_parts,
+        "category_parts": trained.task.category_parts,
         "columns": trained.preparation.columns or XYZ,
         "preparation": trained.preparation.stored(),
     }
@@ -132,9 +132,8 @@ def _metadata(trained: Trained) -> dict[str, str]:
 
 def _inputs(trained: Trained, scans: np.ndarray) -> dict[str, Tensor]:
     inputs = {"points": torch.from_numpy(scans).float()}
-    if trained.category_parts is not None:
-        inputs["categories"] = torch.arange(len(scans)) % len(trained.classes)
-    return inputs
+    categories = trained.task.inputs(torch.arange(len(scans)) % len(trained.classes))
+    return inputs if categories is None else inputs | {"categories": categories}
 
 
 def _probes(trained: Trained) -> Iterator[np.ndarray]:
@@ -147,9 +146,8 @@ def _probes(trained: Trained) -> Iterator[np.ndarray]:
             # In turn of a size that the model knows, if it takes any, and far larger.
             scale = 2 * trained.sizes[1] * 1000 ** (batch == 3) if trained.sizes else 20
             scans[..., :3] = scale * (scans[..., :3] + [15, -5, 0.5])
-        scans[..., color_channels(trained.preparation.channel_names) * trained.preparation.scale_colors] *= (
-            255
-        )
+        if trained.preparation.scale_colors:
+            scans[..., color_channels(trained.preparation.channel_names)] *= 255
         if size > wanted and trained.preparation.drop_strays:
             scans[0, 1, :3], scans[0, 2::7, :3] = 9 * scans[0, 1, :3], 0
         yield scans
@@ -166,7 +164,7 @@ def _check(trained: Trained, file: Path) -> float:
         prepared = [trained.preparation.load(scan) for scan in scans.numpy()]
         clouds = torch.stack([each.cloud for each in prepared])
         expected = call_model(trained.model, clouds, inputs.get("categories"))
-        if trained.category_parts is not None:
+        if expected.dim() == 3:
             chosen = torch.stack([scan[each.rows] for scan, each in zip(scans, prepared, strict=True)])
             expected = expected.take_along_dim(nearest_point(chosen, scans)[:, None], 2)
         (logits,) = session.run(None, {name: value.numpy() for name, value in inputs.items()})
