@@ -125,3 +125,27 @@ def test_sets_are_scored_as_they_were(second):
     CliRunner().invoke(app, command, catch_exceptions=False)
     report = Report.load("new.json")
     assert (report.clean, report.accuracy["jitter"][4]) == (second["report"][0], second["jitter"])
+
+
+def test_a_study_keeps_its_results_after_the_changelogs_upgrade_step(second):
+    Path("study.toml").write_text("""
+        [settings]
+        epochs = 1
+        batch_size = 2
+        num_points = 32
+        sampling = "random"
+        up = "y"
+        size = false
+        preset = "quick"
+        columns = "all"
+
+        [grid]
+        methods = ["standard"]
+        models = ["pointnet2_tiny"]
+
+        [evaluations.pointcloud_c]
+        protocol = "official"
+    """)
+    command = ["study", "study.toml", "--data", "scans", "--results", "study", "--dry-run"]
+    result = CliRunner().invoke(app, command, catch_exceptions=False)
+    assert (result.exit_code, result.output) == (0, "Nothing is left to do.\n")
