@@ -9,8 +9,7 @@ from torch import Tensor, nn
 
 from desenat_aug.functional import kept_count
 from desenat_aug.inference import check_logits, eval_mode
-from desenat_integrations._support.clouds import coordinates, distances_from, hashed_ranks
-from desenat_integrations._support.gradients import input_gradient
+from desenat_integrations._support.clouds import coordinates, distances_from, hashed_ranks, input_gradient
 from desenat_integrations._support.wrapper import ModelWrapper
 from desenat_kernels import farthest_point_sample, knn, mask_points
 from desenat_kernels.checks import check_choice, check_count, check_number, check_points

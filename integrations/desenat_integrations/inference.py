@@ -102,11 +102,6 @@ class Predictor:
         )
         return values[0].float().cpu()
 
-    @torch.no_grad()
-    def count_logits(self, points: Tensor) -> int:
-        points = points.to(self._device(points))
-        return self.logits(points, points.new_zeros(len(points), dtype=torch.int64)).shape[1]
-
     def logits(self, points: Tensor, labels: Tensor | None) -> Tensor:
         # A copy, because some models edit their input.
         points = points.to(self.dtype or points.dtype, copy=True).contiguous()
@@ -166,6 +161,13 @@ def predictor(
             stack.callback(model.to, home)
             model.to(device)
         yield Predictor(model, task, batch_size, home if device is None else device, distributed)
+
+
+def count_logits(model: Model, task: Task, points: Tensor, device: Device = None) -> int:
+    """Call the model once and check its output. That also gives lazy modules their parameters."""
+    with predictor(model, task, device=device) as run, torch.no_grad():
+        points = points.to(points.device if run.device is None else run.device)
+        return run.logits(points, points.new_zeros(len(points), dtype=torch.int64)).shape[1]
 
 
 def _weights(model: Model) -> Iterator[Tensor]:

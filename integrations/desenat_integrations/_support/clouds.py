@@ -1,5 +1,7 @@
 """Small steps on batches of clouds, which the augmentations, the defences and evaluation share."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -25,3 +27,15 @@ def distances_from(xyz: Tensor, index: Tensor) -> Tensor:
 def hashed_ranks(clouds: Tensor) -> Tensor:
     """Each point's `(B, N)` place in an order that looks random, and depends on the cloud's xyz alone."""
     return canonical_order(coordinates(clouds.detach())).argsort(dim=1)
+
+
+def input_gradient(objective: Callable[[Tensor], Tensor], points: Tensor, needed_by: str) -> Tensor:
+    """The gradient of a scalar `objective(points)`, in any grad mode. No weight's `grad` is touched."""
+    with torch.inference_mode(False), torch.enable_grad():
+        leaf = points.detach().clone().requires_grad_()
+        # A copy, because some models edit their input.
+        value = objective(leaf.clone())
+        gradient = torch.autograd.grad(value, leaf, allow_unused=True)[0] if value.requires_grad else None
+    if gradient is None:
+        raise ValueError(f"{needed_by} needs a model whose logits have a gradient at the points")
+    return gradient

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from desenat_integrations._support.files import PathLike, replacing
+from desenat_integrations._support.files import PathLike, write_bytes
 from desenat_integrations._support.progress import with_progress
 from desenat_integrations.benchmarks.base import Benchmark
 from desenat_integrations.benchmarks.layout import Manifest, read_manifest
@@ -81,15 +81,10 @@ def _write_missing(sets: Benchmark, out: Path, progress: bool) -> None:
     layout, labels = sets.layout, sets.labels.numpy()
     for file, content in layout.shared_files(labels).items():
         if not (out / file).exists():
-            _write(out / file, content)
+            write_bytes(out / file, content)
     missing = [name for name in sets.sets if not (out / layout.file_name(*name)).exists()]
     for name in with_progress(missing, "Corrupting", show=progress):
         points, *parts = (each.numpy(force=True) for each in sets.load_with_parts(*name) if each is not None)
-        _write(out / layout.file_name(*name), layout.encode(points, labels, *parts))
+        write_bytes(out / layout.file_name(*name), layout.encode(points, labels, *parts))
         # Or the next set would be made beside this one.
         del points, parts
-
-
-def _write(path: Path, content: bytes) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(content)

@@ -14,7 +14,7 @@ from desenat_aug.inference import Model
 from desenat_integrations._support.sizes import is_usual
 from desenat_integrations.benchmarks import Benchmark
 from desenat_integrations.data.signatures import are_among, signatures
-from desenat_integrations.inference import Device, predictor
+from desenat_integrations.inference import Device, count_logits
 
 
 def has_sizes(sets: Benchmark) -> bool:
@@ -37,12 +37,11 @@ def as_model_takes(model: Model, sets: Benchmark, keep_seen: bool, device: Devic
         warnings.warn(
             f"most scans have sizes that {run} never saw, so it answers without the size", stacklevel=3
         )
-    with predictor(model, sets.task, device=device) as predict:
-        # It may have been given a head for other classes.
-        if predict.count_logits(clouds[:2]) == run.outputs:
-            sets = sets.renumbered(run.classes)
-            # A few test shapes may not show every part that their category has.
-            sets.task = sets.task.with_parts(run.category_parts)
+    # It may have been given a head for other classes.
+    if count_logits(model, sets.task, clouds[:2], device) == run.outputs:
+        sets = sets.renumbered(run.classes)
+        # A few test shapes may not show every part that their category has.
+        sets.task = sets.task.with_parts(run.category_parts)
     known = [each for each in (signatures(clouds)[:, None], sets.file_signatures) if each is not None]
     seen = are_among(torch.cat(known, 1), run.seen_shapes())
     if seen.any() and not (keep_seen or sets.published):

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 import torch.nn.functional as F
 from torch import Tensor
 
-from desenat_integrations._support.clouds import coordinates
-from desenat_integrations._support.gradients import input_gradient
+from desenat_integrations._support.clouds import coordinates, input_gradient
 from desenat_integrations.corruptions.steps import scaled
 from desenat_kernels.clouds import exact_dtype, gather_points
 

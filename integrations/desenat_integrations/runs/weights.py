@@ -9,10 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from desenat_aug.calling import call_model
-from desenat_aug.inference import eval_mode
 from desenat_integrations._support.files import PathLike, undamaged
 from desenat_integrations._support.tensors import read_tensors, write_tensors
+from desenat_integrations.inference import count_logits
 from desenat_integrations.models.backbone import Backbone
 from desenat_integrations.runs.folder import Run, open_run
 
@@ -53,8 +52,7 @@ def load_model(run: PathLike | Run, *, device: str | torch.device = "cpu", **mod
         if stored.lacking_in(model):
             # Some models make layers at their first call.
             cloud = torch.rand(2, run.settings.num_points, run.channels, generator=torch.Generator())
-            with eval_mode(model), torch.no_grad():
-                call_model(model, cloud, run.task.inputs(torch.zeros(2, dtype=torch.int64)))
+            count_logits(model, run.task, cloud)
         stored.load_into(model)
     except RuntimeError as error:
         raise ValueError(f"{run.weights_path} does not fit {run.settings.model}: {error}") from error

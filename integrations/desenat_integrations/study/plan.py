@@ -70,11 +70,8 @@ def _study(content: dict[str, Any], given: dict[str, Any], only: Collection[str]
     _check_table("the study", content, ("split", "test_subset", "benchmark_seed", *_SECTIONS))
     for section in _SECTIONS:
         check_type(section, content.setdefault(section, {}), dict)
-    split, subset, seed = (
-        content.get("split", "test"),
-        content.get("test_subset"),
-        content.get("benchmark_seed", 0),
-    )
+    split, subset = content.get("split", "test"), content.get("test_subset")
+    seed = content.get("benchmark_seed", 0)
     check_name("split", split, ("test", "val"))
     check_type("benchmark_seed", seed, int)
     if subset is not None:

@@ -5,14 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from desenat_aug.inference import eval_mode
 from desenat_integrations._support.checkpoints import misfits
-from desenat_integrations._support.files import replacing
+from desenat_integrations._support.files import write_bytes
 from desenat_integrations.data.classes import are_named
+from desenat_integrations.inference import count_logits
 from desenat_integrations.options.reading import Reading, ScanOptions
 from desenat_integrations.runs import Run, Settings, open_run
 from desenat_integrations.runs.folder import INITIAL, RECORD, begun_run
@@ -67,8 +66,7 @@ def keep_copy(initial: Run, run: Run) -> None:
     """Copy the initial run into `run`, which can then be continued without it. The record goes last."""
     if not (run.path / INITIAL / RECORD).exists():
         for source in (initial.weights_path, initial.weights_path.with_name(RECORD)):
-            with replacing(run.path / INITIAL / source.name) as partial:
-                partial.write_bytes(source.read_bytes())
+            write_bytes(run.path / INITIAL / source.name, source.read_bytes())
 
 
 def inherited_track(track: str, initial: Run | None) -> str:
@@ -77,20 +75,20 @@ def inherited_track(track: str, initial: Run | None) -> str:
     return "open" if "open" in tracks else track if len({*tracks}) == 1 else "undeclared"
 
 
-def load_initial(model: nn.Module, initial: Run, run: Run, batch: tuple[Tensor, Tensor]) -> None:
+def load_initial(model: nn.Module, initial: Run, run: Run, points: Tensor) -> None:
     """Give the run's new `model` the initial weights, but for its head if the classes differ."""
     if initial.channels != run.channels:
         raise ValueError(
             f"{run.settings.init} takes {initial.channels} channels, but the points in {run.settings.data} "
             f"have {run.channels}: choose them with columns= (--columns)"
         )
-    stored = read_state(initial, batch[0].device)
+    stored = read_state(initial, points.device)
     if initial.sizes != run.sizes:
         stored.state.pop(_SIZE, None)
         stored.replace({name: value for name, value in model.state_dict().items() if name == _SIZE})
     if (initial.classes, initial.category_parts) != (run.classes, run.category_parts):
         ours, theirs = (each.task.class_names(each.classes) for each in (run, initial))
-        stored.replace(_with_known_classes(_head(model, run, batch), stored.state, ours, theirs))
+        stored.replace(_with_known_classes(_head(model, run, points), stored.state, ours, theirs))
     try:
         stored.load_into(model)
     except RuntimeError as error:
@@ -106,22 +104,17 @@ def _with_known_classes(
     """If the initial run knew all our classes, by name, the head keeps its rows for them."""
     if are_named(ours) and {*ours} <= {*theirs}:
         for name, fresh in head.items():
-            if len(fresh) == len(ours) and getattr(stored.get(name), "shape", ()) == (
-                len(theirs),
-                *fresh.shape[1:],
-            ):
+            shape = getattr(stored.get(name), "shape", ())
+            if len(fresh) == len(ours) and shape == (len(theirs), *fresh.shape[1:]):
                 head[name] = stored[name][[*map(theirs.index, ours)]]
     return head
 
 
-def _head(model: nn.Module, run: Run, batch: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
+def _head(model: nn.Module, run: Run, points: Tensor) -> dict[str, Tensor]:
     """The tensors whose shapes depend on the number of classes, or of categories and parts."""
-    points, labels = batch
     more = run.task.with_parts([[] for _ in run.classes] + [[run.outputs]]).category_parts
     wider = replace(run, classes=[*run.classes, ""], category_parts=more).create_model().to(points.device)
-    # This pass gives lazy modules their parameters.
-    with eval_mode(wider), torch.no_grad():
-        run.task.logits(wider, points.clone(), labels)
+    count_logits(wider, run.task, points)
     own, other = model.state_dict(), wider.state_dict()
     sized = (name for name, value in other.items() if isinstance(value, Tensor) and not is_lazy(value))
     return {name: own[name] for name in sized if name in own and own[name].shape != other[name].shape}

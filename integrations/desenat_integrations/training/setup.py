@@ -8,9 +8,9 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from desenat_aug.calling import call_model
-from desenat_aug.inference import eval_mode
 from desenat_integrations.data.columns import normal_channels
 from desenat_integrations.data.limits import free_memory
+from desenat_integrations.inference import count_logits
 from desenat_integrations.runs import Run, Settings
 from desenat_integrations.runs.shapes import Shapes
 from desenat_integrations.runs.weights import pack_state
@@ -58,10 +58,7 @@ def create_method(run: Run, shapes: Shapes, accelerator: Accelerator, initial: R
     model = run.create_model().to(device)
     # A factory that returns its whole model in eval mode has frozen nothing in particular.
     frozen = {module for module in model.modules() if model.training and not module.training}
-    # This pass also gives lazy modules their parameters.
-    with eval_mode(model), torch.no_grad():
-        outputs = task.logits(model, sample.clone(), labels).shape[1]
-    if outputs != job.classes:
+    if (outputs := count_logits(model, task, sample)) != job.classes:
         raise ValueError(
             f"{settings.model} gives {outputs} logits, but the data has {job.classes} {task.name}"
         )
@@ -73,7 +70,7 @@ def create_method(run: Run, shapes: Shapes, accelerator: Accelerator, initial: R
         with torch.no_grad():
             call_model(model, sample, task.inputs(labels))
     if initial is not None:
-        load_initial(model, initial, run, (sample, labels))
+        load_initial(model, initial, run, sample)
     # So that a state that cannot be stored does not first cost an epoch.
     pack_state(model)
     try:

@@ -7,7 +7,7 @@ import torch
 from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 
-from desenat_integrations._support.files import replacing
+from desenat_integrations._support.files import write_bytes
 from desenat_integrations.inference import Device, predictor
 from desenat_integrations.report.clouds import draw_explanation
 from desenat_integrations.report.figures import drawable, save_figure
@@ -44,6 +44,5 @@ def write_explanation(
     header = ["ply", "format binary_little_endian 1.0", f"comment {_MARK}", f"element vertex {len(xyz)}"]
     header += [*(f"property {each}" for each in _PROPERTIES), "end_header", ""]
     columns = [*xyz.T, *dots.to_rgba(everywhere, bytes=True).T[:3], everywhere]
-    with replacing(ply) as partial:
-        vertices = np.rec.fromarrays(columns, formats="<f8,<f8,<f8,u1,u1,u1,<f4")
-        partial.write_bytes("\n".join(header).encode() + vertices.tobytes())
+    vertices = np.rec.fromarrays(columns, formats="<f8,<f8,<f8,u1,u1,u1,<f4")
+    write_bytes(ply, "\n".join(header).encode() + vertices.tobytes())
