@@ -188,7 +188,7 @@ def sample_scans(source: Source, request: Reading) -> list[Prepared]:
     if source.drawn:
         rows = split_rows(source, "train", request, _copies(source, request))
     if not source.archives:
-        rows = rows[voting_rows([source.files[row] for row in rows])]
+        rows = rows[voting_rows([source.files[row] for row in rows.tolist()])]
     request = Reading.of(request, part_column=None)
     rows = rows[subset_rows(source.labels[rows], VOTERS)]
     # An archive is read once, and a bad file hides no other.
