@@ -233,6 +233,7 @@ def open_run(path: PathLike) -> Run:
         for name, kind in {"classes": list, "fingerprint": str, "hardware": str, "versions": dict}.items():
             check_type(name, record[name], kind)
         check_type("track", run.track, str)
+        check_type("knows_sparse", run.knows_sparse, bool)
         if not run.classes or not all(isinstance(name, str) for name in run.classes):
             raise ValueError("classes must be a list of names")
         if type(run.channels) is not int or run.channels < 3:
@@ -266,7 +267,7 @@ def claim(run: Run) -> Iterator[None]:
         if not run.finished:
             # Absolute, so that later commands find the data from any directory.
             settings = replace(run.settings, data=str(Path(run.settings.data).expanduser().resolve()))
-            content = {name: value for name, value in vars(run).items() if value is not None}
+            content = {name: value for name, value in vars(run).items() if value not in (None, False)}
             del content["path"]
             content |= {"settings": settings.stored(), "preparation": run.preparation.stored()}
             write_json(record, "run", content)

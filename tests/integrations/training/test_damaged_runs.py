@@ -58,7 +58,7 @@ def test_any_entry_of_a_record_that_is_missing_or_of_another_kind_is_named(tiny)
     records = [{key: whole[key] for key in whole if key != lost} for lost in whole.keys() - {"track"}]
     records += [whole | {key: value} for key in whole for value in (None, -1, [], [1], True)]
     records += [whole | {"settings": whole["settings"] | {key: 1.5}} for key in ("model", "epochs")]
-    records += [whole | {"category_parts": [[0], [1]]}]
+    records += [whole | {"category_parts": [[0], [1]]}, whole | {"knows_sparse": "no"}]
     for text in [*map(json.dumps, records), "[" * 100_000, "[" * 500 + "]" * 500, "null"]:
         path.write_text(text)
         with pytest.raises(ValueError, match=r"run\.json"):
