@@ -41,7 +41,9 @@ def searches(points):
     return (
         *(farthest_point_sample(cloud, count) for count in (1, 10, SIZE + 5)),
         *(ball_query(cloud, centres, radius, k) for radius, k in ((0.1, 3), (0.5, 4), (0.75, SIZE + 2))),
-        knn(cloud, centres, SIZE + 3),
+        *(knn(cloud, centres, k) for k in (1, 3, SIZE + 3)),
+        knn(points, points, 2),
+        knn(cloud[:, 1:], centres, 2),
         neighbour_max(points, knn(points, points, 5)),
         *distinct_points(cloud),
         canonical_order(cloud),

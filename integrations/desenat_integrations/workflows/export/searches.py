@@ -20,6 +20,8 @@ OPSET = op.version
 _TYPES = ir.DataType
 # Up to this size, a table of all distances costs less than the operators that each step would need.
 _FEW_POINTS = 1024
+# A search among so many times k points is worth pruning first.
+_PRUNED = 8
 # Tensors of any rank, as a script declares them.
 Floats: Any = FLOAT[...]
 Integers: Any = INT64[...]
@@ -101,7 +103,18 @@ def knn(points: Any, queries: Any, k: int, engine: str) -> Any:
         columns = op.Transpose(points, perm=[0, 2, 1])
         squares = op.ReduceSumSquare(columns, constant([1]))
         distances = op.Sub(squares, op.MatMul(op.Add(queries, queries), columns))
+    if size >= _PRUNED * k:
+        distances = _pruned(distances, size, k)
     return _cycled(_lowest(distances, min(k, size))[1], min(k, size), k)
+
+
+def _pruned(distances: Any, size: int, k: int) -> Any:
+    """Level the distances that cannot be among the `k` lowest, so that TopK's heap passes over them."""
+    groups = op.Slice(distances, constant([0]), constant([size // k * k]), constant([2]))
+    least = op.ReduceMin(op.Reshape(groups, constant([0, 0, size // k, k])), constant([2]), keepdims=0)
+    # Each of k groups has a distance up to this one. The level lies above it, so as not to tie with it.
+    bound = op.Max(op.ReduceMax(least, constant([2])), constant(1e-30, np.float32))
+    return op.Min(distances, op.Mul(bound, constant(1.001, np.float32)))
 
 
 def ball_query(points: Any, centres: Any, radius: float, k: int, engine: str) -> Any:
