@@ -10,6 +10,8 @@ from torch import Tensor
 from desenat_integrations.data.columns import Chosen, normal_channels
 from desenat_integrations.options.reading import AUTO, ROTATIONS, XYZ, Columns
 
+_LARGEST = float(np.finfo(np.float32).max)
+
 
 class Shape(NamedTuple):
     """The chosen columns of one shape.
@@ -50,7 +52,10 @@ def rotate_upright(points: Tensor, up: str, names: Sequence[str] = XYZ) -> Tenso
 
 
 def in_unit_ball(points: np.ndarray) -> np.ndarray:
-    """Centre a cloud `(N, 3+F)` on its mean and scale it to radius 1."""
+    """Centre a cloud `(N, 3+F)` on its mean and scale it to radius 1.
+
+    torch rounds the mean and the root otherwise, and stored scores know their data by its exact bits.
+    """
     # Survey coordinates are so far from the origin that float32 would lose the shape.
     points = points.astype(np.float64)
     xyz = points[:, :3]
@@ -79,6 +84,11 @@ def check_values(points: np.ndarray, *, advice: str = "") -> None:
         *shape, point, _ = np.unravel_index(finite.argmin(), finite.shape)
         where = f"point {point}" + "".join(f" of shape {index}" for index in shape)
         raise ValueError(f"{where} (counting from 0) has a non-finite value, NaN or infinity{advice}")
+
+
+def check_range(points: np.ndarray) -> None:
+    if points.dtype.itemsize > 4 and float(np.abs(points).max()) > _LARGEST:
+        raise ValueError("it has values too large for float32")
 
 
 class Mesh(NamedTuple):

@@ -1,7 +1,7 @@
 """What a file's columns mean, and which of them a user asked for."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -103,8 +103,9 @@ class Chosen(NamedTuple):
     columns: Columns
 
 
+@lru_cache(maxsize=64)
 def choose_columns(
-    header: Sequence[str], columns: Columns | None, part: str | int | None, unfit: Collection[int] = ()
+    header: tuple[str, ...], columns: Columns | None, part: str | int | None, unfit: tuple[int, ...] = ()
 ) -> Chosen:
     """Find `columns`, by default xyz, in a header that has "" for a name not given.
 
@@ -121,10 +122,10 @@ def choose_columns(
         # A file without names, which has just so many columns, holds them in the order asked for.
         places += others
         named = dict(zip(others, map(str, wanted), strict=True))
-        header = [named.get(place, name) for place, name in enumerate(header)]
+        header = tuple(named.get(place, name) for place, name in enumerate(header))
     else:
         places += [_find(header, column) for column in wanted]
-    known = meanings(tuple(header))
+    known = meanings(header)
     names = ["" if known[place] in XYZ else known[place] for place in places[3:]]
     # A new file without names may lack the parts, or have them, so only positions serve for both.
     found_by = [

@@ -38,15 +38,10 @@ def as_parts(values: np.ndarray, max_classes: int) -> np.ndarray:
 
 def find_category_parts(labels: np.ndarray, parts: np.ndarray, categories: int) -> CategoryParts:
     """The parts that `(S, N)` points have in each category, or all of ShapeNetPart's if they are of it."""
-    found = [
-        np.flatnonzero(np.bincount(own[own >= 0])).tolist() for own in _by_label(parts, labels, categories)
-    ]
+    by_category = (parts[labels == category] for category in range(categories))
+    found = [np.flatnonzero(np.bincount(own[own >= 0])).tolist() for own in by_category]
     shapenet = [list(own) for own in SHAPENET_PARTS]
     return shapenet if categories == len(shapenet) and merged(shapenet, found) == shapenet else found
-
-
-def _by_label(parts: np.ndarray, labels: np.ndarray, categories: int) -> list[np.ndarray]:
-    return [parts[labels == category] for category in range(categories)]
 
 
 def merged(first: CategoryParts, second: CategoryParts) -> CategoryParts:

@@ -13,7 +13,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from desenat_integrations._support.files import PathLike
-from desenat_integrations.data.clouds import Shape, check_layout, check_values, in_unit_ball, rotate_upright
+from desenat_integrations.data.clouds import (
+    Shape,
+    check_layout,
+    check_range,
+    check_values,
+    in_unit_ball,
+    rotate_upright,
+)
 from desenat_integrations.data.columns import (
     ADVICE,
     SOME_COLOR,
@@ -159,7 +166,7 @@ class Preparation(ScanOptions):
         if self._drops_strays:
             precision = np.result_type(scans[0].points, np.float32).type
             masks = without_strays(_padded([scan.points[:, :3] for scan in scans], precision), masks)
-        kept = [np.flatnonzero(mask) for mask in masks.numpy()]
+        kept = [mask.nonzero()[0] for mask in masks.numpy()]
         left = [self._usable_points(scan.points, rows) for scan, rows in zip(scans, kept, strict=True)]
         if self.sampling == "random" or in_order or is_mesh:
             orders = [_random_rows(len(points), wanted, in_order, is_mesh) for points in left]
@@ -175,7 +182,7 @@ class Preparation(ScanOptions):
         ):
             up = shape.up or self.up
             yield Prepared(
-                rotate_upright(cloud, up, shape.names), shape, points, rows, rows[order], invalid, up
+                rotate_upright(cloud, up, shape.names), shape, points, rows, rows.take(order), invalid, up
             )
 
     def prepare_batch(self, scans: Tensor) -> PreparedBatch:
@@ -219,7 +226,7 @@ class Preparation(ScanOptions):
 
     def _checked(self, shape: Shape) -> tuple[Shape, np.ndarray]:
         """The shape under the channels' names of training, and the mask of its valid rows."""
-        if self.names is not None:
+        if self.names is not None and self.names != tuple(shape.names):
             if len(self.names) != len(shape.names):
                 raise ValueError(
                     f"it has {len(shape.names)} channels, but the model takes {len(self.names)}: {ADVICE}"
@@ -243,11 +250,10 @@ class Preparation(ScanOptions):
                 f"only {len(left)} of its {len(points):,} points are left without those that are NaN, "
                 "infinite, withheld, at 0,0,0 or far outside"
             )
-        if left.dtype.itemsize > 4 and float(np.abs(left).max()) > float(np.finfo(np.float32).max):
-            raise ValueError("it has values too large for float32")
+        check_range(left)
         # A few points that are neither sampled nor scaled are only being read, and need no extent.
         is_only_read = self.normalize is False and self.num_points is None and len(points) < _FEWEST
-        if not is_only_read and all((left[:, axis] == left[0, axis]).all() for axis in range(3)):
+        if not is_only_read and left[0, 0] == left[-1, 0] and (left[:, :3] == left[0, :3]).all():
             raise ValueError(
                 f"it has no extent: every point lies at {', '.join(f'{x:g}' for x in left[0, :3])}"
             )

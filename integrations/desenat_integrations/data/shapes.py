@@ -14,6 +14,7 @@ from desenat_integrations.data.clouds import (
     Mesh,
     Shape,
     check_layout,
+    check_range,
     check_values,
     in_unit_ball,
     rotate_upright,
@@ -71,7 +72,7 @@ def read_columns(path: Path, options: ScanOptions, part: str | int | None = None
 
 def from_array(points: np.ndarray, columns: Columns | None, part: str | int | None) -> Shape:
     """The chosen columns of a stored array `(N, 3+F)`, which has no names for them."""
-    return Shape.of(points, choose_columns(default_names(points.shape[1]), columns, part))
+    return Shape.of(points, choose_columns(tuple(default_names(points.shape[1])), columns, part))
 
 
 def _from_table(table: Table, wanted: Columns | None, part: str | int | None) -> Shape:
@@ -82,11 +83,11 @@ def _from_table(table: Table, wanted: Columns | None, part: str | int | None) ->
     if table.faces is not None and {*NORMALS} & {*(wanted or ())} and "nx" not in meanings(tuple(columns)):
         columns, split_faces = _with_face_normals(columns, table.faces)
         faces = None if faces is None else split_faces
-    header, values = list(columns), list(columns.values())
+    header, values = tuple(columns), list(columns.values())
     chosen = choose_columns(header, wanted, part)
-    axes = sum(meanings(tuple(header))[place] in XYZ for place in chosen.places[:3])
     # Numbers that suited a file of another format.
-    if axes in (1, 2) and all(isinstance(column, int) for column in chosen.columns[:3]):
+    by_number = all(isinstance(column, int) for column in chosen.columns[:3])
+    if by_number and sum(meanings(header)[place] in XYZ for place in chosen.places[:3]) in (1, 2):
         taken = ", ".join(header[place] for place in chosen.places[:3])
         raise ValueError(f"its columns {chosen.places[:3]} are {taken}, and not its xyz: {ADVICE}")
     points = np.column_stack([values[place] for place in chosen.places])
@@ -116,8 +117,7 @@ def sample_surface(mesh: Shape, count: int) -> np.ndarray:
 
     vertices, faces = mesh.points, mesh.faces
     assert faces is not None
-    if np.abs(vertices).max() > float(np.finfo(np.float32).max):
-        raise ValueError("it has values too large for float32")
+    check_range(vertices)
     surface = trimesh.Trimesh(vertices[:, :3], faces, process=False)
     if not surface.area > 0:
         raise ValueError("its faces have no area")

@@ -14,6 +14,10 @@ def stratified_places(sizes: Tensor, wanted: int) -> tuple[Tensor, Tensor]:
     One is drawn from each of `wanted` equal stretches of the scan, and they are shuffled. A fixed stride
     would fall in step with a scanner's lines. A scan of the wanted size stays in order.
     """
+    # Dividing integers is slow, and scans of one size have the same places.
+    if not torch.compiler.is_compiling() and len(sizes) > 1 and (sizes == sizes[0]).all():
+        places, once = stratified_places(sizes[:1], wanted)
+        return places.expand(len(sizes), -1), once.expand(len(sizes), -1)
     strata, numbers = (torch.tensor(values, device=sizes.device) for values in _draws(wanted))
     starts = strata * sizes // wanted
     widths = (strata + 1) * sizes // wanted - starts

@@ -58,7 +58,7 @@ def read_text(path: Path, options: ScanOptions, part: str | int | None = None) -
     unfit = [column for column, name in enumerate(names) if name and words[column]] + [0] * counts_rows(table)
     leading = min((column for column, name in enumerate(meanings(tuple(names))) if name in XYZ), default=0)
     unfit += [column for column in range(leading) if _UNNAMED.fullmatch(names[column])]
-    chosen = choose_columns(names, options.columns, part, unfit)
+    chosen = choose_columns(tuple(names), options.columns, part, tuple(unfit))
     read = chosen.places if chosen.part is None else [*chosen.places, chosen.part]
     faulty = (faults[:, read] > (_EMPTY if options.drop_nan else 0)).any(axis=1)
     if faulty.any():

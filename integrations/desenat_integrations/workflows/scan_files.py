@@ -4,7 +4,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +90,7 @@ def _load_each(preparation: Preparation, files: Sequence[Path]) -> Iterator[Prep
     longest = 0
     for file in files:
         try:
-            shape = preparation.read(_as_file(file))
+            shape = preparation.read(file)
         except (ValueError, OSError) as error:
             yield from (*_prepare_each(preparation, shapes), error)
             shapes, longest = [], 0
@@ -149,7 +149,7 @@ def segment_files(
     tally = trained.tally()
     for file, target in zip(files, targets, strict=True):
         try:
-            scan = trained.preparation.load(_as_file(file))
+            scan = trained.preparation.load(file)
             shape = trained.segment(scan, category, device, file)
             if (shape.parts < 0).all():
                 raise ValueError(f"no answer for {file}: the logits hold NaN")
@@ -170,15 +170,13 @@ def _read(file: Path, scan: Prepared) -> Result:
     return {"file": str(file), "points": len(scan.shape.points), "dropped": scan.invalid + scan.strays}
 
 
-def _as_file(path: Path) -> Path:
-    if path.is_dir():
-        raise FileNotFoundError(f"{path} is a folder with no file of a shape to read")
-    if not (path.suffix or path.exists()):
-        raise FileNotFoundError(f"there is no folder {path}")
-    return path
-
-
 def _failed(file: Path, error: Exception) -> Result:
+    # A path that may not be looked at keeps its own error.
+    with suppress(OSError):
+        if file.is_dir():
+            error = FileNotFoundError(f"{file} is a folder with no file of a shape to read")
+        elif not (file.suffix or file.exists()):
+            error = FileNotFoundError(f"there is no folder {file}")
     # A traceback would keep the file's points in memory.
     error.__cause__ = error.__context__ = None
     return {"file": str(file), "error": error.with_traceback(None)}

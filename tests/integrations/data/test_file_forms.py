@@ -235,6 +235,8 @@ DOUBTFUL = {
     "a column at a time": street().T.astype("f4"),
     "float16": street().astype("f2"),
     "three float16": street()[:, :3].astype("f2"),
+    "four points of three": np.float32([[1, 2, -3], [0.5, 2, -3], [1, 0.5, -3], [1, 2, 0.5]]),
+    "float16 of unlike sizes": np.linspace([23, -9, 0.01, 0.3, 0], [24, -8, 0.02, 0.6, 0], 24).astype("f2"),
     "big-endian": street().astype(">f4"),
     "integers": (1000 * street()).astype("i4"),
     "a short ring": np.rec.fromarrays([*street().T, np.arange(400) % 32], formats="f4,f4,f4,f4,u2"),
@@ -290,4 +292,4 @@ def test_two_triples_of_coordinates_ask_which(load, header, suffix):
     ["origin_x,origin_y,origin_z,x,y,z", "vx,vy,vz,pos_x,pos_y,pos_z", "nx,ny,nz,xyz_0,xyz_1,xyz_2"],
 )
 def test_plain_axes_and_the_only_position_need_no_choice(header):
-    assert choose_columns(header.split(","), None, None).places == [3, 4, 5]
+    assert choose_columns(tuple(header.split(",")), None, None).places == [3, 4, 5]

@@ -111,9 +111,13 @@ def test_every_suffix_has_a_writer_here():
 @given(seed=st.integers(0, 2**32), count=st.integers(3, 50))
 def test_what_other_libraries_write_reads_back(tmp_path, name, seed, count):
     expected = write(tmp_path / name, seed, count)
+    if name == "kitti.bin" and count < 8:
+        with pytest.raises(ValueError, match="too few to judge by"):
+            read_columns(tmp_path / name, Preparation())
+        name = (tmp_path / name).rename(tmp_path / "kitti.float32x4.bin").name
     with warnings.catch_warnings(action="error"):
-        shape = read_columns(tmp_path / name, Preparation(columns=[0, 1, 2, 3] if name in CLOUDS else None))
-    np.testing.assert_array_equal(shape.points if name in CLOUDS else shape.points[shape.faces], expected)
+        shape = read_columns(tmp_path / name, Preparation(columns=None if name in MESHES else [0, 1, 2, 3]))
+    np.testing.assert_array_equal(shape.points[shape.faces] if name in MESHES else shape.points, expected)
 
 
 @pytest.mark.parametrize("name", CLOUDS | MESHES)

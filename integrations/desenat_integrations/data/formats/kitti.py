@@ -18,6 +18,8 @@ _WIDEST, _LONGEST_LAG, _SAMPLE = 7, 18, 2**14
 _SURE = 4
 # In fewer points, chance too easily makes every fourth value positive.
 _FEW = 24
+# Fewer values fit several layouts, as four points of three are also three points of four.
+_FEWEST_VALUES = 32
 
 
 def read_kitti(path: Path, max_bytes: int) -> Table:
@@ -35,6 +37,8 @@ def read_kitti(path: Path, max_bytes: int) -> Table:
 def _layout(content: np.ndarray, usual: int) -> tuple[np.dtype, int]:
     """The type of the values and their number a point, where the values leave no doubt."""
     values = content[: len(content) // 4 * 4].view("f4")
+    if len(values) < _FEWEST_VALUES:
+        raise ValueError(f"it has no header, and its {len(content)} bytes are too few to judge by: {_ADVICE}")
     if _is_float16(values):
         raise ValueError(f"it has no header, and its values look like float16: {_ADVICE}")
     # The low half of a float64 seldom looks like a float32.
@@ -52,7 +56,8 @@ def _is_float16(values: np.ndarray) -> bool:
     """The low half of a float32 is noise. As a float16 it has any exponent, which coordinates do not."""
     halves = np.unique(values.view("u2")[::2][:_SAMPLE])
     exponents = halves[halves & 255 != 0] >> 10 & 31
-    return len(exponents) >= 6 and bool(exponents.std() < 4)
+    # The exponents from 3 to 23 are those of values from 0.0002 to 512.
+    return len(exponents) >= 6 and bool(exponents.std() < 4 or 3 <= exponents.min() <= exponents.max() <= 23)
 
 
 def _ordinary(values: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 from colorsys import hsv_to_rgb
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,8 @@ def read_ply(path: Path, max_bytes: int) -> Table:
     return Table(columns, triangulate(path, xyz, lists[known[0]]))
 
 
+# The files of a dataset often have the same header.
+@lru_cache(maxsize=1)
 def _header(text: str) -> tuple[str, Elements]:
     """The byte order, which is "" for text, and the elements that hold any values."""
     first, *lines = re.split(r"[\r\n]+", text.strip())

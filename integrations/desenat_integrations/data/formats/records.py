@@ -108,12 +108,21 @@ def binary_records(stream: io.BytesIO, count: int, fields: Sequence[Field]) -> V
     """The next `count` records, read at once if each of their lists is as long as in the first."""
     start, body = stream.tell(), stream.getvalue()
 
-    def take(code: str, size: float) -> tuple:
+    def skip(size: int) -> int:
         at = stream.tell()
-        if size < 0 or stream.seek(at + int(size) * struct.calcsize(code)) > len(body):
+        if not 0 <= size <= len(body) - at:
             raise ValueError(f"it is cut short or damaged, in its {count:,} records of {fields[0].name!r}")
+        stream.seek(at + size)
+        return at
+
+    def take(code: str, size: float) -> tuple:
+        at = skip(int(size) * struct.calcsize(code))
         return struct.unpack_from(f"{code[0]}{int(size)}{code[1]}", body, at)
 
+    if not any(field.size_code for field in fields):
+        record = np.dtype([(name, code) for name, code, _ in fields])
+        records = np.frombuffer(body, record, count, skip(count * record.itemsize))
+        return {field.name: records[field.name] for field in fields}
     first = _walk(repeat(take, min(count, 1)), fields)
     end, layout = start + count * (stream.tell() - start), list[tuple]()
     for name, code, size_code in fields:
@@ -126,8 +135,7 @@ def binary_records(stream: io.BytesIO, count: int, fields: Sequence[Field]) -> V
             stream.seek(end)
             lists = {name: Lists(each, records[name].ravel()) for name, each in sizes.items()}
             return {field.name: records[field.name] for field in fields} | lists
-    # Without lists, the records cannot all be there, and the first step says so.
-    stream.seek(start if any(field.size_code for field in fields) else len(body))
+    stream.seek(start)
     return _walk(repeat(take, count), fields)
 
 
