@@ -20,7 +20,7 @@ from bench.streets import calibration_error
 from desenat_integrations import load_dataset, load_model
 from desenat_integrations.data.clouds import rotate_upright
 from desenat_integrations.options.reading import ROTATIONS
-from desenat_integrations.runs.upright import assumed_axis, possible_axes, upright_log_odds
+from desenat_integrations.runs.upright import possible_axes, upright_log_odds
 
 FILE = RESULTS / "real_scans.json"
 SETS = {"KITTI": "kitti_objects/segmented", "KITTI, boxed": "kitti_objects/boxed", "DALES": "dales_objects"}
@@ -66,7 +66,7 @@ def found_axis(model, points, up):
     """How often `--up auto` is right about ten random scans, if `up` is up in their files."""
     odds = in_batches(partial(upright_log_odds, model), rotate_upright(points, up))
     groups = torch.rand(GROUPS, len(odds), generator=torch.Generator().manual_seed(0)).argsort(1)[:, :GROUP]
-    return mean(assumed_axis(possible_axes(odds[group])) == up for group in groups)
+    return mean(possible_axes(odds[group])[0] == up for group in groups)
 
 
 def score(model, data, split):

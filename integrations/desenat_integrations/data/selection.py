@@ -211,7 +211,7 @@ def _up_axis(path: PathLike, source: Source, request: Reading) -> str:
         from desenat_integrations.runs.upright import judge_up
 
         _LATEST_UP.clear()
-        _LATEST_UP[key] = judge_up(sample_scans(source, request), str(path)).assumed
+        _LATEST_UP[key] = judge_up(sample_scans(source, request), str(path))[0]
     return _LATEST_UP[key]
 
 

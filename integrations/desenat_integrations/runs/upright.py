@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,34 +21,22 @@ _DECISIVE = 1.5
 _PRIOR = {"y": 0.0, "z": 0.0, "-y": -1.5}
 
 
-class Verdict(NamedTuple):
-    """The axis to read the scans by, and all that the evidence allows."""
-
-    assumed: str
-    possible: Sequence[str]
-
-
-def judge_up(scans: Sequence[Prepared], name: str) -> Verdict:
+def judge_up(scans: Sequence[Prepared], name: str) -> list[str]:
     """Take the formats' convention, or else a vote, and say on stderr what is assumed of `name`.
 
-    `scans` are prepared `AS_PRETRAINED`. Where the evidence is weak, y is assumed.
+    Returns the axes that the evidence allows, the assumed one first. `scans` are prepared `AS_PRETRAINED`.
     """
     clouds = [scan.cloud[:, :3] for scan in scans if scan.shape.up is None]
     if not scans:
-        return Verdict("y", ["y"])
+        return ["y"]
     if clouds:
         possible = possible_axes(upright_log_odds(voter(), torch.stack(clouds)))
         why = f"by a model's vote on {len(clouds)} scan{'s' * (len(clouds) > 1)}"
         why = why if len(possible) == 1 else f"on weak evidence ({' or '.join(possible)})"
     else:
         possible, why = [scans[0].up], "as the format's convention is"
-    assumed = assumed_axis(possible)
-    print(f"assuming that {assumed} is up in {printable(name)}, {why}; --up sets it", file=sys.stderr)
-    return Verdict(assumed, possible)
-
-
-def assumed_axis(possible: Sequence[str]) -> str:
-    return "y" if "y" in possible else possible[0]
+    print(f"assuming that {possible[0]} is up in {printable(name)}, {why}; --up sets it", file=sys.stderr)
+    return possible
 
 
 @cache
@@ -66,8 +54,9 @@ def upright_log_odds(model: Any, clouds: Tensor) -> Tensor:
 
 
 def possible_axes(log_odds: Tensor) -> list[str]:
-    """The axes that these scans do not rule out, likeliest first."""
+    """The axes that these scans do not rule out: y if it is one, and then the likeliest."""
     # By the root of their number, as scans of one scene tend to share their errors.
     evidence = log_odds.mean(0) * len(log_odds) ** 0.5 + log_odds.new_tensor([*map(_PRIOR.get, ROTATIONS)])
     ranked = sorted(zip(evidence.tolist(), ROTATIONS, strict=True), reverse=True)
-    return [axis for value, axis in ranked if value > ranked[0][0] - _DECISIVE]
+    possible = [axis for value, axis in ranked if value > ranked[0][0] - _DECISIVE]
+    return sorted(possible, key=lambda axis: axis != "y")

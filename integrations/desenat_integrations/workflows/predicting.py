@@ -146,9 +146,9 @@ class Trained:
             return self
         files = [files[row] for row in voting_rows(files)]
         voters = sample_scans(Source(files, np.zeros(len(files), np.int64), []), Reading.of(self.preparation))
-        up, possible = judge_up(voters, str(files[0]) if len(files) == 1 else f"the {len(files):,} files")
+        up, *rivals = judge_up(voters, str(files[0]) if len(files) == 1 else f"the {len(files):,} files")
         preparation = replace(self.preparation, up=up, conventions=(*CONVENTIONS,))
-        return replace(self, preparation=preparation, rival_axes=[axis for axis in possible if axis != up])
+        return replace(self, preparation=preparation, rival_axes=rivals)
 
     def classify_upright(
         self, clouds: Tensor, names: Sequence[object], top: int | None = None, **options: Any
