@@ -184,8 +184,15 @@ def test_train_looks_at_its_data_once_to_choose_its_settings(tmp_path, monkeypat
     assert len(looks) == 1
 
 
+@pytest.mark.parametrize(
+    ("log_odds", "axes"), [((0, 1, -9), ["y", "z"]), ((0, 2, -9), ["z"]), ((-9, 1, 3), ["-y", "z"])]
+)
+def test_y_is_assumed_unless_it_is_ruled_out(log_odds, axes):
+    assert upright.possible_axes(torch.tensor([log_odds], dtype=torch.float32)) == axes
+
+
 def test_a_pretrained_part_model_asks_for_the_axis_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(upright, "possible_axes", lambda log_odds: ["z", "y"])
+    monkeypatch.setattr(upright, "possible_axes", lambda log_odds: ["y", "z"])
     file = save(tmp_path / "a.npy", synthetic_shapes(1).points[0].numpy())
     with pytest.raises(ValueError, match="whether y or z is up"):
         segment("pretrained:shapenetpart-open", file, "chair")
