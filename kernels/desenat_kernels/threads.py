@@ -5,6 +5,7 @@ can: after each of torch's ops they spin for milliseconds, on the cores that new
 """
 
 import ctypes
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +17,7 @@ from desenat_kernels.internals import openmp_parallel
 _NANOSECONDS_A_THREAD, _NANOSECONDS_A_TEAM_THREAD = 400_000, 100_000
 _MOST_RANGES_A_THREAD = 16
 _TeamFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_this_thread = threading.local()
 
 
 def thread_count(nanoseconds: float) -> int:
@@ -40,6 +42,9 @@ def share(work: Callable[[int, int], object], count: int, nanoseconds: float) ->
 
     def drain(_: object = None) -> None:
         try:
+            if parallel and not hasattr(_this_thread, "state"):
+                # Held for good, or Python would make and free a state for each call from an OpenMP thread.
+                _this_thread.state = ctypes.pythonapi.PyGILState_Ensure()
             for start, stop in ranges:
                 work(start, stop)
         except BaseException as error:  # it cannot pass through C
