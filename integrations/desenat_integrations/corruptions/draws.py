@@ -45,9 +45,16 @@ class Draws:
 
     def subset(self, total: int, count: int) -> np.ndarray:
         """`(B, count)` distinct numbers below `total`, in random order."""
-        # The first steps of a Fisher–Yates shuffle. Each shape is a column, so a step moves one row.
+        # The first steps of a Fisher–Yates shuffle.
         shapes, steps = len(self.shapes), np.arange(count)
         picks = steps + self.integers(total - steps, count)
+        if shapes == 1:
+            # Scans of unequal size come one at a time, and a list swaps two numbers faster than NumPy.
+            order = list(range(total))
+            for step, place in enumerate(picks[0].tolist()):
+                order[step], order[place] = order[place], order[step]
+            return np.array([order[:count]], np.int64)
+        # Each shape is a column, so a step moves one row.
         pool = np.arange(total).repeat(shapes).reshape(total, shapes)
         flat, chosen = pool.ravel(), np.empty((count, shapes), np.int64)
         for step, places in enumerate(np.ascontiguousarray(picks.T) * shapes + np.arange(shapes)):

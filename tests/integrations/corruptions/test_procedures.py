@@ -44,7 +44,13 @@ def fitted_map(source, moved):
 
 def test_the_hash_is_splitmix64():
     expected = [6457827717110365317, 3203168211198807973, 9817491932198370423]
-    assert [_splitmix(np.uint64(1234567), i) for i in range(3)] == expected
+    assert _splitmix(np.array([[1234567]], np.uint64), range(3)).tolist() == [expected]
+
+
+@pytest.mark.parametrize(("total", "count"), [(1, 1), (9, 0), (50, 20), (50, 50)])
+def test_a_shape_draws_the_same_subset_alone_as_in_a_block(total, count):
+    alone = [draws().for_row(row).subset(total, count) for row in range(6)]
+    np.testing.assert_array_equal(np.concatenate(alone), draws().subset(total, count), strict=True)
 
 
 def test_draws_have_their_distributions():
