@@ -54,7 +54,7 @@ def rotate_upright(points: Tensor, up: str, names: Sequence[str] = XYZ) -> Tenso
 def in_unit_ball(points: np.ndarray) -> np.ndarray:
     """Centre a cloud `(N, 3+F)` on its mean and scale it to radius 1.
 
-    torch rounds the mean and the root otherwise, and stored scores know their data by its exact bits.
+    In NumPy, because torch rounds differently and stored scores are matched to the data's exact bits.
     """
     # Survey coordinates are so far from the origin that float32 would lose the shape.
     points = points.astype(np.float64)

@@ -27,7 +27,7 @@ Columns = tuple[str | int, ...]
 
 
 def voting_rows(files: Sequence[str | PathLike[str]]) -> list[int]:
-    """A vote on the up axis is about the files whose format has no convention, if there are any."""
+    """Which files vote on the up axis: those whose format has no convention, or else all."""
     unsettled = [row for row, file in enumerate(files) if Path(file).suffix.lower() not in CONVENTIONS]
     return unsettled or list(range(len(files)))
 

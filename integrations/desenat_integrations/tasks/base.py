@@ -90,7 +90,7 @@ class Task:
         return self
 
     def of_points(self, read: Callable[[], Found]) -> Found | None:
-        """What `read` finds out about the labels of points. A task that has none does not call it."""
+        """`read()` if the task labels points. Any other task gives None, and so reads no labels."""
         return None
 
     def sizes(self, classes: int) -> dict[str, int]:

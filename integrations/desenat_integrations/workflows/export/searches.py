@@ -113,6 +113,7 @@ def _pruned(distances: Any, size: int, k: int) -> Any:
     groups = op.Slice(distances, constant([0]), constant([size // k * k]), constant([2]))
     least = op.ReduceMin(op.Reshape(groups, constant([0, 0, size // k, k])), constant([2]), keepdims=0)
     # Each of k groups has a distance up to this one. The level lies above it, so as not to tie with it.
+    # Only a positive bound is raised by a factor, and the product's distances can be negative.
     bound = op.Max(op.ReduceMax(least, constant([2])), constant(1e-30, np.float32))
     return op.Min(distances, op.Mul(bound, constant(1.001, np.float32)))
 
