@@ -1,6 +1,6 @@
 """The paper's method with scanner damage and clutter in its view, beside `scan_damage` at equal compute.
 
-python -m bench.paper_on_scans DATA --out FOLDER [--tune]
+python -m bench.paper_on_scans DATA --out FOLDER [--tune] [--precision bf16]
 
 DATA holds kitti_objects and modelnet40. --tune scores the variants of the method on held-out KITTI streets.
 """
@@ -74,14 +74,14 @@ class OnlineOnScans(ScanDamage, name="online_on_scans", track="open"):
         return self.step(self.heading(batch.points), batch.labels).loss
 
 
-def trained(name, data, options, seed, out):
+def trained(name, data, options, seed, out, precision):
     """The run, and the processor's seconds for it."""
     settings = Settings(
         data=data,
         method="scan_damage" if options is None else "online_on_scans",
         options={"chance": CLUTTER} | (options or {}),
         epochs=EPOCHS[name] // (1 if options is None else 2),
-        precision="bf16",
+        precision=precision,
         seed=seed,
     )
     start = time.process_time()
@@ -103,24 +103,26 @@ def record(**row):
         print(json.dumps(row), file=file)
 
 
-def tune(kitti, out):
+def tune(kitti, out, precision):
     for cut in streets.CUTS:
         streets.hold_out(kitti / cut, HELD_OUT, out / "data" / cut)
     for arm, options in ({"scan_damage": None} | VARIANTS).items():
-        run, seconds = trained("KITTI", out / "data" / streets.CUTS[0], options, 0, out / "tune" / arm)
-        record(data="held-out streets", arm=arm, seed=0, seconds=seconds, **on_streets(run, out / "data"))
+        data = out / "data" / streets.CUTS[0]
+        run, seconds = trained("KITTI", data, options, 0, out / "tune" / arm, precision)
+        figures = on_streets(run, out / "data")
+        record(data="held-out streets", arm=arm, seed=0, precision=precision, seconds=seconds, **figures)
 
 
-def compare(kitti, modelnet, out):
+def compare(kitti, modelnet, out, precision):
     """Rows that the file has are not made again."""
     rows = map(json.loads, FILE.read_bytes().splitlines() if FILE.exists() else ())
     done = {(row["seed"], row["data"], row["arm"]) for row in rows}
     for name, seed, arm in product(EPOCHS, range(3), ARMS):
         if (seed, name, arm) not in done:
             data = kitti / streets.CUTS[0] if name == "KITTI" else modelnet
-            run, seconds = trained(name, data, ARMS[arm], seed, out / f"{name} {arm} {seed}")
+            run, seconds = trained(name, data, ARMS[arm], seed, out / f"{name} {arm} {seed}", precision)
             figures = on_streets(run, kitti) if name == "KITTI" else on_benchmarks(run)
-            record(data=name, arm=arm, seed=seed, seconds=seconds, **figures)
+            record(data=name, arm=arm, seed=seed, precision=precision, seconds=seconds, **figures)
 
 
 if __name__ == "__main__":
@@ -128,9 +130,10 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--tune", action="store_true")
+    parser.add_argument("--precision", default="fp32", help="bf16 is quicker where the processor has it")
     given = parser.parse_args()
     keep_freed_memory()
     if given.tune:
-        tune(given.data / "kitti_objects", given.out)
+        tune(given.data / "kitti_objects", given.out, given.precision)
     else:
-        compare(given.data / "kitti_objects", given.data / "modelnet40", given.out)
+        compare(given.data / "kitti_objects", given.data / "modelnet40", given.out, given.precision)
