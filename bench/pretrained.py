@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bench.pages import RESULTS
 from desenat_integrations import ModelNet40C, PointCloudC, ShapeNetC, evaluate, load_model
+from desenat_integrations._support.allocator import keep_freed_memory
 from desenat_integrations._support.files import read_json, write_json
 from desenat_integrations._support.tensors import write_tensors
 from desenat_integrations.runs import open_run
@@ -66,4 +67,5 @@ if __name__ == "__main__":
     parser.add_argument("name")
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
+    keep_freed_memory()
     {"ship": ship, "score": score}[arguments.job](arguments.name, arguments.folder)

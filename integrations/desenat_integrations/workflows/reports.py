@@ -24,6 +24,8 @@ def about_run(run: Run, test_data: Path | None = None) -> dict[str, str]:
     settings = run.settings
     about = {"dataset": Path(settings.data).name, "method": settings.method, "backbone": settings.model}
     about["track"] = run.track
+    if settings.init is not None:
+        about["method"] += f", after {Path(settings.init).name}"
     if test_data is not None and test_data.resolve() != Path(settings.data):
         about["tested on"] = test_data.resolve().name
     return about

@@ -6,6 +6,7 @@ from bench import pretrained_tables, real_scans
 from bench.pretrained import on_sample
 from desenat_integrations.runs import load_model, open_run
 from desenat_integrations.runs.pretrained_models import FOLDER, pretrained_names
+from desenat_integrations.workflows.reports import about_run
 
 NAMES = ["modelnet40-open", "modelnet40-strict", "shapenetpart-open"]
 
@@ -21,6 +22,10 @@ def test_each_model_is_small_has_a_card_and_knows_its_track():
         }
         assert open_run(f"pretrained:{name}").track == ("strict" if "strict" in name else "open")
         assert f"--out {name}" in (FOLDER / name / "README.md").read_text(encoding="utf-8")
+
+
+def test_a_report_does_not_credit_the_last_stage_alone():
+    assert about_run(open_run("pretrained:modelnet40-strict"))["method"] == "standard, after region_mix"
 
 
 @pytest.mark.parametrize("name", NAMES)
