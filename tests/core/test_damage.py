@@ -228,6 +228,7 @@ def test_gradients_reach_the_points():
 
 
 @pytest.mark.parametrize(("backend", "learns"), [("auto", False), ("torch", True)])
+@pytest.mark.slow
 def test_compiles_as_one_graph_for_every_size(device, backend, learns):
     torch.compiler.reset()
     damage = RandomDamage(0.5, kinds=KINDS, normals=slice(3, 6), backend=backend)

@@ -67,6 +67,7 @@ def test_a_layer_whose_train_does_work_is_left_as_it_was_and_learns(kind):
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.booleans()), max_size=5))
+@pytest.mark.slow
 def test_any_mixture_of_modes_comes_back_even_after_an_error(calls):
     shared = LoRA(2, 2)
     model = nn.Sequential(nn.Sequential(shared), nn.Sequential(LoRA(2, 2), shared))
@@ -91,6 +92,7 @@ def test_a_model_in_another_mode_is_noticed_through_its_wrappers(kind, wrap):
         step(torch.randn(2, 9, 3), torch.arange(2))
 
 
+@pytest.mark.slow
 def test_a_frozen_layer_inside_a_wrapped_model_is_no_clash_and_the_check_compiles():
     net = nn.Sequential(nn.Conv1d(3, 5, 1), nn.BatchNorm1d(5).eval(), nn.AdaptiveMaxPool1d(1), nn.Flatten())
     step = torch.compile(DesenATPlus(ChannelsFirst(net)), fullgraph=True, backend="eager")

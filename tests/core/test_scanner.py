@@ -95,6 +95,7 @@ def test_a_lidar_leaves_nearly_level_rings(up):
     assert max(found) < 0.25  # the nearest point is in the same ring; among random points this is 0.5
 
 
+@pytest.mark.slow
 def test_rings_range_from_far_and_sparse_to_near_and_dense():
     found = counts(scan(spheres(200) * torch.tensor([1, 0.35, 0.45]), ["rings"])[0])
     assert 16 <= found.min() < 50
@@ -131,6 +132,7 @@ def test_a_neighbour_is_part_of_another_cloud_and_stands_at_the_edge():
     assert scanned[sources < 0][:, [0, 2]].norm(dim=1).median() > 1
 
 
+@pytest.mark.slow
 def test_padding_gets_neither_noise_of_its_own_nor_more_ground():
     padded = spheres(200, 100).repeat(1, 10, 1)
     assert counts(scan(padded, ["noise"])[0]).tolist() == [100] * 200
@@ -183,6 +185,7 @@ def test_gradients_reach_the_points():
     )
 
 
+@pytest.mark.slow
 def test_compiles_as_one_graph(device):
     torch.compiler.reset()
     points, damage, results = torch.rand(4, 70, 3, device=device), RandomDamage.preset("scans"), []

@@ -97,6 +97,7 @@ def test_exact_values_follow_the_definition_on_uneven_regions(removal):
         torch.testing.assert_close(got, by_definition(worth, numbers), atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_samples_converge_to_captums_values():
     captum = pytest.importorskip("captum.attr")
     model, cloud, label = Pooling().eval(), torch.randn(1, 40, 3), torch.tensor([1])

@@ -21,6 +21,7 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the setting is glibc's")
+@pytest.mark.slow
 def test_large_blocks_are_reused():
     kept, usual = (int(subprocess.check_output([sys.executable, "-c", PROGRAM, how])) for how in ("keep", ""))
     assert 10 * kept < usual

@@ -12,6 +12,7 @@ from tests.kernels.ahead_of_time import assert_compiles
 
 
 @pytest.mark.parametrize(("reduction", "points"), [("mean", ()), ("none", ()), ("none", (17,))])
+@pytest.mark.slow
 def test_opcheck(device, reduction, points):
     clean, adv = (torch.randn(3, 5, *points, device=device, requires_grad=True) for _ in range(2))
     target = torch.randint(5, (3, *points), device=device)

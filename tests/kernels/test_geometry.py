@@ -68,12 +68,14 @@ def lattice_clouds(draw, channels=(3, 3)):
 
 
 @given(lattice_clouds(), st.integers(1, 14))
+@pytest.mark.slow
 def test_sampling_matches_brute_force(run, clouds, count):
     expected = [brute_sample(cloud, count) for cloud in clouds[0].tolist()]
     assert run(farthest_point_sample, clouds[0], count).tolist() == expected
 
 
 @given(lattice_clouds(), st.sampled_from([0.5, 1, 2, 3.5, 20]), st.integers(1, 40))
+@pytest.mark.slow
 def test_ball_query_matches_brute_force(run, clouds, radius, k):
     pairs = zip(*(cloud.tolist() for cloud in clouds), strict=True)
     expected = [[brute_ball(cloud, centre, radius, k) for centre in centres] for cloud, centres in pairs]
@@ -81,6 +83,7 @@ def test_ball_query_matches_brute_force(run, clouds, radius, k):
 
 
 @given(lattice_clouds(channels=(1, 9)), st.integers(1, 6))
+@pytest.mark.slow
 def test_knn_matches_brute_force(run, clouds, k):
     pairs = zip(*(cloud.tolist() for cloud in clouds), strict=True)
     expected = [[brute_knn(cloud, query, k) for query in queries] for cloud, queries in pairs]

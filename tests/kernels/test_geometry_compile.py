@@ -10,6 +10,7 @@ from desenat_kernels.geometry import triton_kernels
 
 
 @pytest.mark.parametrize("backend", ["torch", "triton"])
+@pytest.mark.slow
 def test_ops_pass_opcheck(device, backend):
     points = torch.rand(2, 5, 3, device=device)
     ops = torch.ops.desenat

@@ -77,6 +77,7 @@ def test_queries_that_are_not_finite_match_the_reference(check_in_tree):
     check_in_tree(ball_query, points, queries, 1, 5)
 
 
+@pytest.mark.slow
 def test_a_lidar_frame_matches_the_reference(real_data, trees):
     path = real_data / "semantickitti/sequences/08/velodyne/000000.bin"
     if not path.exists():

@@ -34,6 +34,7 @@ def by_sorting(scores, size, count, length, keep_highest):
     values=st.sampled_from([AWKWARD, [*AWKWARD, math.nan, -math.nan], [i / 7 for i in range(-99, 99)]]),
     kind=st.sampled_from(["plain", "one count", "counts", "padded"]),
 )
+@pytest.mark.slow
 def test_selects_as_a_stable_sort_does(device, backend, data, total, dtype, keep_highest, values, kind):
     rows = st.lists(st.lists(st.sampled_from(values), min_size=total, max_size=total), min_size=2, max_size=2)
     scores = torch.tensor(data.draw(rows), dtype=torch.float64).to(device, dtype)
@@ -170,6 +171,7 @@ def test_alignment_and_size_do_not_reuse_the_wrong_kernel(device):
         assert_close(ours, theirs, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_opcheck(device):
     points, matrix, noise = (torch.randn(2, n, 3, device=device, requires_grad=True) for n in (9, 3, 5))
     scores, counts = torch.rand(2, 9, device=device), torch.tensor([3, 4], device=device)

@@ -84,6 +84,7 @@ def test_wrong_shapes_are_named(shape):
         neighbour_max(torch.zeros(2, 4, 3), torch.zeros(shape, dtype=torch.int64))
 
 
+@pytest.mark.slow
 def test_ops_pass_opcheck(device):
     values, neighbours = random_input(device)
     ops = torch.ops.desenat

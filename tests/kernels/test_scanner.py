@@ -84,6 +84,7 @@ def test_triton_at_full_size(cuda, shape):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("backend", ["auto", "torch", pytest.param("triton", marks=pytest.mark.simulated)])
+@pytest.mark.slow
 def test_a_point_that_is_not_finite_stays_inside_its_buffers(device, backend):
     points = torch.rand(2, 80, 3, device=device)
     points[0, 3], points[0, 9, 1] = torch.nan, torch.inf

@@ -6,6 +6,7 @@ import tomllib
 from importlib import import_module
 from pathlib import Path
 
+import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -65,6 +66,7 @@ def test_the_version_is_one_everywhere():
     assert CliRunner().invoke(app, ["--version"]).output == f"desenat {desenat_aug.__version__}\n"
 
 
+@pytest.mark.slow
 def test_every_listed_model_can_be_made():
     assert all(create_model(name, 3) for name in list_models())
     assert all(load_model(name).classes for name in list_models(pretrained=True))

@@ -163,6 +163,7 @@ def test_a_model_is_scored_through_its_voxels():
     assert_close(scores.sum(), whole - 1 / 4)
 
 
+@pytest.mark.slow
 def test_the_modules_take_whole_real_frames(real_data):
     frames, labels = [], []
     for file in sorted((real_data / "semantickitti").glob("sequences/*/velodyne/*.bin"))[:2]:

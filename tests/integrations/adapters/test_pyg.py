@@ -80,6 +80,7 @@ def test_a_pyg_model_has_the_shapley_values_of_its_dense_form(features):
     assert net.training
 
 
+@pytest.mark.slow
 def test_a_pyg_model_has_the_report_of_its_dense_form():
     net, benchmark = ConvNet(), PointCloudC.generate(synthetic_shapes(6, num_points=64))
     # Or an untrained network would give one class for every cloud.

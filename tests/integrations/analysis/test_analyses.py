@@ -107,6 +107,7 @@ def test_a_cache_spares_the_scoring_and_keeps_models_apart(shapes, tmp_path):
     torch.testing.assert_close(analyse(model, shapes, **options)[0].scores, -first.scores)
 
 
+@pytest.mark.slow
 def test_the_figures_and_the_table_show_the_analyses(analyses):
     both = analyses + [replace(one, name=r"_$\other$", scores=2 * one.scores) for one in analyses]
     scores = both[3].scores * both[3].scores.shape[1]

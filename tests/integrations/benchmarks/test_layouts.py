@@ -31,6 +31,7 @@ def read(folder, suite):
 
 
 @pytest.mark.parametrize(("suite", "sets"), [("pointcloud_c", 36), ("modelnet40_c", 66)])
+@pytest.mark.slow
 def test_written_sets_equal_generated_ones(tmp_path, suite, sets):
     write(suite, tmp_path, seed=3)
     found = read(tmp_path, suite)
@@ -45,6 +46,7 @@ def test_written_sets_equal_generated_ones(tmp_path, suite, sets):
     assert (manifest.benchmark, manifest.seed, manifest.classes) == (suite, 3, SHAPES.classes)
 
 
+@pytest.mark.slow
 def test_our_files_are_named_and_typed_like_the_original_generators(tmp_path, real_data):
     for suite, extra in (("pointcloud_c", set()), ("modelnet40_c", {"data_original.npy"})):
         write(suite, tmp_path / suite)
@@ -61,6 +63,7 @@ def test_our_files_are_named_and_typed_like_the_original_generators(tmp_path, re
         ]
 
 
+@pytest.mark.slow
 def test_scans_are_written_where_there_are_meshes(tmp_path):
     assert write("modelnet40_c", tmp_path) == ("occlusion", "lidar")
     assert ("lidar", 5) not in read(tmp_path, "modelnet40_c").sets
@@ -70,11 +73,13 @@ def test_scans_are_written_where_there_are_meshes(tmp_path):
     assert len(read(tmp_path, "modelnet40_c").sets) == 76
 
 
+@pytest.mark.slow
 def test_labels_past_255_survive(tmp_path):
     write("modelnet40_c", tmp_path, replace(SHAPES, labels=SHAPES.labels + 254, classes=["a"] * 258))
     assert read(tmp_path, "modelnet40_c").labels.tolist() == [254, 255, 256, 257]
 
 
+@pytest.mark.slow
 def test_a_second_call_writes_only_what_is_missing(tmp_path):
     write("modelnet40_c", tmp_path)
     before = contents(tmp_path)
@@ -106,6 +111,7 @@ def test_a_full_disk_gives_one_message_and_the_same_call_finishes_later(tmp_path
     assert {name: content for name, (content, _) in contents(tmp_path / "out").items()} == whole
 
 
+@pytest.mark.slow
 def test_a_folder_that_another_process_is_writing_is_left_alone(tmp_path):
     with FileLock(tmp_path / ".lock"), pytest.raises(ValueError, match="another process is writing"):
         write("pointcloud_c", tmp_path)
@@ -128,6 +134,7 @@ def test_no_other_folder_is_overwritten(tmp_path):
 
 
 @pytest.mark.parametrize("suite", BENCHMARKS)
+@pytest.mark.slow
 def test_generated_sets_without_their_manifest_do_not_pass_for_official(tmp_path, suite):
     write(suite, tmp_path)
     (tmp_path / "generated.json").unlink()
@@ -150,6 +157,7 @@ def test_refused_clouds_leave_nothing_behind(tmp_path):
     ("suite", "name"),
     [("pointcloud_c", "jitter_3.h5"), ("modelnet40_c", "data_cutout_4.npy"), ("modelnet40_c", "label.npy")],
 )
+@pytest.mark.slow
 def test_a_damaged_file_is_named(tmp_path, suite, name):
     write(suite, tmp_path)
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-3])
@@ -157,6 +165,7 @@ def test_a_damaged_file_is_named(tmp_path, suite, name):
         read(tmp_path, suite)
 
 
+@pytest.mark.slow
 def test_a_file_of_other_shapes_is_named(tmp_path):
     for suite, message in (
         ("pointcloud_c", "other labels"),
@@ -170,6 +179,7 @@ def test_a_file_of_other_shapes_is_named(tmp_path):
             read(tmp_path / suite, suite)
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_benchmark_and_says_what_it_is(tmp_path):
     save_npz(tmp_path / "shapes.npz", test=SHAPES)
     app = typer.Typer()
@@ -191,6 +201,7 @@ def test_the_command_writes_a_benchmark_and_says_what_it_is(tmp_path):
     assert np.load(tmp_path / "out" / "data_upsampling_5.npy").shape == (4, 96, 3)
 
 
+@pytest.mark.slow
 def test_the_command_reads_data_as_training_can(tmp_path):
     small = torch.cat([SHAPES.points / 2, SHAPES.points], 2)
     save_npz(tmp_path / "shapes.npz", test=PointDataset(small, SHAPES.labels, SHAPES.classes))

@@ -83,6 +83,7 @@ def test_it_is_trained_for_evaluated_and_reported():
     assert all(f'<td class="word">{fact}</td>' in page for fact in ("scans.npz", "standard", "pointnet"))
 
 
+@pytest.mark.slow
 def test_a_study_takes_it():
     Path("study.toml").write_text(STUDY)
     output = desenat("study study.toml --data scans.npz --results results --cpu")

@@ -70,6 +70,7 @@ def test_only_sets_of_padded_scans_have_the_new_version(kind):
     assert versions == [1, 1, 2]
 
 
+@pytest.mark.slow
 def test_reports_and_folders_of_another_version_do_not_mix(tmp_path):
     def as_first_released(path):
         stored = json.loads(path.read_bytes()) | {"version": 1}

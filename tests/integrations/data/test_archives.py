@@ -141,6 +141,7 @@ def test_unlisted_shards_go_by_number_and_both_splits_count_the_classes(tmp_path
     assert train.classes == test.classes
 
 
+@pytest.mark.slow
 def test_val_is_a_tenth_of_each_class_and_fit_is_the_rest(tmp_path):
     labels = np.random.default_rng(0).permutation(np.repeat(range(4), [100, 36, 2, 1]))
     write(
@@ -154,6 +155,7 @@ def test_val_is_a_tenth_of_each_class_and_fit_is_the_rest(tmp_path):
     assert torch.equal(val.points, load_dataset(tmp_path, "val", normalize=False).points)
 
 
+@pytest.mark.slow
 def test_real_modelnet(real_data):
     test = load_dataset(real_data / "modelnet40", "test")
     assert (test.points.shape, len(test.classes), test.classes[test.labels[0]]) == (

@@ -98,6 +98,7 @@ def test_a_change_replaces_the_cache(folder, cache, monkeypatch, change):
         old[0]
 
 
+@pytest.mark.slow
 def test_each_choice_of_options_has_its_own_cache(folder):
     choices = [{}, {"z_up": True}, {"normalize": False}, {"columns": "all"}, {"subset": 3}, {"num_points": 4}]
     datasets = [open_dataset(folder, **options) for options in choices]
@@ -111,6 +112,7 @@ def test_a_failed_write_leaves_no_cache(folder, cache, put):
     assert [path for path in cache.iterdir() if path.suffix != ".lock"] == []
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_is_never_trusted(folder):
     dataset = open_dataset(folder)
     content, index = dataset.file.read_bytes(), dataset.file.with_suffix(".index")

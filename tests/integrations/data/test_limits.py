@@ -114,6 +114,7 @@ def test_a_subset_is_evenly_spaced_within_the_classes_and_reads_nothing_else(tmp
     )
 
 
+@pytest.mark.slow
 def test_a_subset_of_a_large_archive_takes_little_memory(tmp_path):
     save_npz(
         tmp_path / "a.npz", train=PointDataset(torch.randn(1000, 1024, 3), torch.arange(1000) % 2, ["a", "b"])

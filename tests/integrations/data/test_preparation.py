@@ -110,6 +110,7 @@ def test_z_up_is_a_spelling_of_up_and_nothing_can_be_changed():
 
 
 @given(seeds)
+@pytest.mark.slow
 def test_scans_are_prepared_together_as_each_is_alone_and_as_the_graph_does(seed):
     random = np.random.default_rng(seed)
     scans = [make(random) for make in SOUND.values()] + [

@@ -78,6 +78,7 @@ def test_a_cloud_reads_the_same_however_it_was_saved(read, content):
     st.sampled_from(["utf-8", "utf-8-sig"]),
     st.booleans(),
 )
+@pytest.mark.slow
 def test_the_usual_forms_combine(read, cloud, delimiter, newline, encoding, header):
     rows = [["x", "y", "z", "nx", "ny", "nz"][: cloud.shape[1]]] * header + cloud.tolist()
     text = "".join(delimiter.join(map(str, row)) + newline for row in rows)

@@ -77,6 +77,7 @@ def test_outliers_are_those_of_a_kd_tree(count, neighbours, deviations, seed):
         assert survivors(row) == np.flatnonzero(spacing <= limit).tolist()
 
 
+@pytest.mark.slow
 def test_an_evenly_spaced_cloud_has_no_outliers():
     angles = torch.linspace(0, 2 * math.pi, 65)[:-1]
     ring = torch.stack([angles.cos(), angles.sin(), 0 * angles], dim=1)[None]

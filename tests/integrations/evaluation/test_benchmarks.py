@@ -10,6 +10,7 @@ from desenat_integrations.benchmarks import BENCHMARKS, Benchmark, Corruption, w
 from desenat_integrations.evaluation import compare
 
 
+@pytest.mark.slow
 def test_uint8_column_labels_are_not_broadcast(make_folder, scripted):
     report = evaluate(scripted, ModelNet40C(make_folder("modelnet40_c")))
     assert (report.clean, report.moa, report.er, report.partial) == (1, 1, 0, False)
@@ -38,6 +39,7 @@ def test_the_model_receives_every_point_as_stored(make_folder, scripted, which):
         ("modelnet40_c", "upsampling and background (10 of 75 sets)"),
     ],
 )
+@pytest.mark.slow
 def test_the_paper_protocol_normalises_and_then_cuts(make_folder, scripted, which, removed):
     sizes = dict.fromkeys(["add_global", "add_local", "upsampling", "background"], 1074) | {"clean": 1024}
     sets = BENCHMARKS[which](make_folder(which, points=sizes))
@@ -50,6 +52,7 @@ def test_the_paper_protocol_normalises_and_then_cuts(make_folder, scripted, whic
     assert report.mce is None
 
 
+@pytest.mark.slow
 def test_the_paper_protocol_keeps_other_channels_and_survives_a_single_point(scripted):
     points = torch.cat([torch.zeros(2, 16, 3), torch.full((2, 16, 1), 9.0)], 2)
     evaluate(
@@ -63,6 +66,7 @@ def test_the_paper_protocol_keeps_other_channels_and_survives_a_single_point(scr
 @pytest.mark.parametrize(
     ("which", "file"), [("pointcloud_c", "jitter_2.h5"), ("modelnet40_c", "data_lidar_3.npy")]
 )
+@pytest.mark.slow
 def test_a_missing_severity_is_listed_or_marks_the_report_partial(make_folder, scripted, which, file):
     folder = make_folder(which)
     (folder / file).unlink()
@@ -96,6 +100,7 @@ def test_a_missing_folder_says_where_to_download(tmp_path, kind, site):
 
 
 @pytest.mark.parametrize(("count", "origin"), [(2468, "official"), (2467, "unofficial")])
+@pytest.mark.slow
 def test_only_the_official_count_passes_for_official(make_folder, scripted, count, origin):
     report = evaluate(scripted, PointCloudC(make_folder("pointcloud_c", shapes=count)), batch_size=count)
     assert f"PointCloud-C, {origin} files, official protocol, {count:,} shapes" in str(report.conditions)
@@ -111,6 +116,7 @@ def test_the_official_class_names_are_modelnet40s(make_folder, real_data):
 
 
 @pytest.mark.parametrize("which", BENCHMARKS)
+@pytest.mark.slow
 def test_a_written_folder_reports_as_the_generated_sets_do(tmp_path, shapes, which):
     write_benchmark(shapes, BENCHMARKS[which], tmp_path, seed=5, num_points=64)
     model = torch.nn.Sequential(torch.nn.AdaptiveMaxPool2d((8, 3)), torch.nn.Flatten())
@@ -124,6 +130,7 @@ def test_a_written_folder_reports_as_the_generated_sets_do(tmp_path, shapes, whi
     )
 
 
+@pytest.mark.slow
 def test_viewpoint_enters_no_mean(shapes):
     model = torch.nn.Sequential(torch.nn.AdaptiveMaxPool2d((4, 3)), torch.nn.Flatten())
     plain, more = (evaluate(model, PointCloudC.generate(shapes, viewpoint=asked)) for asked in (False, True))
@@ -133,6 +140,7 @@ def test_viewpoint_enters_no_mean(shapes):
     assert "viewpoint" not in compare(more, more).ce
 
 
+@pytest.mark.slow
 def test_meshes_complete_modelnet40_c(tmp_path, real_data, scripted):
     pytest.importorskip("trimesh")
     (tmp_path / "bathtub" / "test").mkdir(parents=True)
@@ -143,6 +151,7 @@ def test_meshes_complete_modelnet40_c(tmp_path, real_data, scripted):
 
 
 @pytest.mark.parametrize(("which", "corruptions"), [("pointcloud_c", 7), ("modelnet40_c", 13)])
+@pytest.mark.slow
 def test_the_benchmarks_own_sample_files(real_data, which, corruptions):
     report = evaluate(create_model("pointnet2_tiny"), BENCHMARKS[which](real_data / "samples" / which))
     assert (len(report.accuracy), report.conditions.shapes) == (corruptions, 4)

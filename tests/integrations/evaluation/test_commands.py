@@ -108,10 +108,12 @@ def test_large_scans_are_not_held_whole_for_a_benchmark_that_draws_from_all_poin
     assert peak < 2 * usual < 12e6
 
 
+@pytest.mark.slow
 def test_evaluate_defaults_to_the_runs_data(run, data):
     assert desenat("evaluate", run) == desenat("evaluate", run, "--data", data)
 
 
+@pytest.mark.slow
 def test_evaluate_asks_for_data_that_has_moved(run, data):
     record = run / "run.json"
     record.write_text(record.read_text(encoding="utf-8").replace("data.npz", "moved.npz"), encoding="utf-8")
@@ -120,6 +122,7 @@ def test_evaluate_asks_for_data_that_has_moved(run, data):
     assert "Saved" in desenat("evaluate", run, "--data", data)
 
 
+@pytest.mark.slow
 def test_predict_reads_files_as_the_run_read_its_data(run, data, shapes, tmp_path):
     files = [tmp_path / f"scan {number}.csv" for number in range(len(shapes))]
     for file, cloud in zip(files, shapes.points.double().numpy(), strict=True):
@@ -142,6 +145,7 @@ def test_predict_names_a_file_that_it_cannot_read(run, tmp_path):
         desenat("predict", run, tmp_path / "absent.ply")
 
 
+@pytest.mark.slow
 def test_evaluate_runs_on_the_best_device(device, run, data):
     seen = set()
     with register_module_forward_pre_hook(lambda _, inputs: seen.add(inputs[0].device.type)):
@@ -150,6 +154,7 @@ def test_evaluate_runs_on_the_best_device(device, run, data):
     assert [report.conditions.protocol for report in load_reports(run)] == ["paper"]
 
 
+@pytest.mark.slow
 def test_viewpoint_is_scored_and_stands_beside_a_run_without_it(run, data, tmp_path):
     plain = shutil.copytree(run, tmp_path / "plain")
     desenat("evaluate", plain, "--data", data)
@@ -162,6 +167,7 @@ def test_viewpoint_is_scored_and_stands_beside_a_run_without_it(run, data, tmp_p
     assert "| viewpoint | – | " in forms[0].read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_plain_evaluation_keeps_the_further_tests_of_an_earlier_one(run):
     desenat("evaluate", run, "--corruptions", "jitter", "--saliency", "--viewpoint")
     desenat("evaluate", run, "--corruptions", "jitter")
@@ -169,6 +175,7 @@ def test_a_plain_evaluation_keeps_the_further_tests_of_an_earlier_one(run):
     assert (list(report.accuracy), len(report.saliency)) == (["jitter", "viewpoint"], 2)
 
 
+@pytest.mark.slow
 def test_a_quick_look_says_that_it_is_partial(run, make_folder, tmp_path):
     files = ["--files", make_folder("pointcloud_c", shapes=12)]
     for source in ([], ["--protocol", "official"], files):
@@ -202,6 +209,7 @@ def test_a_read_only_run_still_gets_its_json(run, tmp_path, monkeypatch):
     assert not load_reports(run)
 
 
+@pytest.mark.slow
 def test_two_commands_show_which_files_fail_and_why(run, shapes, tmp_path):
     # Each scan lies in the folder of the class after the one that the model takes it for.
     model, scans = load_model(run), tmp_path / "scans"
@@ -221,6 +229,7 @@ def test_two_commands_show_which_files_fail_and_why(run, shapes, tmp_path):
     assert "<dt>Deployed protocol" in page
 
 
+@pytest.mark.slow
 def test_test_time_changes_get_a_report_of_their_own(run, data):
     common = ["evaluate", run, "--data", data, "--device", "cpu", "--protocol", "official"]
     desenat(*common)
@@ -234,6 +243,7 @@ def test_test_time_changes_get_a_report_of_their_own(run, data):
     assert not same_predictions(defended, plain)
 
 
+@pytest.mark.slow
 def test_a_defence_takes_options(run, data):
     common = ["evaluate", run, "--data", data, "--device", "cpu", "--defence", "remove_outliers"]
     common += ["--protocol", "official"]
@@ -260,6 +270,7 @@ def test_a_bad_defence_option_is_named(run, flags, message):
         desenat("evaluate", run, *flags)
 
 
+@pytest.mark.slow
 def test_files_that_we_wrote_are_reported_as_generated(run, data, tmp_path):
     desenat(
         "corrupt",
@@ -281,6 +292,7 @@ def test_files_that_we_wrote_are_reported_as_generated(run, data, tmp_path):
 
 
 @pytest.mark.parametrize("benchmark_name", ["pointcloud_c", "modelnet40_c"])
+@pytest.mark.slow
 def test_the_limit_on_a_set_has_the_flag_that_its_refusal_names(run, make_folder, benchmark_name):
     command = ["evaluate", run, "--benchmark", benchmark_name, "--files", make_folder(benchmark_name)]
     with pytest.raises(ValueError, match=r"max_bytes=100: .*--max-bytes"):
@@ -288,11 +300,13 @@ def test_the_limit_on_a_set_has_the_flag_that_its_refusal_names(run, make_folder
     assert "Saved" in desenat(*command, "--max-bytes", 10**6)
 
 
+@pytest.mark.slow
 def test_files_without_names_take_the_runs(run, shapes, make_folder):
     desenat("evaluate", run, "--files", make_folder("pointcloud_c"))
     assert load_reports(run)[0].classes == tuple(shapes.classes)
 
 
+@pytest.mark.slow
 def test_a_run_of_xyz_takes_no_further_channels_from_other_data(run, shapes, tmp_path):
     save_npz(tmp_path / "six.npz", test=replace(shapes, points=torch.cat([shapes.points, -shapes.points], 2)))
     for source, name in (([], "three.json"), (["--data", tmp_path / "six.npz"], "six.json")):
@@ -402,6 +416,7 @@ def test_a_runs_name_stays_text_everywhere(run, tmp_path):
     assert "\x1b" not in page
 
 
+@pytest.mark.slow
 def test_report_writes_a_page_in_the_run(run, make_report):
     report = make_report()
     report.save(report_path(run, report))

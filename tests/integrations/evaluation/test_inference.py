@@ -78,6 +78,7 @@ def test_what_is_not_logits_is_refused():
 
 
 @pytest.mark.parametrize("protocol", ["official", "paper"])
+@pytest.mark.slow
 def test_a_device_gives_the_cpus_answers(device, shapes, protocol):
     model, sets = network().double(), PointCloudC.generate(shapes)
     expected = evaluate(model, sets, protocol=protocol)

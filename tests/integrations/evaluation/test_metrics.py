@@ -155,6 +155,7 @@ def test_intervals_hold_their_coverage_on_small_test_sets(values, chances, shape
     assert covers([low <= np.dot(values, chances) <= high for low, high in ends])
 
 
+@pytest.mark.slow
 def test_the_interval_of_the_papers_mce_holds_its_coverage():
     rng, rates = np.random.default_rng(0), np.array([[0.02, 0.1], [0.1, 0.2]])
     samples = rng.random((300, 2, 2, 30)) < rates[..., None]

@@ -75,6 +75,7 @@ def test_the_gallery_is_not_filled_by_one_confusion():
     assert most_confident(labels, answers, np.linspace(1, 0.3, 8), 5) == [1, 2, 3, 6, 4]
 
 
+@pytest.mark.slow
 def test_the_points_that_caused_a_mistake_get_its_shapley_value(tmp_path):
     def by_ground(points):
         """Class 1 if any point is low."""

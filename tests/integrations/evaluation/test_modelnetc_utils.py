@@ -17,6 +17,7 @@ ROWS = {
 }
 
 
+@pytest.mark.slow
 def test_a_script_prints_the_45_dictionaries(make_folder, scripted, tmp_path, monkeypatch, capsys):
     accuracy = {"clean": 0.93} | {name: row[0] for name, row in ROWS.items()}
     make_folder("pointcloud_c", accuracy, shapes=1000, folder="data/modelnet_c")

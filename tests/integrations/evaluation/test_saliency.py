@@ -68,6 +68,7 @@ def sets():
     return PointCloudC.generate(PointDataset(points, torch.arange(30) % 3, list("xyz")))
 
 
+@pytest.mark.slow
 def test_the_report_has_both_tests_outside_every_mean(sets, tmp_path, capsys):
     def model(points):
         return points.mean(1)

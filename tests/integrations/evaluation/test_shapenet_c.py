@@ -33,6 +33,7 @@ def plain_miou(logits, parts, own, protocol):
 @pytest.mark.parametrize("protocol", ["official", "paconv"])
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.integers(0, 2), min_size=1, max_size=4), st.integers(1, 12), st.data())
+@pytest.mark.slow
 def test_miou_equals_a_plain_loops(protocol, categories, size, data):
     def rows(values):
         return data.draw(st.lists(values, min_size=size, max_size=size))
@@ -63,6 +64,7 @@ def by_height(points, categories):
     return (one_hot(answers, 5) + 1.5 * points[..., :1] * torch.arange(5)).mT
 
 
+@pytest.mark.slow
 def test_parts_are_carried_through_every_corruption_and_into_files(shapes, tmp_path):
     sets = ShapeNetC.generate(shapes, seed=2, viewpoint=True)
     write_benchmark(shapes, ShapeNetC, tmp_path, seed=2, num_points=64)
@@ -77,6 +79,7 @@ def test_parts_are_carried_through_every_corruption_and_into_files(shapes, tmp_p
             assert all(map(torch.equal, stored.load_with_parts(*name), (points, parts)))
 
 
+@pytest.mark.slow
 def test_any_negative_part_is_written_as_none(shapes, tmp_path):
     parts = shapes.parts.index_fill(1, torch.tensor([3]), -255)
     marked = PointDataset(shapes.points, shapes.labels, shapes.classes, parts=parts)
@@ -118,6 +121,7 @@ def test_both_forms_of_miou_are_reported_and_neither_is_called_official(shapes, 
     assert "official" not in printed
 
 
+@pytest.mark.slow
 def test_reports_are_compared_and_shown_as_parts(shapes, tmp_path):
     def perfect(points, categories):
         return one_hot(points[..., 3].long(), 5).mT.float()

@@ -176,6 +176,7 @@ def test_compiled_gradients_match_and_new_sizes_reuse_the_graph(device):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_an_exported_program_follows_its_input():
     model, points = calibrated(create_model("pointnet2_tiny")), clouds(2, 40)
     exported = torch.export.export(model, (clouds(2, 40),)).module()

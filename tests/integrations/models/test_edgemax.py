@@ -43,6 +43,7 @@ def test_the_upright_head_leaves_the_logits_alone(model):
 @example(size=1, repeats=1023, grid=1000)
 @example(size=2000, repeats=0, grid=1000)
 @torch.no_grad()
+@pytest.mark.slow
 def test_neither_order_nor_repeats_change_the_logits(model, size, repeats, grid):
     # On a coarse grid, ties in distance and points that differ only in their last channel are common.
     points = clouds(2, size, 4).mul(grid).round() / grid

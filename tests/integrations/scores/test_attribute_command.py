@@ -54,6 +54,7 @@ def run(data, tmp_path):
     return shutil.copytree(data.with_name("run"), tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_training_takes_the_scores_that_the_command_stored(run, data, tmp_path):
     said = desenat("attribute", run, "--data", data)
     (path,) = run.glob("scores/*.safetensors")
@@ -93,6 +94,7 @@ def test_the_command_continues_after_a_kill(run, data, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_other_data_and_bad_options_are_refused(run, tmp_path):
     desenat("attribute", run)
     other, path = synthetic_shapes(20, num_points=64, seed=9), tmp_path / "other.npz"

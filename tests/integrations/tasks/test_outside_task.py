@@ -51,6 +51,7 @@ def forget():
         TASKS.pop(name, None)
 
 
+@pytest.mark.slow
 def test_a_regression_is_trained_evaluated_and_reported(test):
     desenat(f"train --task outside_task:Grade {RECIPE}")
     forget()

@@ -69,6 +69,7 @@ def command(desenat, shapes_file):
     return lambda words: desenat("evaluate", "--data", shapes_file, "--num-points", 64, *words.split())
 
 
+@pytest.mark.slow
 def test_one_command_evaluates_a_model_in_the_style_of_pointnet2_repositories(save, command, shapes_file):
     model = save("best.pth")
     code, output = command(
@@ -83,6 +84,7 @@ def test_one_command_evaluates_a_model_in_the_style_of_pointnet2_repositories(sa
     assert same(Report.load("best.json"), expected)
 
 
+@pytest.mark.slow
 def test_reports_of_several_seeds_give_a_mean_and_a_deviation(save, command, desenat):
     for seed in range(2):
         torch.manual_seed(seed)
@@ -93,6 +95,7 @@ def test_reports_of_several_seeds_give_a_mean_and_a_deviation(save, command, des
     assert f"{statistics.mean(moa):.1f} ± {statistics.stdev(moa):.1f}" in Path("table.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_runs_weights_give_the_runs_report(tiny, command, desenat):
     train(tiny(lr=0.05, z_up=True), "run", cpu=True)
     assert desenat("evaluate", "run")[0] == 0
@@ -104,6 +107,7 @@ def test_a_runs_weights_give_the_runs_report(tiny, command, desenat):
     assert "is damaged" in command("--model outside_nets:Small --weights zeros.safetensors")[0]
 
 
+@pytest.mark.slow
 def test_options_may_be_spelt_as_in_python(command):
     Path("spelt.py").write_text(
         "from outside_nets import Small\n"
@@ -116,6 +120,7 @@ def test_options_may_be_spelt_as_in_python(command):
     assert command(f"--model spelt:make --weights a.pth {options}")[0] == 0
 
 
+@pytest.mark.slow
 def test_a_model_may_import_the_files_beside_it(command):
     Path("their_models").mkdir()
     Path("their_models/their_layers.py").write_text("from outside_nets import Small\n")
@@ -124,12 +129,14 @@ def test_a_model_may_import_the_files_beside_it(command):
     assert command("--model their_models.net:Small --weights a.pth")[0] == 0
 
 
+@pytest.mark.slow
 def test_an_earlier_report_is_replaced_whatever_its_suffix(command):
     torch.save(create_model("outside_nets:Small", 10).state_dict(), "a.pth")
     for _ in range(2):
         assert command("--model outside_nets:Small --weights a.pth --json report.txt")[0] == 0
 
 
+@pytest.mark.slow
 def test_a_part_model_with_one_hot_categories_and_parts_last(desenat):
     from foreign_nets import get_part_model
 
@@ -148,6 +155,7 @@ def test_a_part_model_with_one_hot_categories_and_parts_last(desenat):
     )
 
 
+@pytest.mark.slow
 def test_logits_are_taken_from_a_dict_and_spare_classes_must_be_named(command, shapes_file):
     from foreign_nets import InADict
 
@@ -160,6 +168,7 @@ def test_logits_are_taken_from_a_dict_and_spare_classes_must_be_named(command, s
     assert command(f"{words} --class-names a,{','.join(names)},b")[0] == 0
 
 
+@pytest.mark.slow
 def test_each_mistake_names_its_flag(save, command):
     save("best.pth")
     before = Path("best.pth").read_bytes()

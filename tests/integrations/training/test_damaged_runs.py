@@ -41,6 +41,7 @@ def test_damaged_tensors_are_named_and_left_as_they_are(tiny, interrupted, at_pa
     assert path.read_bytes() == content
 
 
+@pytest.mark.slow
 def test_no_changed_byte_gives_other_content():
     tensors, path = {"a": torch.arange(3.0), "b": torch.tensor([[True]])}, Path("file")
     write_tensors(path, "weights", tensors, note={"seconds": 12})
@@ -51,6 +52,7 @@ def test_no_changed_byte_gives_other_content():
             read_tensors(path, "weights")
 
 
+@pytest.mark.slow
 def test_any_entry_of_a_record_that_is_missing_or_of_another_kind_is_named(tiny):
     run = train(tiny(epochs=1), "run", cpu=True)
     path = run.path / "run.json"
@@ -90,6 +92,7 @@ def test_a_write_that_fails_at_any_byte_leaves_the_file_before_it():
         assert {file: file.read_bytes() for file in Path().iterdir()} == {path: before}
 
 
+@pytest.mark.slow
 def test_a_run_whose_writes_fail_is_unfinished_and_later_finishes(tiny):
     unbroken = train(tiny(epochs=1), "unbroken", cpu=True)
     for size in (0, 100, unbroken.weights_path.stat().st_size - 1):
@@ -152,6 +155,7 @@ def test_planning_a_study_takes_work_in_proportion_to_its_seeds(shapes_file):
     assert most - more == pytest.approx(more - few, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_runs_name_is_printed_as_text(desenat, shapes_file):
     name = "a\x1b[2J点"
     start = ["train", "--data", shapes_file, "--out", name, *SMALL.split()]

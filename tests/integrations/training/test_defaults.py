@@ -144,6 +144,7 @@ def test_runs_with_and_without_sizes_take_the_same_test(sized, desenat):
     assert desenat("train", *flags, "--baseline=plain", "--out=scored")[0] == 0
 
 
+@pytest.mark.slow
 def test_sets_that_lie_on_their_side_are_refused(tmp_path):
     data = balls(tmp_path / "data", {"a": 1, "b": 2})
     model = load_model(train(Settings(data=data, num_points=64, epochs=1, up="z", size=False), "run"))
@@ -151,12 +152,14 @@ def test_sets_that_lie_on_their_side_are_refused(tmp_path):
         evaluate(model, PointCloudC.generate(load_dataset(data, "test", num_points=64)))
 
 
+@pytest.mark.slow
 def test_an_axis_stated_for_las_holds_for_laz(tmp_path):
     data = balls(tmp_path / "data", {"a": 1, "b": 2}, ".las")
     run = train(Settings(data=data, num_points=64, epochs=1, up="y"), "run")
     assert torch.equal(*(run.preparation(save(tmp_path / name, ball(1, 0))) for name in ("a.las", "a.laz")))
 
 
+@pytest.mark.slow
 def test_files_with_a_convention_do_not_crowd_out_the_voters(boxed, tmp_path, desenat):
     for number, scan in enumerate(boxed * 2):
         save(tmp_path / "mixed" / f"{number}.las", scan)
@@ -204,6 +207,7 @@ def test_a_model_of_simulated_scans_takes_a_sparse_one_without_a_warning(boxed):
     assert classify(SCANS, max(boxed, key=len)[:40], up="z", drop_strays=False).name
 
 
+@pytest.mark.slow
 def test_a_run_records_that_its_method_knows_sparse_scans(sized, tiny):
     assert open_run(sized[1].path).knows_sparse
     assert not open_run(train(tiny(epochs=1), "run").path).knows_sparse
@@ -245,6 +249,7 @@ def test_a_users_model_gets_plain_points(sized):
 
 
 @pytest.mark.parametrize("size", [True, False])
+@pytest.mark.slow
 def test_a_run_with_sizes_starts_one_in_another_unit_or_without_them(sized, tmp_path, size):
     data = balls(tmp_path / "data", {"orange": 40, "melon": 120})
     run = train(Settings(data=data, init=sized[1].path, epochs=1, up="y", size=size), "run", cpu=True)
@@ -253,6 +258,7 @@ def test_a_run_with_sizes_starts_one_in_another_unit_or_without_them(sized, tmp_
 
 
 @pytest.mark.parametrize("up", ["y", "z"])
+@pytest.mark.slow
 def test_ten_real_scans_tell_which_way_is_up(boxed, tmp_path, desenat, up):
     for number, scan in enumerate(boxed):
         save(tmp_path / "scans" / f"{number}.npy", scan @ STANDING_ON[up])
@@ -270,6 +276,7 @@ def test_cad_shapes_on_their_heads_are_found_out(real_data, tmp_path, capsys):
     assert resolve_settings({"data": "data"}).up == "-y"
 
 
+@pytest.mark.slow
 def test_a_class_that_rests_on_a_weak_vote_is_refused(real_data, tmp_path, monkeypatch, desenat):
     monkeypatch.setattr("desenat_integrations.runs.upright.upright_log_odds", lambda *_: torch.zeros(1, 3))
     shapes = load_dataset(real_data / "modelnet40", "test", subset=100)

@@ -69,6 +69,7 @@ def test_every_command_reads_a_pretrained_model_and_none_writes_into_the_package
     assert (open_run("run").settings.init, open_run("run").track) == (name, "open")
 
 
+@pytest.mark.slow
 def test_new_pretrained_weights_get_new_results_and_the_old_ones_still_open(
     package, shapes_file, desenat, monkeypatch
 ):
@@ -85,6 +86,7 @@ def test_new_pretrained_weights_get_new_results_and_the_old_ones_still_open(
     assert earlier[0] == 0
 
 
+@pytest.mark.slow
 def test_a_study_trains_again_when_its_initial_weights_are_replaced(
     package, shapes_file, desenat, monkeypatch
 ):
@@ -130,6 +132,7 @@ def test_only_the_head_is_new_and_only_for_other_classes(classes, shapes_file):
     assert changed == (set() if classes == "same" else {"head.4.weight", "head.4.bias"})
 
 
+@pytest.mark.slow
 def test_a_run_continues_and_loads_after_its_initial_run_is_deleted(tiny, at_pass, desenat):
     train(tiny(model="outside_nets:Counting", seed=1), "first", cpu=True)
     settings = tiny(model="outside_nets:Counting", init="first")
@@ -148,6 +151,7 @@ def test_a_run_continues_and_loads_after_its_initial_run_is_deleted(tiny, at_pas
     assert "no run at first" in desenat("train", *flags.split(), "--out", "new")[0]
 
 
+@pytest.mark.slow
 def test_what_does_not_fit_is_refused_before_a_folder_is_made(tiny, shapes_file):
     train(tiny(epochs=1), "first", cpu=True)
     with pytest.raises(
@@ -162,6 +166,7 @@ def test_what_does_not_fit_is_refused_before_a_folder_is_made(tiny, shapes_file)
     assert not Path("second").exists()
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_sampling_that_it_began_with_and_predicts_by_strata(tiny, shapes_file):
     settings = tiny(num_points=40, epochs=1)
     train(tiny(num_points=40, epochs=1, sampling="random"), "random", cpu=True)

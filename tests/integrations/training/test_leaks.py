@@ -54,6 +54,7 @@ def rows_of(shapes):
 
 
 @given(st.integers(0, 10**6), st.sampled_from([30, 1024, 20_000]))
+@pytest.mark.slow
 def test_a_signature_knows_a_copy_from_another_sample_of_the_same_sphere(seed, size):
     generator = torch.Generator().manual_seed(seed)
     spheres = torch.nn.functional.normalize(torch.randn(8, size, 3, generator=generator).double(), dim=2)
@@ -82,6 +83,7 @@ def test_a_loaded_model_with_a_new_head_is_scored_by_the_datas_numbers(memorised
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_copies_stay_on_one_side_of_each_drawn_split(seed):
     write(write("scans", range(60)), range(40), ".xyz", "{label}/copy_of_s{row}")
     parts = [
@@ -91,6 +93,7 @@ def test_copies_stay_on_one_side_of_each_drawn_split(seed):
     assert [len(part) for part in parts] == pytest.approx([66, 8, 26], abs=3)
 
 
+@pytest.mark.slow
 def test_named_groups_are_held_out_whole():
     write("scans", range(60), name="{label}/{street}_s{row}")
     options = {"test_share": 0.3, "group_by": r"^(\d+)_"}
@@ -176,6 +179,7 @@ def test_validation_leaves_out_what_the_initial_run_trained_on(memorised):
         assert "val_accuracy" not in train(Settings(**settings), "tuned").metrics()[0]
 
 
+@pytest.mark.slow
 def test_a_run_without_a_record_of_its_shapes_finds_them_in_its_data(memorised, desenat):
     shutil.copytree(memorised.path, "run", ignore=shutil.ignore_patterns("seen.*"))
     assert (
@@ -195,6 +199,7 @@ def test_a_published_test_set_is_scored_whole_and_its_overlap_counted(real_data)
     assert (len(report.labels), report.seen, report.seen_scored) == (8, 8, True)
 
 
+@pytest.mark.slow
 def test_classes_are_matched_by_name(desenat):
     shapes = synthetic_shapes(80, num_points=32)
     for row in [row for row in range(80) if row % 10 < 3]:
@@ -242,6 +247,7 @@ def test_miou_is_over_a_files_own_points_and_every_part_of_its_category(desenat,
 
 
 @pytest.mark.parametrize("method", ["standard", "desenat"])
+@pytest.mark.slow
 def test_a_batch_that_does_not_fit_names_its_flag_and_leaves_the_folder_free(tiny, monkeypatch, method):
     with monkeypatch.context() as change:
         change.setattr(Stepper, "step", lambda self: torch.empty(2**60, dtype=torch.uint8))
@@ -285,6 +291,7 @@ def test_a_checkpoint_predicts_attributes_and_exports_as_its_run_does(tiny, dese
     assert classes[session.run(None, {"points": scan[None]})[0].argmax()] == expected[1].split()[1]
 
 
+@pytest.mark.slow
 def test_predicting_takes_no_memory_for_each_file_and_class(desenat, monkeypatch):
     monkeypatch.setattr(scan_files, "_CHUNK", 16)
     torch.save(create_model("outside_nets:Small", 2000).state_dict(), "wide.pth")

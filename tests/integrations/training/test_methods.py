@@ -267,6 +267,7 @@ def test_a_users_method_has_only_the_track_that_it_declares():
         class Mistaken(Silent, track="fair"): ...
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_track_of_a_method_that_is_no_longer_defined(tiny, desenat, monkeypatch):
     class Own(METHODS["standard"], track="open"): ...
 

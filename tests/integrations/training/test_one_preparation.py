@@ -119,6 +119,7 @@ def test_every_way_of_asking_gives_one_class(
     assert answers == dict.fromkeys(answers, expected.name)
 
 
+@pytest.mark.slow
 def test_hdf5_in_metres_and_in_a_scanners_order_is_trained_on_as_it_is_predicted():
     points = 5 * SHAPES.points.take_along_dim(SHAPES.points[..., 1:2].argsort(1), 1).numpy() + 20
     Path("own").mkdir()
@@ -140,6 +141,7 @@ def test_init_reads_as_its_run_did():
     assert train(Settings(data="scans", init="first", **QUICK, up="y"), "third").preparation.up == "y"
 
 
+@pytest.mark.slow
 def test_sets_that_were_read_otherwise_than_the_run_are_refused(desenat):
     train(Settings(data=scans(z_up), up="z", **QUICK), "run")
     corrupt = ["corrupt", "--data", "scans", "--benchmark", "pointcloud_c", "--num-points", 64, "--out"]

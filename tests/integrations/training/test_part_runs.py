@@ -68,6 +68,7 @@ def test_the_defaults_are_the_papers():
     assert (settings.model, settings.num_points, settings.split) == ("edgemax_s", 2048, "trainval")
 
 
+@pytest.mark.slow
 def test_a_loaded_model_knows_its_parts_and_starts_a_run_with_more(parts):
     model = load_model(train(parts(model="edgemax_s", epochs=1, subset=6, lr=0.01), "run", cpu=True))
     assert (model.classes, model.category_parts) == (["a", "b"], [[0, 1], [2, 3]])
@@ -98,6 +99,7 @@ def test_what_cannot_do_parts_says_so(parts, tiny, shapes_file, desenat):
     assert "for classifiers" in defended[0]
 
 
+@pytest.mark.slow
 def test_written_sets_give_the_report_of_generated_ones(parts, desenat):
     train(parts(), "run", cpu=True)
     flags = ["--benchmark", "shapenet_c"]

@@ -74,6 +74,7 @@ def test_the_answers_replace_only_earlier_answers(scans, desenat):
     assert all(path.read_bytes() == content for path, content in kept.items())
 
 
+@pytest.mark.slow
 def test_each_scan_is_explained_in_a_picture_and_at_its_own_points(scans, desenat):
     (names, raw, expected), plain = scans, desenat("predict", "run", "scans/a.xyz", "scans/deep")
     # The second time, the folder also holds what the first wrote.
@@ -223,6 +224,7 @@ def test_parts_need_a_category_and_a_place_that_is_no_input(halves, desenat):
     assert not Path("parts").exists()
 
 
+@pytest.mark.slow
 def test_a_part_run_is_evaluated_on_shapenet_c_by_default(halves, desenat):
     assert desenat("evaluate", "run", "--keep-seen")[0] == 0
     assert [report.conditions.benchmark for report in load_reports("run")] == ["shapenet_c"]

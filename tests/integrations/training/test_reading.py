@@ -52,6 +52,7 @@ def test_a_run_remembers_that_its_data_is_published(desenat, flags, protocol):
 
 
 @pytest.mark.filterwarnings("ignore:dropped")
+@pytest.mark.slow
 def test_a_run_records_how_it_reads_and_later_commands_read_alike(scans, desenat):
     assert follow_advice(desenat, *TRAIN.split()) == list(MENDS)
     run = open_run("run")
@@ -68,6 +69,7 @@ def test_a_run_records_how_it_reads_and_later_commands_read_alike(scans, desenat
 
 
 @pytest.mark.filterwarnings("ignore:dropped", "ignore:.*colours")
+@pytest.mark.slow
 def test_corrupt_demo_and_study_take_the_flags(scans, desenat):
     corrupt = "corrupt --data scans --benchmark pointcloud_c --out sets"
     assert follow_advice(desenat, *corrupt.split()) == list(MENDS)

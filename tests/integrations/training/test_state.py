@@ -25,6 +25,7 @@ def test_whatever_a_state_dict_holds_survives(tiny, interrupted, at_pass, name):
     assert_close(load_model(continued)(points), live[0].eval()(points), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_layer_whose_train_does_work_learns_through_validation_and_evaluation(tiny, at_pass):
     seen = []
     # The first pass after a validation.

@@ -21,6 +21,7 @@ def assert_same_weights(first, second):
     "changes",
     [{"split": "fit", "augment": "scale_shift"}, {"method": "desenat_online", "subset": 20, "workers": 1}],
 )
+@pytest.mark.slow
 def test_a_streamed_run_has_the_resident_weights_and_metrics(tiny, changes):
     resident = train(tiny(**changes), "resident", cpu=True)
     streamed = train(tiny(**changes, stream=True, cache="cache"), "streamed", cpu=True)
@@ -45,6 +46,7 @@ def test_it_streams_what_does_not_fit_a_batch_at_a_time(tiny, monkeypatch):
 
 
 @pytest.mark.parametrize("stream_at_first", [True, False])
+@pytest.mark.slow
 def test_an_interrupted_run_continues_streamed(tiny, interrupted, stream_at_first):
     counting = {"model": "outside_nets:Counting", "cache": "cache"}
     interrupted(tiny(**counting, stream=stream_at_first), "run")

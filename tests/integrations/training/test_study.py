@@ -103,6 +103,7 @@ def test_a_study_shares_work_and_needs_only_its_results_to_know_what_is_done(
     assert Path("rebuilt/tables.md").read_text() == written
 
 
+@pytest.mark.slow
 def test_a_validation_study_trains_on_the_rest(study):
     assert study(f'split = "val"\n{SETTINGS}{GRID}[evaluations.modelnet40_c]')[0] == 0
     (result,) = read_results(Path("results"))
@@ -110,6 +111,7 @@ def test_a_validation_study_trains_on_the_rest(study):
     assert "10 shapes of 64 points (val split)" in Path("results/tables.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_folder_of_sets_takes_the_place_of_generating(study, desenat, shapes_file):
     text, files = f"{SETTINGS}{GRID}[evaluations.pointcloud_c]", ["--files", "pointcloud_c=sets"]
     assert "unpack it there, or leave out --files" in study(text, *files)[0]
@@ -127,6 +129,7 @@ def test_a_folder_of_sets_takes_the_place_of_generating(study, desenat, shapes_f
     assert "Accuracy" not in printed
 
 
+@pytest.mark.slow
 def test_results_of_an_earlier_generator_are_not_taken_for_done(study):
     # The shapes have 64 points, so these are padded.
     text = f"{SETTINGS.replace('64', '96')}{GRID}[evaluations.pointcloud_c]"
@@ -160,6 +163,7 @@ def test_only_runs_some_rows_and_what_they_need(study):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_a_failure_stops_no_other_run_and_a_changed_row_is_not_taken_for_done(study):
     text = f"{SETTINGS}{GRID}[rows.spatial]\nlr = 1e30\n[evaluations.pointcloud_c]\n"
     message, _ = study(text)

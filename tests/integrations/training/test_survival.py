@@ -54,6 +54,7 @@ def test_sigkill_in_any_stage_or_save_changes_no_weight_and_repeats_nothing(tiny
     }
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_left_alone(tiny):
     settings = tiny(method="desenat_sd", options={"regions": 4})
     train(settings, "run", cpu=True)
@@ -62,6 +63,7 @@ def test_a_finished_run_is_left_alone(tiny):
     assert contents("run") == before
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_weights(tiny):
     first, again, other = (
         train(tiny(seed=seed), name, cpu=True) for name, seed in zip("abc", (0, 0, 1), strict=True)
@@ -79,6 +81,7 @@ def test_the_seed_decides_the_weights(tiny):
         ({"method": "standard"}, "another run: method was 'spatial' and is now 'standard'. Choose"),
     ],
 )
+@pytest.mark.slow
 def test_other_settings_are_refused_by_name(tiny, changes, message):
     train(tiny(method="spatial"), "run", cpu=True)
     before = contents("run")
@@ -87,6 +90,7 @@ def test_other_settings_are_refused_by_name(tiny, changes, message):
     assert contents("run") == before
 
 
+@pytest.mark.slow
 def test_the_strong_preset_continues_to_the_same_weights(tiny, interrupted):
     settings = tiny(model="outside_nets:Deep", preset="strong", method="damage")
     interrupted(settings, "run")
@@ -97,6 +101,7 @@ def test_the_strong_preset_continues_to_the_same_weights(tiny, interrupted):
     assert same_weights(train(settings, "run", cpu=True), train(settings, "unbroken", cpu=True))
 
 
+@pytest.mark.slow
 def test_moved_data_continues_and_other_data_is_refused(tiny, shapes_file, interrupted):
     interrupted(tiny(model=COUNTING), "run")
     with pytest.raises(ValueError, match="has not finished training"):
@@ -110,6 +115,7 @@ def test_moved_data_continues_and_other_data_is_refused(tiny, shapes_file, inter
     assert open_run("run").settings.data == str(Path("moved.npz").resolve())
 
 
+@pytest.mark.slow
 def test_a_run_cannot_continue_with_other_scores(tiny, interrupted):
     first, second = (train(tiny(seed=seed), f"baseline{seed}", cpu=True).path for seed in (0, 1))
     settings = tiny(model=COUNTING, method="desenat", options={"regions": 4})
@@ -148,6 +154,7 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tiny, at_pa
     assert all(tensor.isfinite().all() for tensor in tensors.values())
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_and_it_continues_once_there_is_room(tiny, at_pass, monkeypatch):
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

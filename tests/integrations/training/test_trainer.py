@@ -70,6 +70,7 @@ def test_a_very_short_cycle_stays_within_its_peak(steps):
     assert ((rates > 0) & (rates <= 1)).all()
 
 
+@pytest.mark.slow
 def test_each_epoch_draws_new_batches_and_progress_counts_steps(tiny, recorded):
     train(tiny(method="recorded", model="outside_nets:LazyAndTied", epochs=2), "run", cpu=True)
     first, second = torch.stack([batch.rows for batch in recorded[1:]]).view(2, -1)
@@ -130,6 +131,7 @@ def test_a_short_run_ends_with_the_statistics_of_its_last_weights(tiny, frozen):
     torch.testing.assert_close((model.head[0].running_var, model.head[0].running_mean), expected)
 
 
+@pytest.mark.slow
 def test_mixed_precision_is_close_to_full(tiny, device):
     cpu = device.type == "cpu"
     losses = {
@@ -153,6 +155,7 @@ def test_the_baseline_and_its_run_share_no_loss_scaler(tiny, monkeypatch):
     assert first is not second
 
 
+@pytest.mark.slow
 def test_a_model_that_edits_its_input_leaves_the_training_set_alone(tiny):
     editing, careful = (
         train(tiny(model="outside_nets:Editing", model_options={"in_place": flag}), str(flag), cpu=True)
@@ -161,6 +164,7 @@ def test_a_model_that_edits_its_input_leaves_the_training_set_alone(tiny):
     torch.testing.assert_close(load_model(editing).state_dict(), load_model(careful).state_dict())
 
 
+@pytest.mark.slow
 def test_compile_trains_one_graph_to_the_same_weights(tiny, monkeypatch):
     graphs, compile_ = [], torch.compile
     # One engine on both sides: Adam would magnify numba's rounding in the bias before BatchNorm.
@@ -233,6 +237,7 @@ def test_what_cannot_train_is_refused_before_a_folder_is_made(tiny, changes, mes
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_a_baseline_is_shared_only_where_it_is_needed_and_fits(tiny):
     baseline = train(tiny(), "standard", cpu=True).path
     robust = {"method": "desenat", "options": {"regions": 4}}
@@ -249,6 +254,7 @@ def test_a_baseline_is_shared_only_where_it_is_needed_and_fits(tiny):
         train(tiny(method="spatial"), "idle", baseline=baseline, cpu=True)
 
 
+@pytest.mark.slow
 def test_scale_shift_moves_each_axis_of_each_cloud_within_the_benchmarks_ranges(tiny, recorded):
     settings = tiny(method="recorded", model="outside_nets:LazyAndTied", augment="scale_shift", epochs=5)
     train(settings, "run", cpu=True)
@@ -271,6 +277,7 @@ def test_scale_shift_follows_a_warp_that_would_undo_it(method):
     assert seen[0].mean(1).norm(dim=1).min() > 0.01
 
 
+@pytest.mark.slow
 def test_a_run_on_the_fit_split_records_its_validation_accuracy_and_learns_the_same(tiny, monkeypatch):
     run = train(tiny(split="fit", epochs=22, batch_size=4), "run", cpu=True)
     held_out = run.load_data("val")
