@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+import torch
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -20,6 +21,7 @@ from desenat_integrations.training.methods import METHODS
 from docs.reference import public_names
 
 PINNED = Path(__file__).with_name("public_api.txt")
+PYG = "desenat_integrations.adapters.pyg"
 
 
 def call(function):
@@ -36,10 +38,10 @@ def describe(name, value, members):
         yield f"{name}.{member}{call(found) if inspect.isroutine(found) and callable(found) else ''}"
 
 
-def public_api():
+def public_api(without=None):
     pinned = PINNED.read_text(encoding="utf-8")
     for module, names in public_names().items():
-        for name in names:
+        for name in names if module != without else ():
             members = re.findall(rf"^{module}\.{name}\.(\w+)", pinned, re.M)
             yield from describe(f"{module}.{name}", getattr(import_module(module), name), members)
     for name, command in sorted(get_command(app).commands.items()):
@@ -52,7 +54,11 @@ def public_api():
 
 
 def test_public_names_and_signatures_are_as_pinned():
-    assert list(public_api()) == PINNED.read_text(encoding="utf-8").splitlines()
+    pinned = PINNED.read_text(encoding="utf-8").splitlines()
+    if not hasattr(torch.jit, "script"):
+        assert list(public_api(without=PYG)) == [line for line in pinned if not line.startswith(PYG)]
+        pytest.skip("PyG needs torch.jit.script, which this torch lacks")
+    assert list(public_api()) == pinned
 
 
 def test_what_the_three_packages_export_is_documented():
