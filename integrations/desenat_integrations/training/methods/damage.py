@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from desenat_aug import DesenATPlus, GraphSelfDistillLoss, RandomDamage
 from desenat_aug.wrapper import LOSS_SETTINGS
+from desenat_integrations.augmentations import RegionMix
 from desenat_integrations.training.methods.base import Batch, Job, Method, defaults_of, pick
 
 
@@ -27,6 +28,21 @@ class Damage(Method, name="damage", track="open", tasks="any"):
 
     def loss(self, logits: Tensor, labels: Tensor, batch: Batch) -> Tensor:
         return self.cross_entropy(logits, labels)
+
+
+class DamageMix(Method, name="damage_mix", track="open"):
+    """`RandomDamage`, then `RegionMix`, which keeps a long run from learning its clouds by heart."""
+
+    defaults = Damage.defaults | {"probability": 0.4}
+
+    def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
+        super().__init__(model, job, options)
+        self.damage = RandomDamage(**pick(options, Damage.defaults))
+        self.mix = RegionMix(probability=options["probability"])
+
+    def forward(self, batch: Batch) -> Tensor:
+        points, targets = self.mix(self.damage(batch.points), self.one_hot(batch.labels))
+        return self.cross_entropy(self.model(points), targets)
 
 
 class DamageIoU(Damage, name="damage_iou", track="open", tasks=("parts",)):

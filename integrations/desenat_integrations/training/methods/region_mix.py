@@ -1,5 +1,6 @@
 """Our strict recipe."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,16 +17,18 @@ from desenat_kernels.checks import check_number
 class WarpThenMixRegions(Method, name="region_mix", track="strict"):
     """PointWOLF, then `RegionMix`. Both parts of DesenAT can be added, for one more pass without gradients.
 
-    `shapley` mixes by the model's own scores. `distill` is the share of each label that its prediction for
-    the clean cloud replaces.
+    `warp` is the share of each batch that is warped and augmented. `shapley` mixes by the model's own scores.
+    `distill` is the share of each label that its prediction for the clean cloud replaces.
     """
 
-    defaults = defaults_of(RegionMix, "probability") | {"shapley": False, "distill": 0.0}
+    defaults = defaults_of(RegionMix, "probability") | {"warp": 1.0, "shapley": False, "distill": 0.0}
     augments_itself = True
 
     def __init__(self, model: nn.Module, job: Job, options: Mapping[str, Any]) -> None:
         super().__init__(model, job, options)
         check_number("distill", options["distill"], 0, 1)
+        check_number("warp", options["warp"], 0, 1)
+        self.warped = options["warp"]
         self.warp = PointWOLF(scale_shift=job.augment == "scale_shift")
         self.mix = RegionMix(probability=options["probability"])
         self.shapley, self.distill = options["shapley"], options["distill"]
@@ -34,7 +37,9 @@ class WarpThenMixRegions(Method, name="region_mix", track="strict"):
         targets, scores = self.one_hot(batch.labels), None
         if self.shapley or self.distill:
             targets, scores = self._from_clean_view(batch, targets)
-        points, targets = self.mix(self.warp(batch.points), targets, scores)
+        count = math.ceil(self.warped * len(batch.points))
+        points = torch.cat([self.warp(batch.points[:count]), batch.points[count:]]) if count else batch.points
+        points, targets = self.mix(points, targets, scores)
         return self.cross_entropy(self.model(points), targets)
 
     @torch.no_grad()
