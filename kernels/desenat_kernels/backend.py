@@ -115,6 +115,18 @@ def numba_or_torch(kernel: Callable[[], Result], plain: Callable[[], Result]) ->
     return _attempt("numba_kernels", lambda: kernel() if _numba_compiles() else plain(), plain)
 
 
+def compiled_if_possible(loop: Callable[..., Result]) -> Callable[..., Result]:
+    """For a loop over NumPy arrays that has no form in torch. Where numba does not run, Python does."""
+    compiled = cache(lambda: import_module("desenat_kernels.simd").cached_jit(loop))
+
+    def run(*arguments: Any) -> Result:
+        if not use_numba("auto", torch.empty(0, device="cpu")):
+            return loop(*arguments)
+        return numba_or_torch(lambda: compiled()(*arguments), lambda: loop(*arguments))
+
+    return run
+
+
 @contextmanager
 def brief_work(is_brief: bool = True) -> Iterator[None]:
     """Use plain torch in place of numba, until that has taken as long as numba takes to load."""

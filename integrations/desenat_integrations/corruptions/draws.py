@@ -4,6 +4,8 @@ from math import prod
 
 import numpy as np
 
+from desenat_kernels.backend import compiled_if_possible
+
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -45,22 +47,8 @@ class Draws:
 
     def subset(self, total: int, count: int) -> np.ndarray:
         """`(B, count)` distinct numbers below `total`, in random order."""
-        # The first steps of a Fisher–Yates shuffle.
-        shapes, steps = len(self.shapes), np.arange(count)
-        picks = steps + self.integers(total - steps, count)
-        if shapes == 1:
-            # Scans of unequal size come one at a time, and a list swaps two numbers faster than NumPy.
-            order = list(range(total))
-            for step, place in enumerate(picks[0].tolist()):
-                order[step], order[place] = order[place], order[step]
-            return np.array([order[:count]], np.int64)
-        # Each shape is a column, so a step moves one row.
-        pool = np.arange(total).repeat(shapes).reshape(total, shapes)
-        flat, chosen = pool.ravel(), np.empty((count, shapes), np.int64)
-        for step, places in enumerate(np.ascontiguousarray(picks.T) * shapes + np.arange(shapes)):
-            chosen[step] = flat[places]
-            flat[places] = pool[step]
-        return np.ascontiguousarray(chosen.T)
+        steps = np.arange(count)
+        return _shuffle(steps + self.integers(total - steps, count), total)
 
     def multinomial(self, count: int, most: int) -> np.ndarray:
         """`(B, most)` counts that split `count` at random among the first 1 to `most` bins."""
@@ -77,6 +65,17 @@ class Draws:
         of_call = _splitmix(np.full((1, 1), self._key, np.uint64), range(self._calls, self._calls + 1))
         words = _splitmix(_splitmix(of_call, self.shapes).T, range((prod(shape) + 1) // 2))
         return np.ascontiguousarray(words.view(np.uint32)[:, : prod(shape)]).reshape(len(words), *shape)
+
+
+@compiled_if_possible
+def _shuffle(picks: np.ndarray, total: int) -> np.ndarray:
+    """The first steps of a Fisher–Yates shuffle of `total` numbers, for each row of places to swap with."""
+    chosen = np.empty_like(picks)
+    for row in range(len(picks)):
+        pool = np.arange(total)
+        for step, place in enumerate(picks[row]):
+            chosen[row, step], pool[place] = pool[place], pool[step]
+    return chosen
 
 
 def _splitmix(seeds: np.ndarray, positions: range) -> np.ndarray:

@@ -5,18 +5,16 @@ chooses one of five sectors from which to look, not a strength.
 """
 
 from collections.abc import Callable
-from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.random import Generator
 from scipy.spatial import ConvexHull
 
 from desenat_integrations.corruptions.draws import Draws
 from desenat_integrations.corruptions.steps import scaled, take, to_cube
 from desenat_integrations.data.clouds import Mesh
-from desenat_kernels.backend import numba_or_torch, use_numba
+from desenat_kernels.backend import compiled_if_possible
 
 WIDTH, HEIGHT, FOCAL = 1080, 720, 365.0
 _CENTRE = (WIDTH - 1) / 2, (HEIGHT - 1) / 2
@@ -51,25 +49,14 @@ class Camera(NamedTuple):
         beyond = np.floor(pixels.max(axis=0) + 1 + _OVERLAP).clip(0, (WIDTH, HEIGHT))
         width, height = (beyond - corner).astype(int)
         projected = np.column_stack([pixels - corner, inverse_depth])
-        arguments = projected, np.ascontiguousarray(faces, np.int32), height, width
-        in_python = partial(_rasterise, *arguments)
-        if use_numba("auto", torch.from_numpy(projected)):
-            image = numba_or_torch(lambda: _compiled_rasterise()(*arguments), in_python)
-        else:
-            image = in_python()
+        image = _rasterise(projected, np.ascontiguousarray(faces, np.int32), height, width)
         row, column = np.divmod(pick(np.flatnonzero(image > 0)), width)
         rays = (np.column_stack([column, row]) + corner - _CENTRE) / FOCAL
         seen = np.column_stack([rays, np.ones(len(rays))]) / image[row, column, None]
         return seen @ self.axes + self.position
 
 
-@cache
-def _compiled_rasterise() -> Callable[..., np.ndarray]:
-    from desenat_kernels.simd import cached_jit
-
-    return cached_jit(_rasterise)
-
-
+@compiled_if_possible
 def _rasterise(projected: np.ndarray, faces: np.ndarray, height: int, width: int) -> np.ndarray:
     """Give each pixel the largest 1/depth of the triangles over it. Vertices are (column, row, 1/depth).
 
