@@ -19,9 +19,10 @@ from desenat_integrations.runs.folder import RECORD, begun_run
 from desenat_integrations.runs.pretrained_models import weights_digest
 from desenat_integrations.runs.settings import differences, essentials
 from desenat_integrations.runs.shapes import open_shapes, read_split, shapes_fingerprint
+from desenat_integrations.study.evaluating import evaluate_run, without_path
 from desenat_integrations.study.plan import Evaluation, Study, Trial, file_name
 from desenat_integrations.study.pool import Task
-from desenat_integrations.study.results import evaluate_run, read_result, without_path
+from desenat_integrations.study.results import read_result
 from desenat_integrations.training.methods import find_method
 from desenat_integrations.training.methods.adversarial import ESTIMATOR
 from desenat_integrations.training.methods.base import pick
