@@ -16,7 +16,9 @@ from desenat_integrations import Report, classify, load_dataset, load_model, loa
 from desenat_integrations.benchmarks.layout import read_manifest
 from desenat_integrations.cli import app
 from desenat_integrations.runs import Settings, open_run
+from desenat_integrations.study.results import read_results
 from desenat_integrations.training import train
+from desenat_integrations.training.recipes import resolve_settings
 
 
 @pytest.fixture(params=["v1"])
@@ -149,3 +151,13 @@ def test_a_study_keeps_its_results_after_the_changelogs_upgrade_step(second):
     command = ["study", "study.toml", "--data", "scans", "--results", "study", "--dry-run"]
     result = CliRunner().invoke(app, command, catch_exceptions=False)
     assert (result.exit_code, result.output) == (0, "Nothing is left to do.\n")
+
+
+def test_released_results_have_every_option_that_their_methods_have_now():
+    """Or a study would take them for those of other runs."""
+    folder = Path(__file__).parents[2] / "bench" / "results"
+    results = [result for name in ("edgemax", "strict") for result in read_results(folder / name)]
+    assert "region_mix" in {result.settings["method"] for result in results}
+    for result in results:
+        stored = {name: result.settings[name] for name in ("method", "options")}
+        assert resolve_settings({"data": "", **stored}).options.keys() == stored["options"].keys()

@@ -52,6 +52,8 @@ def _settings(old: Record) -> Record:
     z_up, xyz_only, columns = new.pop("z_up"), new.pop("xyz_only"), new["columns"]
     if xyz_only:
         columns = (columns or ["x", "y", "z"])[:3]
+    if new["method"] == "region_mix":
+        new["options"] = {"warp": 1.0} | new["options"]
     return new | {
         "up": "z" if z_up else "y",
         "columns": columns or (["all"] if new["part_column"] is None else None),

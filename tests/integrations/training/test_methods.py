@@ -184,14 +184,31 @@ def test_pskd_target_moves_toward_the_last_epochs_prediction_as_scheduled():
     assert method.target(batch(B)).equal(label)
 
 
-@pytest.mark.parametrize("name", ["cutmix_r", "cutmix_k", "rsmix", "wolfmix", "region_mix"])
+@pytest.mark.parametrize("name", ["cutmix_r", "cutmix_k", "rsmix", "wolfmix", "region_mix", "damage_mix"])
 def test_the_labels_share_is_the_points_share(name):
-    method, given = build(name), batch()
+    # Clutter would bring in points of other clouds.
+    method, given = build(name, **{"kinds": ["jitter"]} if name == "damage_mix" else {}), batch()
     for _ in range(4):
         loss = method(given)
         shares = F.one_hot(method.model.inputs[-1][..., 3].long(), C).float().mean(1)
         torch.testing.assert_close(loss, F.cross_entropy(method.model.outputs[-1], shares))
     assert any((seen[..., 3] != given.points[..., 3]).any() for seen in method.model.inputs)
+
+
+@pytest.mark.parametrize(("warp", "moved"), [(0, 0), (0.5, 3), (1, 6)])
+def test_region_mix_warps_its_share_of_a_batch(warp, moved):
+    method, given = build("region_mix", warp=warp, probability=0), batch()
+    method(given)
+    seen, before = (points[..., 0].sort().values for points in (method.model.inputs[0], given.points))
+    assert (seen != before).any(1).sum() == moved
+
+
+def test_damage_mix_damages_as_its_options_say():
+    method, given = build("damage_mix", kinds=["yaw"], chance=1, probability=0), batch()
+    method(given)
+    seen, before = (points.sort(1).values for points in (method.model.inputs[0], given.points))
+    assert torch.equal(seen[..., 1], before[..., 1])
+    assert (seen[..., 0] != before[..., 0]).any(1).all()
 
 
 def test_region_mix_distils_the_prediction_for_each_points_clean_cloud():
