@@ -113,7 +113,7 @@ class Predictor:
     def map(
         self, answer: Callable[..., Tensor], like: Tensor, points: Tensor, *more: Tensor | None
     ) -> Tensor:
-        """Join `answer(points, *more)` over all batches and ranks, into a tensor `like` that, on the CPU."""
+        """`answer(points, *more)` for all batches and ranks, on the CPU, with `like`'s shape and dtype."""
         device = self._device(points)
         size = self.batch_size or default_batch_size(device)
         mine = slice(len(points) * self.rank // self.ranks, len(points) * (self.rank + 1) // self.ranks)

@@ -124,6 +124,7 @@ class Benchmark:
             self.origin, self.classes = "generated", tuple(manifest.classes)
             self.seed, self.generator = manifest.seed, manifest.generator
             self.task, self.published = self.task.given(manifest.category_parts), manifest.published
+            self.preparation = Preparation(**manifest.preparation) if manifest.preparation else None
             if manifest.signatures is not None:
                 values = torch.tensor([*map(float, manifest.signatures.split())])
                 self.file_signatures = values.view(-1, 2, WIDTH)
@@ -143,7 +144,7 @@ class Benchmark:
         def parts_of_first_set() -> CategoryParts:
             return find_category_parts(self.labels.numpy(), self.read(*self.sets[0])[1].numpy(), categories)
 
-        self.task = self.task.given(self.category_parts or self.task.of_points(parts_of_first_set))
+        self.task = self.task.given(self.category_parts or self.task.if_per_point(parts_of_first_set))
         self.task.check_parts(categories)
 
     @classmethod
@@ -179,6 +180,11 @@ class Benchmark:
         self.origin, self.seed = "generated", int(seed)
         self.generator = cls.generator_version(dataset, num_points)
         return self
+
+    @property
+    def has_sizes(self) -> bool:
+        """Whether the last channel holds each scan's radius."""
+        return bool(self.preparation and self.preparation.size)
 
     @property
     def category_parts(self) -> CategoryParts | None:
@@ -279,7 +285,7 @@ class Benchmark:
     def read_file(cls, path: Path, max_bytes: int = MAX_BYTES) -> tuple[Any, ...]:
         """One set's points, labels and parts, as stored."""
         arrays = cls.layout.read(path, max_bytes)
-        return *arrays, cls.task.of_points(lambda: cls.layout.read_parts(path, max_bytes))
+        return *arrays, cls.task.if_per_point(lambda: cls.layout.read_parts(path, max_bytes))
 
     @classmethod
     def _generate_set(cls, *arguments: Any) -> tuple[Tensor, Tensor | None]:

@@ -49,7 +49,7 @@ def deployed_sets(
 
     def remembered() -> Iterator[Prepared]:
         for scan in selection.scans(progress=True):
-            labels = kind.task.of_points(partial(getattr, scan.shape, "parts"))
+            labels = kind.task.if_per_point(partial(getattr, scan.shape, "parts"))
             scans.append(_in_unit_ball(scan, scan.up, labels))
             if labels is not None:
                 xyz = scan.points[:, :3].astype(np.float64)

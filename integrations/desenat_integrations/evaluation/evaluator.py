@@ -17,7 +17,7 @@ from desenat_integrations.benchmarks.deployed import DEPLOYED
 from desenat_integrations.corruptions.steps import OFFICIAL_POINTS, scaled
 from desenat_integrations.data import fingerprint
 from desenat_integrations.evaluation.conditions import Conditions
-from desenat_integrations.evaluation.inputs import as_model_takes, has_sizes
+from desenat_integrations.evaluation.inputs import as_model_takes
 from desenat_integrations.evaluation.mistakes import most_confident
 from desenat_integrations.evaluation.report import Report
 from desenat_integrations.evaluation.saliency import DROPPED, drop_salient
@@ -112,7 +112,7 @@ def evaluate(
             point_counts[key] = total = points.shape[1]
             if not predictions:
                 # Models with and without the size as an input take the same test.
-                digest = fingerprint(points[..., :-1] if has_sizes(sets) else points, labels, parts)
+                digest = fingerprint(points[..., :-1] if sets.has_sizes else points, labels, parts)
             points = _as_in_paper(points) if protocol == "paper" else points
             truth = task.truth(parts, f"the set {key}")
             predicted, beside = run.outcomes(points, labels, parts).T.numpy().copy()

@@ -17,10 +17,6 @@ from desenat_integrations.data.signatures import are_among, signatures
 from desenat_integrations.inference import Device, count_logits
 
 
-def has_sizes(sets: Benchmark) -> bool:
-    return bool(sets.preparation and sets.preparation.size)
-
-
 def as_model_takes(model: Model, sets: Benchmark, keep_seen: bool, device: Device) -> tuple[Benchmark, int]:
     """The sets to score, and how many of the shapes a model from `load_model` was trained on."""
     modules = model.modules() if isinstance(model, nn.Module) else ()
@@ -31,7 +27,7 @@ def as_model_takes(model: Model, sets: Benchmark, keep_seen: bool, device: Devic
         return sets, 0
     _check_upright(sets, run)
     clouds = sets.load(*sets.sets[0])
-    if run.sizes is not None and not has_sizes(sets):
+    if run.sizes is not None and not sets.has_sizes:
         warnings.warn(f"these sets have no sizes, so {run} answers without the size", stacklevel=3)
     elif run.sizes is not None and is_usual(clouds[:, 0, -1], *run.sizes).float().mean() < 0.5:
         warnings.warn(

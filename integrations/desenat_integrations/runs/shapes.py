@@ -65,7 +65,7 @@ def training_parts(settings: Settings) -> CategoryParts | None:
                 return read_split(settings, "trainval", settings.num_points).category_parts
         return None
 
-    return find_task(settings.task).of_points(read)
+    return find_task(settings.task).if_per_point(read)
 
 
 def take_subset(shapes: PointDataset, count: int | None) -> PointDataset:

@@ -89,7 +89,7 @@ class Task:
         """This task for a model that has these `numbers` for the data's classes."""
         return self
 
-    def of_points(self, read: Callable[[], Found]) -> Found | None:
+    def if_per_point(self, read: Callable[[], Found]) -> Found | None:
         """`read()` if the task labels points. Any other task gives None, and so reads no labels."""
         return None
 

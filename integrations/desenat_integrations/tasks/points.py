@@ -39,7 +39,7 @@ class PointTask(Task):
     def renumbered(self, numbers: Tensor) -> Self:
         return self.given(reordered(self.category_parts or [], numbers), self.protocol)
 
-    def of_points(self, read: Callable[[], Found]) -> Found:
+    def if_per_point(self, read: Callable[[], Found]) -> Found:
         return read()
 
     def check_parts(self, categories: int) -> None:

@@ -177,4 +177,4 @@ def _any_split(settings: Settings, task: Task) -> PointDataset:
             few = read_split(settings, split := "trainval", settings.num_points, 2)
         except (FileNotFoundError, ValueError):
             few = read_split(settings, split := "test", settings.num_points, 2)
-        return task.of_points(lambda: read_split(settings, split, settings.num_points)) or few
+        return task.if_per_point(lambda: read_split(settings, split, settings.num_points)) or few

@@ -74,7 +74,7 @@ def generated_sets(
     """
     data = data or run.data_path()
     sets = generate_sets(run.settings_for(data), benchmark, run.preparation, **options)
-    run.check_channels(data, sets.load(*CLEAN).shape[2] - bool(run.settings.size))
+    run.check_channels(data, sets.load(*CLEAN).shape[2] - sets.has_sizes)
     return sets
 
 
@@ -84,7 +84,7 @@ def stored_sets(
     """The sets in a folder, if they suit the run."""
     _check_prepared_alike(run, folder, up_is_stated)
     sets = benchmark(folder, **options)
-    run.check_channels(folder, sets.load(*sets.sets[0]).shape[2])
+    run.check_channels(folder, sets.load(*sets.sets[0]).shape[2] - sets.has_sizes)
     return sets
 
 

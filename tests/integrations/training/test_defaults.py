@@ -145,6 +145,18 @@ def test_runs_with_and_without_sizes_take_the_same_test(sized, desenat):
 
 
 @pytest.mark.slow
+def test_sets_that_were_written_with_sizes_give_them_to_a_run_that_takes_them(sized, desenat):
+    data, run = sized
+    train(Settings(data=data, num_points=64, epochs=1, up="y", size=False), "plain")
+    flags = ["--data", data, "--num-points=64", "--up=y", "--benchmark=pointcloud_c"]
+    assert desenat("corrupt", *flags, "--size", "--out=sets")[0] == 0
+    for name, model in (("sized", run.path), ("plain", "plain")):
+        assert desenat("evaluate", model, "--files=sets", "--corruptions=none", f"--json={name}.json")[0] == 0
+    # The classes differ in nothing but size.
+    assert Report.load("sized.json").clean == 1 > Report.load("plain.json").clean
+
+
+@pytest.mark.slow
 def test_sets_that_lie_on_their_side_are_refused(tmp_path):
     data = balls(tmp_path / "data", {"a": 1, "b": 2})
     model = load_model(train(Settings(data=data, num_points=64, epochs=1, up="z", size=False), "run"))
