@@ -25,7 +25,7 @@ def test_each_model_is_small_has_a_card_and_knows_its_track():
 
 
 def test_a_report_does_not_credit_the_last_stage_alone():
-    assert about_run(open_run("pretrained:modelnet40-strict"))["method"] == "standard, after region_mix"
+    assert about_run(open_run("pretrained:modelnet40-strict"))["method"] == "region_mix, after longer_mix"
 
 
 @pytest.mark.parametrize("name", NAMES)
