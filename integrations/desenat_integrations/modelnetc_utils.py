@@ -19,6 +19,7 @@ from desenat_integrations._support.names import check_name
 
 with train_extra():
     from desenat_integrations.benchmarks import PointCloudC
+    from desenat_integrations.benchmarks.layout import read_manifest
     from desenat_integrations.evaluation import metrics
 
 __all__ = ["ModelNetC", "eval_corrupt_wrapper"]
@@ -43,6 +44,8 @@ class ModelNetC(Dataset[tuple[np.ndarray, np.ndarray]]):
         folder = Path(folder or os.environ.get("DESENAT_POINTCLOUD_C") or _nearest_folder())
         PointCloudC.check_exists(folder, "set DESENAT_POINTCLOUD_C to its folder")
         points, labels = PointCloudC.layout.read(folder / _FILES[split])
+        if (manifest := read_manifest(folder)) and (manifest.preparation or {}).get("size"):
+            points = points[..., :-1]
         self.data, self.label = points.astype(np.float32, copy=False), labels[:, None]
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:

@@ -161,3 +161,5 @@ def test_released_results_have_every_option_that_their_methods_have_now():
     for result in results:
         stored = {name: result.settings[name] for name in ("method", "options")}
         assert resolve_settings({"data": "", **stored}).options.keys() == stored["options"].keys()
+        # That release warped every cloud.
+        assert stored["options"].get("warp", 1) == 1

@@ -22,7 +22,7 @@ def as_model_takes(model: Model, sets: Benchmark, keep_seen: bool, device: Devic
     modules = model.modules() if isinstance(model, nn.Module) else ()
     run: Any = next((module.desenat_run for module in modules if hasattr(module, "desenat_run")), None)
     if run is None or run.sizes is None:
-        sets = _without_sizes(sets)
+        sets = without_sizes(sets)
     if run is None:
         return sets, 0
     _check_upright(sets, run)
@@ -50,7 +50,7 @@ def as_model_takes(model: Model, sets: Benchmark, keep_seen: bool, device: Devic
     return sets, int(seen.sum())
 
 
-def _without_sizes(sets: Benchmark) -> Benchmark:
+def without_sizes(sets: Benchmark) -> Benchmark:
     if not (sets.preparation and sets.preparation.size):
         return sets
 

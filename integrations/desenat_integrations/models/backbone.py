@@ -65,7 +65,10 @@ class Backbone(nn.Module):
     def _with_size(self, rows: Tensor, points: Tensor) -> Tensor:
         if self.size is None or points.shape[2] == self.in_channels:
             return rows
-        return rows + self.size(points[:, 0, -1].detach().float())[:, None]
+        radii = points[..., -1].detach().float()
+        # Mixing and clutter bring in points of other clouds, so in training the median counts.
+        radius = radii.sort(1).values[:, radii.shape[1] // 2] if self.training else radii[:, 0]
+        return rows + self.size(radius)[:, None]
 
     def _prepare(self, points: Tensor) -> Tensor:
         check_points(points)

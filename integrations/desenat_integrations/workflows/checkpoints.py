@@ -18,6 +18,7 @@ from desenat_integrations.adapters import ChannelsFirst, SelectLogits
 from desenat_integrations.adapters.wrappers import OneHotCategories, PartsLast
 from desenat_integrations.benchmarks import Benchmark
 from desenat_integrations.data import PointDataset
+from desenat_integrations.evaluation.inputs import without_sizes
 from desenat_integrations.models import create_model
 from desenat_integrations.options.commands import CheckpointOptions
 from desenat_integrations.runs import Settings
@@ -48,6 +49,7 @@ class Checkpoint(CheckpointOptions):
     ) -> tuple[nn.Module, Benchmark]:
         """The model for `sets`, and these by its classes and parts. `settings` name their dataset."""
         trained_parts, names = training_parts(settings) if settings else None, self._names()
+        sets = without_sizes(sets)
         sets.task = sets.task.with_parts(trained_parts)
         sets = sets.renumbered(names) if names else sets
         sample = sets.load(*sets.sets[0])[:2].to(device, copy=True)

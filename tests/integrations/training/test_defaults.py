@@ -19,10 +19,13 @@ from desenat_integrations import (
     segment,
 )
 from desenat_integrations.data.synthetic import synthetic_shapes
+from desenat_integrations.modelnetc_utils import ModelNetC
+from desenat_integrations.models import create_model
 from desenat_integrations.runs import Settings, open_run, upright
 from desenat_integrations.runs.weights import save_weights
 from desenat_integrations.training import defaults, train
 from desenat_integrations.training.calibration import best_temperature
+from desenat_integrations.training.methods import METHODS, Batch, Job
 from desenat_integrations.training.recipes import resolve_settings
 
 SCANS = "pretrained:modelnet40-scans"
@@ -154,6 +157,27 @@ def test_sets_that_were_written_with_sizes_give_them_to_a_run_that_takes_them(si
         assert desenat("evaluate", model, "--files=sets", "--corruptions=none", f"--json={name}.json")[0] == 0
     # The classes differ in nothing but size.
     assert Report.load("sized.json").clean == 1 > Report.load("plain.json").clean
+    torch.save(load_model("plain").state_dict(), "plain.pt")
+    checkpoint = ["--model=edgemax_s", "--weights=plain.pt", "--files=sets", "--corruptions=none"]
+    assert desenat("evaluate", *checkpoint)[0] == 0
+    assert ModelNetC("clean", folder="sets")[0][0].shape == (64, 3)
+
+
+@pytest.mark.parametrize("method", ["damage_mix", "region_mix", "rsmix"])
+def test_a_mixed_cloud_has_the_size_of_the_one_that_gave_most_points(method):
+    model, seen = create_model("edgemax_s", num_classes=8), {}
+    model.add_size(1, 8)
+    model.register_forward_pre_hook(lambda _, inputs: seen.update(points=inputs[0]))
+    model.size.register_forward_pre_hook(lambda _, inputs: seen.update(radii=inputs[0]))
+    labels, job = torch.arange(8), Job(8, 8, (8, 64, 4), 1, 1, 0.0, torch.device("cpu"), sized=True)
+    points = torch.cat([torch.rand(8, 64, 3) - 0.5, (1.0 + labels).view(8, 1, 1).expand(8, 64, 1)], 2)
+    options = METHODS[method].defaults | {"probability": 1.0}
+    if "kinds" in options:
+        # Clutter would bring in a third cloud.
+        options["kinds"] = ["jitter"]
+    METHODS[method](model, job, options)(Batch(points, labels, None, labels, torch.zeros(())))
+    shares = (seen["points"][..., 3] == seen["radii"][:, None]).float().mean(1)
+    assert 0.5 <= shares.min() < 1
 
 
 @pytest.mark.slow

@@ -195,7 +195,7 @@ def test_the_labels_share_is_the_points_share(name):
     assert any((seen[..., 3] != given.points[..., 3]).any() for seen in method.model.inputs)
 
 
-@pytest.mark.parametrize(("warp", "moved"), [(0, 0), (0.5, 3), (1, 6)])
+@pytest.mark.parametrize(("warp", "moved"), [(0, 0), (0.1, 1), (0.5, 3), (1, 6)])
 def test_region_mix_warps_its_share_of_a_batch(warp, moved):
     method, given = build("region_mix", warp=warp, probability=0), batch()
     method(given)
