@@ -31,7 +31,7 @@ class Damage(Method, name="damage", track="open", tasks="any"):
 
 
 class DamageMix(Method, name="damage_mix", track="open"):
-    """`RandomDamage`, then `RegionMix`, which keeps a long run from learning its clouds by heart."""
+    """`RandomDamage`, then `RegionMix` of a share `probability` of the clouds."""
 
     defaults = Damage.defaults | {"probability": 0.4}
 

@@ -28,7 +28,7 @@ class WarpThenMixRegions(Method, name="region_mix", track="strict"):
         super().__init__(model, job, options)
         check_number("distill", options["distill"], 0, 1)
         check_number("warp", options["warp"], 0, 1)
-        self.warped = options["warp"]
+        self.warp_share = options["warp"]
         self.warp = PointWOLF(scale_shift=job.augment == "scale_shift")
         self.mix = RegionMix(probability=options["probability"])
         self.shapley, self.distill = options["shapley"], options["distill"]
@@ -37,7 +37,7 @@ class WarpThenMixRegions(Method, name="region_mix", track="strict"):
         targets, scores = self.one_hot(batch.labels), None
         if self.shapley or self.distill:
             targets, scores = self._from_clean_view(batch, targets)
-        count = math.ceil(self.warped * len(batch.points))
+        count = math.ceil(self.warp_share * len(batch.points))
         points = torch.cat([self.warp(batch.points[:count]), batch.points[count:]]) if count else batch.points
         points, targets = self.mix(points, targets, scores)
         return self.cross_entropy(self.model(points), targets)
